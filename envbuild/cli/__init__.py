@@ -1,0 +1,49 @@
+"""The command line. It parses and prints; commands import what they need only when they run."""
+
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from envbuild import __version__
+from envbuild.cli import clusters, console, host, images, profiles, publishing, validation
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="envbuild")
+@click.option("--debug", is_flag=True, expose_value=False, help="Show tracebacks.")
+def cli() -> None:
+    """Locked, validated PyTorch + CUDA images from a three-line profile.
+
+    Exit status: 0 done; 1 a step or a check failed; 2 the input is wrong; 3 this host cannot do it.
+    """
+
+
+for _module in (profiles, images, validation, publishing, clusters, host):
+    for _command in _module.COMMANDS:
+        cli.add_command(_command)
+
+
+def _interrupt(number: int, frame: object) -> NoReturn:
+    console.CANCELLED.set()
+    raise KeyboardInterrupt
+
+
+def main() -> NoReturn:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
+    own_arguments = sys.argv[: sys.argv.index("--")] if "--" in sys.argv else sys.argv
+    console.debug = "--debug" in own_arguments
+    try:
+        status = cli.main(prog_name="envbuild", standalone_mode=False) or 0
+    except click.ClickException as error:
+        error.show()
+        status = error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        click.echo("interrupted", err=True)
+        status = 130
+    except Exception as error:
+        status = console.show_error(error).status
+    console.CANCELLED.set()  # stops any download that is still running
+    sys.exit(status)

@@ -1,0 +1,132 @@
+"""Results go to stdout; progress and errors go to stderr."""
+
+import json
+import shutil
+import sys
+import textwrap
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from envbuild.errors import EnvbuildError, from_os_error
+from envbuild.files import human_size
+from envbuild.progress import Progress
+from envbuild.urls import redact
+
+CANCELLED = threading.Event()
+debug = False
+
+_COLOURS = {
+    **dict.fromkeys(("pass", "passed", "runs", "ok"), "green"),
+    **dict.fromkeys(("warn", "warning", "static-only", "ptx", "unknown"), "yellow"),
+    **dict.fromkeys(("fail", "failed", "fails", "error"), "red"),
+}
+_WORTH_A_LINE = 20_000_000
+
+
+def coloured(word: str) -> str:
+    return click.style(word, fg=_COLOURS[word.strip()]) if word.strip() in _COLOURS else word
+
+
+def show_error(error: Exception, name: str = "") -> EnvbuildError:
+    if debug:
+        print(redact("".join(traceback.format_exception(error))), file=sys.stderr)
+    if isinstance(error, OSError):
+        error = from_os_error(error)
+    if not isinstance(error, EnvbuildError):
+        error = EnvbuildError(
+            f"unexpected {type(error).__name__}: {error}", "run again with --debug, and report it as a bug"
+        )
+    click.echo(f"{coloured('error')}: {f'{name}: ' if name else ''}{error}", file=sys.stderr)
+    return error
+
+
+def show_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=1, ensure_ascii=False))
+
+
+def show_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
+    """On a terminal, the last column wraps under itself."""
+    widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]) - 1)] if rows else []
+    margin = len(indent) + sum(widths) + 2 * len(widths)
+    room = shutil.get_terminal_size().columns - margin if sys.stdout.isatty() else 0
+    for *cells, last in rows:
+        if room >= 30:
+            last = ("\n" + " " * margin).join(textwrap.wrap(last, room, break_on_hyphens=False, break_long_words=False))
+        padded = (cell.ljust(width) for cell, width in zip(cells, widths, strict=True))
+        click.echo((indent + "  ".join(map(coloured, [*padded, last]))).rstrip())
+
+
+class _Bars:
+    """One live display for all threads, shown only while something moves."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.display: Any = None
+
+    @contextmanager
+    def bar(self, name: str, size: int | None) -> Iterator[Callable[[int], None]]:
+        from rich import progress
+        from rich.console import Console
+
+        with self.lock:
+            if self.display is None:
+                text = progress.TextColumn("{task.description}", markup=False)
+                columns = (text, progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn())
+                self.display = progress.Progress(
+                    *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+                )
+                self.display.start()
+            display, task = self.display, self.display.add_task(name[:40], total=size)
+        try:
+            yield lambda done: display.update(task, completed=done)
+        finally:
+            with self.lock:
+                display.remove_task(task)
+                if not display.tasks:
+                    display.stop()
+                    self.display = None
+
+
+_BARS = _Bars()
+
+
+class Terminal(Progress):
+    def __init__(self, verbose: bool = False, name: str = "") -> None:
+        self.verbose, self.prefix = verbose, f"[{name}] " if name else ""
+        self.live = sys.stderr.isatty()
+        self.warned: set[str] = set()
+
+    def _say(self, text: str) -> None:
+        clear = "\r\x1b[K" if self.live and not _BARS.display else ""
+        print(f"{clear}{self.prefix}{redact(text)}", file=sys.stderr, flush=True)
+
+    def step(self, text: str) -> None:
+        self._say(text)
+
+    def warn(self, text: str) -> None:
+        if text not in self.warned:
+            self.warned.add(text)
+            self._say(f"warning: {text}")
+
+    def detail(self, text: str, transient: bool = False) -> None:
+        if self.verbose and not transient:
+            self._say(f"  {text}")
+        elif self.live and not _BARS.display:  # one line that the next one overwrites
+            line = f"  {self.prefix}{redact(text)}".split("\r")[-1][: shutil.get_terminal_size().columns - 1]
+            print(f"\r\x1b[K{line}\r", end="", file=sys.stderr, flush=True)
+
+    @contextmanager
+    def transfer(self, name: str, size: int | None) -> Iterator[Callable[[int], None]]:
+        if not self.live and size and (self.verbose or size >= _WORTH_A_LINE):
+            self._say(f"  downloading {name} ({human_size(size)})")
+        with _BARS.bar(name, size) if self.live else super().transfer(name, size) as advance:
+            yield advance
+
+    def check_cancelled(self) -> None:
+        if CANCELLED.is_set():
+            raise KeyboardInterrupt

@@ -1,0 +1,36 @@
+"""The JSON files that envbuild generates. Each carries a `format` number, so that later releases can open it."""
+
+import json
+from dataclasses import asdict
+from functools import cache
+from typing import Any, TypeVar
+
+from envbuild.errors import InputError
+
+T = TypeVar("T")
+
+
+def dump(document: Any) -> str:
+    fields = asdict(document)
+    return json.dumps({"format": fields.pop("format"), **fields}, indent=1, ensure_ascii=False) + "\n"
+
+
+def load(kind: type[T], text: str | bytes, origin: str, fix: str) -> T:
+    """Read a dataclass whose `format` field defaults to the newest format of its kind."""
+    newest = vars(kind)["format"]
+    try:
+        fields = json.loads(text)
+        if fields["format"] > newest:
+            raise InputError(f"{origin} has format {fields['format']}, from a newer envbuild", "upgrade envbuild")
+        document: T = _adapter(kind).validate_python(fields)  # type: ignore[arg-type]
+    except (ValueError, KeyError, TypeError) as error:
+        cause = " ".join(" ".join(str(error).splitlines()[:3]).split("[")[0].split())
+        raise InputError(f"{origin} is damaged, or is not a file of this kind ({cause})", fix) from error
+    return document
+
+
+@cache
+def _adapter(kind: type) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)

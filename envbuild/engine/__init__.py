@@ -1,0 +1,1 @@
+"""The container engine: Docker, or anything that speaks its API."""

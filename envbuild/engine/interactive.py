@@ -1,0 +1,97 @@
+"""`run`: a command in an image, as the caller, in the caller's folder."""
+
+import os
+import socket
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any
+
+from docker.types import Mount
+from docker.utils.socket import STDERR, frames_iter
+
+from envbuild.engine.client import Engine
+from envbuild.engine.containers import Container, StartFailed, container
+from envbuild.engine.gpus import GpuSelection, explain_refusal
+from envbuild.errors import HostError, InputError
+from envbuild.progress import SILENT
+
+
+def run_interactive(
+    engine: Engine,
+    image: str,
+    command: list[str],
+    gpus: GpuSelection | None,
+    env: Mapping[str, str],
+    volumes: Sequence[str],
+) -> int:
+    folder, terminal = os.getcwd(), sys.stdin.isatty() and sys.stdout.isatty()
+    # An image's own /opt or /usr must not be hidden by the caller's.
+    inside = "/workspace" if folder.count("/") < 2 else folder
+    host: dict[str, Any] = {
+        "mounts": [Mount(inside, folder, type="bind")],
+        "binds": list(volumes),
+        "shm_size": max(engine.info.get("MemTotal", 0) // 2, 1 << 30),
+        "init": not engine.is_podman and bool((engine.info.get("InitCommit") or {}).get("ID")),
+    }
+    # In a rootless engine, root is the caller.
+    user = "0:0" if engine.is_rootless else f"{os.getuid()}:{os.getgid()}"
+    host["group_add"] = [] if engine.is_rootless else [str(group) for group in os.getgroups()]
+    variables = {**(gpus.environment if gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}), **env}
+    refusals = []
+    for request in gpus.requests(engine) if gpus else [None]:
+        host["device_requests"] = [request] if request else None
+        options = {"user": user, "working_dir": inside, "environment": variables, "stdin_open": True, "tty": terminal}
+        with container(engine, image, command, host, **options) as running:
+            try:
+                return _attached(running, terminal)
+            except StartFailed as error:
+                if not (refusal := explain_refusal(error.message)):
+                    raise InputError(f"{command[0]} cannot start: {error.message}", "check the command") from error
+                refusals.append(refusal)
+    raise HostError(refusals[0][0], f"{refusals[0][1]}; or pass --no-gpu")
+
+
+def _attached(running: Container, terminal: bool) -> int:
+    stream = running.api.attach_socket(running.id, params={"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
+    running.start()
+    connection = getattr(stream, "_sock", stream)
+    connection.settimeout(None)
+    threading.Thread(target=_forward_input, args=(connection,), daemon=True).start()
+    with _raw_terminal(running) if terminal else nullcontext():
+        try:
+            _forward_output(stream, terminal)
+        except KeyboardInterrupt:  # let the command save its work; a second Ctrl-C removes it
+            running.api.kill(running.id, "SIGINT")
+            _forward_output(stream, terminal)
+    return running.wait(SILENT) or 0
+
+
+def _forward_input(connection: socket.socket) -> None:
+    with suppress(OSError):
+        while data := os.read(0, 1 << 16):
+            connection.sendall(data)
+        connection.shutdown(socket.SHUT_WR)
+
+
+def _forward_output(stream: Any, terminal: bool) -> None:
+    for channel, data in frames_iter(stream, terminal):  # type: ignore[no-untyped-call]
+        target = sys.stderr.buffer if channel == STDERR else sys.stdout.buffer
+        target.write(data)
+        target.flush()
+
+
+@contextmanager
+def _raw_terminal(running: Container) -> Iterator[None]:
+    import termios
+    import tty
+
+    size, saved = os.get_terminal_size(), termios.tcgetattr(0)
+    with suppress(OSError):  # the command may have ended already
+        running.api.resize(running.id, size.lines, size.columns)
+    tty.setraw(0)
+    try:
+        yield
+    finally:
+        termios.tcsetattr(0, termios.TCSADRAIN, saved)

@@ -1,0 +1,48 @@
+"""From a lock to files in the store. It all happens on the host, so credentials never enter a build."""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+from envbuild.errors import EnvbuildError, HostError
+from envbuild.files import human_size
+from envbuild.lock import git
+from envbuild.lock.model import Package
+from envbuild.lock.sources import Sources
+from envbuild.workspace import scratch_folder
+
+_PARALLEL_DOWNLOADS = 4
+
+
+def fetch(packages: Iterable[Package], sources: Sources, offline: bool = False) -> None:
+    store = sources.store
+    wanted = sorted({package.sha256: package for package in packages}.values(), key=lambda package: -package.size)
+    pool = ThreadPoolExecutor(_PARALLEL_DOWNLOADS)
+    try:
+        present = pool.map(lambda package: store.has(package.sha256), wanted)
+        missing = [package for package, here in zip(wanted, present, strict=True) if not here]
+        remote = [package.filename for package in missing if package.source != "path"]
+        if offline and remote:
+            raise HostError(
+                f"the store lacks {len(remote)} locked files, among them {', '.join(remote[:3])}",
+                "run `envbuild export bundle` where there is a network, and build from the bundle",
+            )
+        if missing:
+            total = sum(package.size for package in missing)
+            store.require_space(total)
+            sources.progress.step(f"fetching {len(missing)} files, {human_size(total)}")
+            list(pool.map(lambda package: _fetch_one(package, sources), missing))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _fetch_one(package: Package, sources: Sources) -> None:
+    if package.source != "git":
+        sources.store.download(sources.url_of(package), package.sha256)
+        return
+    with scratch_folder(sources.settings.cache_dir) as folder:
+        git.check_out(package.location, package.commit, folder / "clone", sources)
+        if git.store_checkout(folder / "clone", sources) != package.sha256:
+            raise EnvbuildError(
+                f"commit {package.commit} of {package.location} checks out as other files than were locked",
+                "check git's filters (LFS, line endings) on this host",
+            )

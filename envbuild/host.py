@@ -1,0 +1,34 @@
+"""This host's own GPUs, from nvidia-smi."""
+
+import shutil
+import subprocess
+from dataclasses import dataclass
+
+from envbuild.errors import HostError
+from envbuild.probe.outcomes import last_lines
+
+
+@dataclass(frozen=True)
+class HostGpu:
+    name: str
+    driver: str
+    capability: str = ""
+
+
+def host_gpus() -> list[HostGpu]:
+    """Empty if there is no nvidia-smi; an error if there is one and it fails."""
+    if not shutil.which("nvidia-smi"):
+        return []
+    for fields in ("name,driver_version,compute_cap", "name,driver_version"):  # older drivers lack compute_cap
+        command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"]
+        try:
+            done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+        except subprocess.TimeoutExpired as error:
+            raise HostError("nvidia-smi hangs", "reboot, or reload the driver") from error
+        if not done.returncode:
+            rows = [[cell.strip() for cell in line.split(",")] for line in done.stdout.splitlines()]
+            return [HostGpu(*(cell if "N/A" not in cell else "" for cell in row)) for row in rows if len(row) in (2, 3)]
+    raise HostError(
+        f"nvidia-smi fails: {last_lines(done.stdout + done.stderr)}",
+        "reboot if the driver was updated; else reinstall it",
+    )

@@ -1,0 +1,1 @@
+"""Clusters: Apptainer images and Slurm jobs."""

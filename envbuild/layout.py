@@ -1,0 +1,15 @@
+"""Where things are inside an image, and the labels on it."""
+
+PLATFORM = "linux/amd64"
+ENV = "/opt/env"
+ENV_BIN = f"{ENV}/bin"
+HOME = "/opt/envbuild"
+VALIDATOR = "/usr/local/bin/envbuild-validate"
+
+LABEL_NAME = "envbuild.name"
+LABEL_INPUT_HASH = "envbuild.input-hash"
+LABEL_LOCK_HASH = "envbuild.lock-hash"
+LABEL_TAG = "envbuild.tag"
+LABEL_TARGETS = "envbuild.targets"
+LABEL_REPOSITORY = "envbuild.repository"
+LABEL_OWNER = "envbuild.owner"

@@ -1,0 +1,93 @@
+"""Asks a project's build backend for its metadata. Runs as a script, in the project's folder, beside its build tools.
+
+An extension's setup.py imports torch, and the host has none. It gets a stand-in that is only good for describing
+the build; validation later compares the real build's requirements with what is installed.
+"""
+
+import importlib
+import importlib.abc
+import importlib.machinery
+import json
+import os
+import sys
+import zipfile
+from pathlib import Path
+from typing import Any
+from unittest.mock import MagicMock
+
+
+class _StandIns(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Last on the import path, so it answers only for what is missing."""
+
+    def __init__(self, attributes: dict[str, dict[str, Any]]) -> None:
+        self.attributes = attributes
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        wanted = name.partition(".")[0] in ("torch", "numpy", "pkg_resources")
+        return importlib.machinery.ModuleSpec(name, self, is_package=True) if wanted else None
+
+    def create_module(self, spec: importlib.machinery.ModuleSpec) -> Any:
+        return MagicMock(**self.attributes.get(spec.name, {}))
+
+    def exec_module(self, module: Any) -> None:
+        pass
+
+
+def _stand_in_for_torch(version: str, cuda: str, folder: Path) -> None:
+    import setuptools
+    from packaging.version import parse
+    from setuptools.command.build_ext import build_ext
+
+    class BuildExtension(build_ext):  # type: ignore[misc]
+        @classmethod
+        def with_options(cls, **options: Any) -> type:
+            return cls
+
+    def extension(name: str, sources: list[str], *arguments: Any, **options: Any) -> Any:
+        return setuptools.Extension(name, [])
+
+    nvcc = folder / "bin" / "nvcc"
+    nvcc.parent.mkdir()
+    nvcc.write_text(f"#!/bin/sh\necho 'Cuda compilation tools, release {cuda}, V{cuda}.0'\n")
+    nvcc.chmod(0o755)
+    os.environ.update(CUDA_HOME=str(folder), FORCE_CUDA="1")
+    version_info = {"cuda": cuda, "hip": None}
+    builders = {"CUDAExtension": extension, "CppExtension": extension, "BuildExtension": BuildExtension}
+    attributes: dict[str, dict[str, Any]] = {
+        "torch": {"__version__": version, "cuda.is_available.return_value": False},
+        "torch.version": version_info,
+        "torch.utils.cpp_extension": {
+            **builders,
+            "CUDA_HOME": str(folder),
+            "ROCM_HOME": None,
+            "IS_HIP_EXTENSION": False,
+        },
+        "numpy": {"get_include.return_value": str(folder)},
+        "pkg_resources": {"parse_version": parse, "DistributionNotFound": LookupError},
+    }
+    sys.meta_path.append(_StandIns(attributes))
+    for name in ("torch.version", "torch.utils.cpp_extension"):
+        importlib.import_module(name)
+
+
+def main() -> None:
+    request = json.loads(sys.argv[1])
+    output = Path(request["output"])
+    sys.path[:1] = request["backend_path"]  # and this script's folder goes, whose modules could shadow others
+    if Path(request["original"], ".git").exists():  # for versions that come from git
+        Path(".git").symlink_to(Path(request["original"], ".git"))
+    if request["torch"]:
+        _stand_in_for_torch(request["torch"], request["cuda"], output)
+    module, _, attribute = request["backend"].partition(":")
+    backend = importlib.import_module(module)
+    backend = getattr(backend, attribute) if attribute else backend
+    if hasattr(backend, "prepare_metadata_for_build_wheel"):
+        text = (output / backend.prepare_metadata_for_build_wheel(str(output)) / "METADATA").read_bytes()
+    else:
+        with zipfile.ZipFile(output / backend.build_wheel(str(output))) as wheel:
+            text = wheel.read(next(name for name in wheel.namelist() if name.endswith(".dist-info/METADATA")))
+    (output / "METADATA").write_bytes(text)
+
+
+if __name__ == "__main__":
+    main()

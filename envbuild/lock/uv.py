@@ -1,0 +1,90 @@
+"""Runs uv on the host, with this site's indexes."""
+
+import re
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from envbuild.errors import EnvbuildError, HostError, InputError
+from envbuild.lock.selection import Platform
+from envbuild.lock.sources import Sources
+from envbuild.net import tool_environment
+from envbuild.workspace import scratch_folder
+
+MOVE_TO_EXTENSIONS = "move it from `packages` to `extensions`, which are compiled with nvcc against this torch"
+
+
+@dataclass(frozen=True)
+class Pin:
+    """A package given to uv as a stub has no version here."""
+
+    version: str
+    needed_by: tuple[str, ...]
+
+
+def run_uv(sources: Sources, arguments: list[str], folder: Path) -> subprocess.CompletedProcess[str]:
+    # Addresses travel in the environment, where other users of the host cannot read their credentials.
+    env = tool_environment(sources.settings) | {
+        "UV_DEFAULT_INDEX": sources.address(sources.indexes[-1]),
+        "UV_INDEX": " ".join(map(sources.address, sources.indexes[:-1])),
+        "UV_FIND_LINKS": ",".join(map(sources.address, sources.find_links)),
+        "UV_CACHE_DIR": str(sources.settings.cache_dir / "uv"),
+        "UV_HTTP_TIMEOUT": str(sources.settings.network_timeout),
+        "UV_NO_CONFIG": "1",
+        "UV_PYTHON_DOWNLOADS": "never",
+        "UV_NO_WRAP": "1",
+        "NO_COLOR": "1",
+    }
+    env = {name: value for name, value in env.items() if value or not name.startswith("UV_")}
+    command = [find_uv_bin(), *arguments]
+    return subprocess.run(
+        command, cwd=folder, env=env, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL
+    )
+
+
+def resolve(
+    sources: Sources,
+    platform: Platform,
+    requirements: Iterable[str],
+    constraints: Iterable[str] = (),
+    preferred: Mapping[str, str] | None = None,
+    wheels_only: Iterable[str] = (),
+) -> dict[str, Pin]:
+    with scratch_folder(sources.settings.cache_dir) as folder:
+        (folder / "profile").write_text("\n".join(requirements), "utf-8")
+        (folder / "constraints").write_text("\n".join(constraints), "utf-8")
+        (folder / "pins.txt").write_text("".join(f"{name}=={version}\n" for name, version in (preferred or {}).items()))
+        arguments = ["pip", "compile", "profile", "-c", "constraints", "-o", "pins.txt", "--no-header", "--refresh"]
+        arguments += ["--annotation-style=line", "--python", sys.executable, "--python-version", platform.python]
+        arguments += ["--python-platform", platform.for_uv, *(f"--only-binary={name}" for name in wheels_only)]
+        done = run_uv(sources, arguments, folder)
+    if done.returncode:
+        raise explain(done.stderr)
+    pins = {}
+    for name, version, via in re.findall(
+        r"^([\w.-]+)(?:==(\S+)| @ \S+)[^#\n]*(?:# via (.*))?", done.stdout, re.MULTILINE
+    ):
+        pins[name] = Pin(version, tuple(parent for parent in via.split(", ") if parent and not parent.startswith("-")))
+    return pins
+
+
+def explain(output: str) -> EnvbuildError:
+    text = "\n".join(line for line in output.strip().splitlines() if not line.startswith("warning:"))[-3000:]
+    if "No module named 'torch'" in text:
+        named = re.search(r"Failed to (?:download and )?build `([\w.-]+)", text)
+        return InputError(
+            f"{named[1] if named else 'a package'} imports torch while it is being built", MOVE_TO_EXTENSIONS
+        )
+    if re.search(r"\(40[13] |40[13] (Unauthorized|Forbidden)|lack of valid authentication|Missing credentials", text):
+        return HostError(f"an index refuses access:\n{text}", "put the login in ~/.netrc, or in the index's URL")
+    if "No solution found" in text:
+        return InputError(f"the packages do not fit together:\n{text}", "loosen or remove the pins named above")
+    if re.search("Failed to fetch|error sending request|Request failed|No space left", text):
+        return HostError(
+            f"uv cannot fetch what it needs:\n{text}", "check the network, the disk and the mirrors (`envbuild doctor`)"
+        )
+    return EnvbuildError(f"uv failed:\n{text}", "pin a version of that package which has a wheel, or repair its build")

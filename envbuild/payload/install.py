@@ -1,0 +1,160 @@
+"""Installs wheels into /opt/env during a build, so that the same wheels always give the same bytes."""
+
+from __future__ import annotations
+
+import argparse
+import csv
+import glob
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+
+HERE = os.path.dirname(os.path.abspath(__file__))
+SITE = sysconfig.get_paths()["purelib"]
+# Old Pythons marshal code differently after having compiled other files, so the split must not depend on the host.
+SHARDS = 8
+COMPILE = """
+import py_compile, sys
+for path in filter(None, sys.stdin.buffer.read().decode().split("\\0")):
+    try:
+        py_compile.compile(path, doraise=True, invalidation_mode=py_compile.PycInvalidationMode.CHECKED_HASH)
+    except py_compile.PyCompileError:
+        pass
+"""
+
+
+def compile_bytecode(files: list[str]) -> list[str]:
+    sources = sorted(path for path in files if path.endswith(".py") and "/bin/" not in path and os.path.isfile(path))
+    env = dict(os.environ, PYTHONHASHSEED="0", PYTHONUTF8="1")
+
+    def run(shard: list[str]) -> None:
+        command = [sys.executable, "-B", "-S", "-W", "ignore", "-c", COMPILE]
+        subprocess.run(command, input="\0".join(shard).encode(), env=env, check=True)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(run, [sources[index::SHARDS] for index in range(min(SHARDS, len(sources)))]))
+    return [path for path in map(importlib.util.cache_from_source, sources) if os.path.exists(path)]
+
+
+def finish_python() -> None:
+    with open(os.path.join(SITE, "envbuild.pth"), "w") as hooks:
+        for module in ("envbuild_user", "envbuild_seed"):
+            shutil.copyfile(os.path.join(HERE, module + ".py"), os.path.join(SITE, module + ".py"))
+            hooks.write(f"import {module}\n")
+    library = sysconfig.get_paths()["stdlib"]
+    for cache in glob.glob(library + "/**/__pycache__", recursive=True):
+        shutil.rmtree(cache)
+    compile_bytecode(glob.glob(library + "/**/*.py", recursive=True))
+
+
+def link_nvrtc() -> list[str]:
+    """cuDNN 8 opens an unversioned libnvrtc.so at its first convolution, and wheels ship only a versioned one."""
+    links = []
+    nvrtc = glob.glob(SITE + "/torch/lib/libnvrtc-????????.so.*") or glob.glob(SITE + "/nvidia/*/lib/libnvrtc.so.*")
+    nvrtc = sorted(path for path in nvrtc if "builtins" not in path)
+    cudnn = glob.glob(SITE + "/torch/lib/libcudnn_cnn_infer*.so.8") + glob.glob(
+        SITE + "/nvidia/*/lib/libcudnn_cnn_infer.so.8"
+    )
+    for folder in map(os.path.dirname, cudnn):
+        link = os.path.join(folder, "libnvrtc.so")
+        if nvrtc and not os.path.lexists(link):
+            os.symlink(os.path.relpath(nvrtc[0], folder), link)
+            links.append(link)
+    return links
+
+
+def install_wheels(wheels: list[str], python: str = sys.executable) -> None:
+    # Without installer metadata, nothing records a time or the file:// path that a wheel came from.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
+    env.update(UV_NO_INSTALLER_METADATA="1", UV_SKIP_WHEEL_FILENAME_CHECK="1", HOME="/tmp")
+    command = [
+        os.path.join(HERE, "uv"),
+        "pip",
+        "install",
+        "--offline",
+        "--no-index",
+        "--no-deps",
+        "--no-cache",
+        "--no-config",
+    ]
+    subprocess.run([*command, "--quiet", "--link-mode=hardlink", "--python", python, *wheels], env=env, check=True)
+    for leftover in [*glob.glob("/tmp/uv-*.lock"), *glob.glob(sys.prefix + "/.lock")]:
+        os.remove(leftover)
+
+
+def install(folder: str, staging: str | None) -> None:
+    before = set(glob.glob(SITE + "/*.dist-info"))
+    wheels = sorted(glob.glob(folder + "/*.whl"))
+    install_wheels(wheels)
+    files: list[str] = []
+    for added in set(glob.glob(SITE + "/*.dist-info")) - before:
+        with open(os.path.join(added, "RECORD"), encoding="utf-8", newline="") as record:
+            files += [os.path.normpath(os.path.join(SITE, row[0])) for row in csv.reader(record) if row]
+    files += compile_bytecode(files) + link_nvrtc()
+    for path in files if staging else ():
+        if os.path.lexists(path) and not os.path.lexists(f"{staging}{path}"):
+            os.makedirs(os.path.dirname(f"{staging}{path}"), exist_ok=True)
+            os.link(path, f"{staging}{path}", follow_symlinks=False)
+    print("installed", *(os.path.basename(wheel).rsplit("-", 3)[0] for wheel in wheels))
+
+
+def build(folder: str, subdirectory: str, extension: bool) -> None:
+    """Build the one archive in the folder into /built, with the wheels beside it as tools."""
+    work = "/tmp/envbuild-build"
+    (archive,) = [path for path in glob.glob(folder + "/*") if not path.endswith(".whl")]
+    shutil.unpack_archive(archive, work + "/source")
+    entries = glob.glob(work + "/source/*")
+    root = entries[0] if len(entries) == 1 and os.path.isdir(entries[0]) else work + "/source"
+    sharing = ["--system-site-packages"] if extension else []
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", *sharing, work + "/venv"], check=True)
+    python = work + "/venv/bin/python"
+    install_wheels(sorted(glob.glob(folder + "/*.whl")), python)
+    env = dict(
+        os.environ, PATH=f"{work}/venv/bin:{os.environ['PATH']}", SOURCE_DATE_EPOCH="315619200", PYTHONHASHSEED="0"
+    )
+    env.setdefault("PIP_NO_INDEX", "1")
+    command = [
+        os.path.join(HERE, "uv"),
+        "build",
+        "--wheel",
+        "--no-build-isolation",
+        "--offline",
+        "--no-cache",
+        "--no-config",
+    ]
+    subprocess.run(
+        [*command, "--no-sources", "--python", python, "--out-dir", "/built", os.path.join(root, subdirectory)],
+        env=env,
+        check=True,
+    )
+    shutil.rmtree(work)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("action", choices=["finish-python", "wheels", "build"])
+    parser.add_argument("folders", nargs="*")
+    parser.add_argument("--staging", help="also link every new file below this folder")
+    parser.add_argument("--subdirectory", default="")
+    parser.add_argument("--extension", action="store_true")
+    options = parser.parse_args()
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+    os.umask(0o022)
+    try:
+        if options.action == "finish-python":
+            finish_python()
+        for folder in options.folders:
+            if options.action == "wheels":
+                install(folder, options.staging)
+            else:
+                build(folder, options.subdirectory, options.extension)
+    except subprocess.CalledProcessError as error:
+        sys.exit(error.returncode)  # the tool has said why
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""From a profile to a plan: pure functions over the catalog."""

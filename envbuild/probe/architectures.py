@@ -1,0 +1,46 @@
+"""Which GPUs a set of kernels runs on. `check` and the probe share this rule."""
+
+from __future__ import annotations
+
+import re
+from typing import Iterable, NamedTuple
+
+# Jetson parts run only their own kernels, until CUDA 13.2 admits 7.2 and 8.7 to the general rule.
+_INTEGRATED = {(5, 3), (6, 2), (7, 2), (8, 7), (10, 1)}
+
+
+class Kernels(NamedTuple):
+    architecture: str
+    compiled_by_driver: bool
+
+
+def release(text: str) -> tuple[int, ...]:
+    found = re.match(r"\d+(\.\d+)*", text)
+    return tuple(int(part) for part in found.group().split(".")) if found else ()
+
+
+def from_flags(flags: Iterable[str]) -> list[str]:
+    """`sm_86 compute_86` becomes `8.6+PTX`, as TORCH_CUDA_ARCH_LIST spells it."""
+    found: dict[str, bool] = {}
+    for kind, major, minor, suffix in re.findall(r"(sm|compute)_(\d+)(\d)([af]?)", " ".join(flags)):
+        name = f"{major}.{minor}{suffix}"
+        found[name] = found.get(name, False) or kind == "compute"
+    return [name + "+PTX" * found[name] for name in sorted(found, key=release)]
+
+
+def serving(architectures: Iterable[str], capability: str, cuda: str = "") -> Kernels | None:
+    """A cubin for X.y runs on X.z where z >= y. Only PTX reaches a later major."""
+    card = release(capability)
+    integrated = _INTEGRATED - {(7, 2), (8, 7)} if release(cuda) >= (13, 2) else _INTEGRATED
+    ptx = None
+    for architecture in sorted(architectures, key=release, reverse=True):
+        built, name = release(architecture), architecture.split("+")[0]
+        if built == card:
+            return Kernels(name, False)
+        if built > card or name.endswith("a"):  # 9.0a uses features of that one chip
+            continue
+        if built[0] == card[0] and card not in integrated and built not in _INTEGRATED:
+            return Kernels(name, False)
+        if architecture.endswith("+PTX"):
+            ptx = ptx or Kernels(name, True)
+    return ptx

@@ -1,0 +1,101 @@
+"""Checks through torch.cuda itself. A card's own checks run in a process that sees only that card."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import torch
+import torch.cuda.nccl
+
+from . import kernel_checks
+from .architectures import release
+from .outcomes import Caution, Context, Failure, HostFault, NotApplicable, require
+
+_NEEDED_BYTES = 1 << 30
+
+
+def check_device(context: Context) -> str:
+    if not torch.cuda.is_available():
+        _explain_unavailable(context)
+    count, current = torch.cuda.device_count(), torch.cuda.current_device()
+    require((count, current) == (1, 0), f"one card was shown to torch, which counts {count} and is on number {current}")
+    name, capability = torch.cuda.get_device_name(0), "{}.{}".format(*torch.cuda.get_device_capability(0))
+    properties = torch.cuda.get_device_properties(0)
+    memory, processors = properties.total_memory, properties.multi_processor_count
+    require(capability == context.card["capability"], f"torch reads capability {capability}; the driver disagrees")
+    require(name and memory > 0 and processors > 0, f"torch reads an empty card: {properties}")
+    context.card.update(memory=memory, multiprocessors=processors)
+    # On a full card, cuDNN and cuBLAS fail with errors that do not mention memory.
+    free = torch.cuda.mem_get_info(0)[0] if hasattr(torch.cuda, "mem_get_info") else memory
+    if free < _NEEDED_BYTES:
+        raise HostFault(f"{name} is full: {free >> 20} MiB are free, and the checks need {_NEEDED_BYTES >> 20}")
+    where = f"{context.card['uuid']} at {context.card['pci_bus']}"
+    return f"{name}, capability {capability}, {memory >> 20} MiB, {processors} multiprocessors ({where})"
+
+
+def _explain_unavailable(context: Context) -> None:
+    built, offered = context.facts["cuda"], context.facts["driver_cuda"]
+    try:
+        torch.cuda.init()
+        reason = "no reason given"
+    except Exception as error:
+        reason = str(error).splitlines()[0]
+    if release(offered) < release(built):
+        raise HostFault(f"the driver has CUDA {offered}, too old for this CUDA {built} build; upgrade it ({reason})")
+    raise Failure(f"torch.cuda.is_available() is False although the driver shows this card: {reason}")
+
+
+def check_cudnn(device: Any) -> str:
+    require(torch.backends.cudnn.is_available(), "cudnn.is_available() is False")
+    require(torch.backends.cudnn.is_acceptable(torch.ones(1, device=device)), "cudnn.is_acceptable() is False")
+    return "available, and accepts this card's tensors"
+
+
+def check_matmul(device: Any) -> str:
+    bfloat = ["bfloat16"] if torch.cuda.get_device_capability(device) >= (8, 0) else []
+    return kernel_checks.check_matmul(device, ["float32", "float16", *bfloat])
+
+
+def check_memory(device: Any) -> str:
+    tuning = "".join(value for name, value in os.environ.items() if name.endswith("ALLOC_CONF"))
+    if "cudaMallocAsync" in tuning or os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING"):
+        raise NotApplicable("torch's caching allocator is turned off")
+    kept = torch.ones(1, device=device)
+    torch.cuda.empty_cache()
+    block = torch.empty(128 << 20, dtype=torch.uint8, device=device)
+    before = torch.cuda.memory_reserved(device)
+    del block
+    torch.cuda.empty_cache()
+    after = torch.cuda.memory_reserved(device)
+    require(after < before, f"empty_cache left all {before >> 20} MiB reserved")
+    require(after > 0 and kept.item() == 1, "empty_cache released memory that a tensor still uses")
+    return f"empty_cache brought reserved memory from {before >> 20} to {after >> 20} MiB"
+
+
+def check_set_device(context: Context) -> str:
+    count = torch.cuda.device_count()
+    require(count == context.card["count"], f"torch counts {count} of the {context.card['count']} cards shown to it")
+    for index in reversed(range(count)):
+        torch.cuda.set_device(index)
+        landed = torch.ones(1, device="cuda").device.index
+        require(torch.cuda.current_device() == index == landed, f"after set_device({index}), tensors go to {landed}")
+    return f"new tensors follow set_device on {count} card(s)"
+
+
+def check_nccl(context: Context) -> str:
+    count = torch.cuda.device_count()
+    if count < 2:
+        raise NotApplicable("it needs two cards")
+    tensors = [torch.full((1024,), index + 1.0, device=torch.device("cuda", index)) for index in range(count)]
+    require(torch.cuda.nccl.is_available(tensors), "this torch was built without NCCL")
+    try:
+        torch.cuda.nccl.all_reduce(tensors)
+    except RuntimeError as error:
+        if "system error" in str(error):
+            raise Caution(f"the host refused NCCL; look at /dev/shm and NCCL_DEBUG=INFO: {error}") from error
+        raise
+    wanted = count * (count + 1) / 2
+    found = sorted({value for tensor in tensors for value in tensor.tolist()})
+    require(found == [wanted], f"an all-reduce over {count} cards gave {found[:4]}, not {wanted}")
+    return f"an all-reduce over {count} cards gives the right sum on each"

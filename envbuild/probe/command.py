@@ -1,0 +1,44 @@
+"""The `envbuild-validate` command."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import signal
+import sys
+
+from . import output, worker
+from .outcomes import exit_status
+from .suite import run_suite
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="envbuild-validate", description="Check that torch, CUDA and cuDNN work here."
+    )
+    parser.add_argument("--no-gpu", action="store_true", help="run only the checks that need no GPU")
+    parser.add_argument("--quick", action="store_true", help="only a convolution, which must run on every card")
+    parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    parser.add_argument("--report", metavar="FILE", help="also write the JSON report to a file")
+    parser.add_argument("--junit", metavar="FILE", help="also write JUnit XML to a file")
+    parser.add_argument("--expect", metavar="FILE", help="what the image should hold")
+    parser.add_argument("--timeout", type=float, default=300, metavar="SECONDS", help="the limit for each check")
+    parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.worker:
+        worker.serve(options.worker[0], int(options.worker[1]))
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the worker is stopped too
+    expected = {}
+    if options.expect:
+        with open(options.expect, encoding="utf-8") as stream:
+            expected = json.load(stream)
+    report = run_suite(expected, not options.no_gpu, options.quick, options.timeout)
+    text = json.dumps(report, indent=1) + "\n"
+    for path, content in ((options.report, text), (options.junit, output.junit([report]))):
+        if path:
+            with open(path + ".tmp", "w", encoding="utf-8") as file:
+                file.write(content)
+            os.replace(path + ".tmp", path)
+    print(text if options.json else output.table(report).encode("ascii", "backslashreplace").decode())
+    return exit_status(report["verdict"], not options.no_gpu)

@@ -1,0 +1,68 @@
+"""The cards that the driver shows, asked of libcuda itself so that its error code survives."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+import uuid
+
+from .libraries import loaded
+from .outcomes import Context, Failure, HostFault, Json
+
+_STUB = 34
+_ERRORS = {
+    100: "the driver shows no card; check --gpus and CUDA_VISIBLE_DEVICES",
+    101: "CUDA_VISIBLE_DEVICES names a card twice, or one that is not there",
+    802: "the system is not ready; start nvidia-fabricmanager on this host",
+    803: "this libcuda does not match the kernel's driver; reboot after a driver update, and keep CUDA's compat "
+    "folder off the loader path",
+    804: "this libcuda is a forward-compatibility one, which this card (GeForce, as a rule) does not support; "
+    "upgrade the driver, or choose an older CUDA",
+    999: "the driver is in a bad state; reload the nvidia_uvm module, or reboot",
+}
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+
+
+def check_driver(context: Context) -> str:
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        raise HostFault(
+            "no GPU is visible here (no libcuda.so.1); check that the host has NVIDIA's driver and passes it in "
+            "(`envbuild doctor`)"
+        ) from error
+    library = ", ".join(loaded(re.compile(r"libcuda\.so")))
+    code = cuda.cuInit(0)
+    if code == _STUB:
+        raise Failure(f"{library} is CUDA's stub, not a driver; take it off the loader path")
+    if code:
+        raise HostFault(f"CUDA error {code} from {library}: {_ERRORS.get(code, 'the driver does not start')}")
+    version, count = ctypes.c_int(), ctypes.c_int()
+    cuda.cuDriverGetVersion(ctypes.byref(version))
+    cuda.cuDeviceGetCount(ctypes.byref(count))
+    if not count.value:
+        raise HostFault(_ERRORS[100])
+    named = re.search(r"libcuda\.so\.(\d+\.[\d.]+)", library)
+    context.facts["driver"] = named.group(1) if named else ""
+    context.facts["driver_cuda"] = f"{version.value // 1000}.{version.value % 1000 // 10}"
+    context.facts["cards"] = [_card(cuda, index) for index in range(count.value)]
+    return f"{library} (CUDA {context.facts['driver_cuda']}) shows {count.value} card(s)"
+
+
+def _card(cuda: ctypes.CDLL, index: int) -> Json:
+    device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    name, bus, identity = (ctypes.create_string_buffer(size) for size in (256, 32, 16))
+    cuda.cuDeviceGet(ctypes.byref(device), index)
+    cuda.cuDeviceGetName(name, len(name), device)
+    cuda.cuDeviceGetPCIBusId(bus, len(bus), device)
+    cuda.cuDeviceGetUuid(identity, device)
+    cuda.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, device)
+    cuda.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, device)
+    return {
+        "index": index,
+        "name": name.value.decode(),
+        "capability": f"{major.value}.{minor.value}",
+        "uuid": f"GPU-{uuid.UUID(bytes=identity.raw)}",
+        "pci_bus": bus.value.decode(),
+        "validated": False,
+    }

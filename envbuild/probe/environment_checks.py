@@ -1,0 +1,184 @@
+"""Checks of what surrounds torch: packages, the compiler, extensions, other users and the team's scripts."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from typing import Any
+
+from .architectures import release
+from .elf import read_library
+from .installed import distributions
+from .libraries import open_library
+from .outcomes import Caution, Context, Failure, NotApplicable, last_lines, require
+from .torch_checks import require_targets
+
+_STRANGER = 54321
+_AS_STRANGER = """
+import getpass, os, tempfile, torch
+getpass.getuser()
+cache = os.path.expanduser("~/.cache")
+os.makedirs(cache, exist_ok=True)
+tempfile.TemporaryFile(dir=cache).close()
+"""
+_SKIP_STATUS = 77
+
+
+def _run(command: list[str], **options: Any) -> tuple[int, str]:
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options)
+    return done.returncode, done.stdout.decode(errors="replace")
+
+
+def _fault(context: Context, problem: str) -> Exception:
+    """envbuild promises these things of its own images. Other images only get advice."""
+    return Failure(problem) if context.built_by_envbuild else Caution(problem)
+
+
+def _same_version(installed: str, locked: str) -> bool:
+    # A local suffix may be in the file name only, and a build may add one (0.1+cu121).
+    both_local = "+" in installed and "+" in locked
+    return installed.lower() == locked.lower() if both_local else _trimmed(installed) == _trimmed(locked)
+
+
+def _trimmed(version: str) -> tuple[list[int], list[str]]:
+    public = version.split("+")[0]
+    return [int(part) for part in re.findall(r"\d+", re.sub(r"(\.0+)+$", "", public))], re.findall("dev|post", public)
+
+
+def check_packages(context: Context) -> str:
+    installed = {name: found.version for name, found in distributions().items()}
+    context.facts["packages"] = installed
+    context.facts["apt"] = _apt_packages()
+    with contextlib.suppress(OSError, IndexError), open("/etc/os-release") as system:
+        context.facts["system"] = re.findall(r'^ID="?(\w+)', system.read(), re.MULTILINE)[0]
+    if not context.built_by_envbuild:
+        raise NotApplicable(f"{len(installed)} installed; there is no lock to compare them with")
+    locked = context.expected["packages"]
+    changed = [
+        f"{name} is {installed.get(name, 'missing')}, locked as {version}"
+        for name, version in sorted(locked.items())
+        if name not in installed or not _same_version(installed[name], version)
+    ]
+    require(not changed, "; ".join(changed) + ". Install packages through `packages`, not in a `run` step")
+    extra = sorted(set(installed) - set(locked))
+    if extra:
+        raise Caution(f"not in the lock, so not reproducible: {', '.join(extra)}")
+    return f"all {len(locked)} are as locked"
+
+
+def _apt_packages() -> dict[str, str]:
+    if not shutil.which("dpkg-query"):
+        return {}
+    _, listing = _run(["dpkg-query", "-W", "-f", "${db:Status-Status} ${Package} ${Version}\\n"])
+    return dict(re.findall(r"^installed (\S+) (\S+)$", listing, re.MULTILINE))
+
+
+def check_requirements(context: Context) -> str:
+    if not importlib.util.find_spec("pip"):
+        raise NotApplicable("pip is not installed")
+    status, output = _run([sys.executable, "-m", "pip", "check", "--disable-pip-version-check", "--no-cache-dir"])
+    # pip also objects to the platform tags inside some of NVIDIA's wheels, which work.
+    broken = [line for line in output.splitlines() if re.search(r" (requires|has requirement) ", line)]
+    if broken:
+        raise _fault(context, " ".join(broken[:5]))
+    if status and "not supported on this platform" not in output:
+        raise Caution(f"pip check did not run: {last_lines(output)}")
+    return "every package has what it requires"
+
+
+def check_compiler(context: Context) -> str:
+    if not context.expected.get("compiler", release(context.facts.get("torch", "")) >= (2,)):
+        raise NotApplicable("not asked for")
+    for compiler, name in (("gcc", "probe.c"), ("g++", "probe.cpp")):
+        if not shutil.which(compiler):
+            raise _fault(context, f"there is no {compiler}, which torch.compile needs")
+        with tempfile.TemporaryDirectory() as folder:
+            with open(os.path.join(folder, name), "w") as source:
+                source.write("#include <Python.h>\nlong version(void) { return PY_VERSION_HEX; }\n")
+            include = "-I" + sysconfig.get_paths()["include"]
+            status, output = _run([compiler, "-shared", "-fPIC", include, name, "-o", "probe.so"], cwd=folder)
+        if status:
+            raise _fault(context, f"{compiler} cannot compile against Python.h: {last_lines(output, 4)}")
+    return "gcc and g++ compile against Python.h"
+
+
+def _become_stranger() -> None:
+    os.setgroups([])
+    os.setgid(_STRANGER)
+    os.setuid(_STRANGER)
+
+
+def check_any_user(context: Context) -> str:
+    if os.getuid() != 0:
+        raise NotApplicable("only root can try another uid")
+    env = {name: value for name, value in os.environ.items() if name not in ("USER", "LOGNAME")}
+    who = f"uid {_STRANGER}, with no passwd entry and no home"
+    try:
+        command = [sys.executable, "-c", _AS_STRANGER]
+        status, output = _run(command, env=dict(env, HOME="/"), cwd="/", preexec_fn=_become_stranger)
+    except subprocess.SubprocessError as error:
+        raise NotApplicable("this container may not change its uid") from error
+    except PermissionError as error:
+        status, output = 1, str(error)
+    if status:
+        raise _fault(context, f"torch does not work for {who}: {last_lines(output, 1)}")
+    return f"works for {who}" + (", on a read-only root" if os.statvfs("/").f_flag & os.ST_RDONLY else "")
+
+
+def check_extension(context: Context, name: str) -> str:
+    import torch  # noqa: F401 (its libraries must be loaded first)
+
+    distribution = distributions().get(name)
+    if distribution is None:
+        raise Failure("it is not installed")
+    files = [path for path in distribution.files() if not path.startswith("..")]
+    binaries = [os.path.join(os.path.dirname(distribution.folder), path) for path in files if path.endswith(".so")]
+    libraries = {path: read_library(path) for path in binaries}
+    lacks_driver = False
+    for path, library in libraries.items():
+        if any(needed.startswith("libtorch") for needed in library.needed):
+            try:
+                lacks_driver |= not open_library(path)
+            except Failure as error:
+                raise Failure(f"{error}. It was built for another torch or C++ ABI") from error
+    for module in [] if lacks_driver else _top_level_modules(files):
+        importlib.import_module(module)
+    details = [
+        require_targets(context, library.architectures, os.path.basename(path))
+        for path, library in libraries.items()
+        if library.architectures
+    ]
+    if not details:
+        raise Caution("it imports, but holds no CUDA kernels; its setup.py may need a variable in `env` to build them")
+    context.facts.setdefault("extensions", {})[name] = next(
+        library.architectures for library in libraries.values() if library.architectures
+    )
+    return ("needs the driver to import; " if lacks_driver else "imports; ") + "; ".join(sorted(set(details)))
+
+
+def _top_level_modules(files: list[str]) -> list[str]:
+    """Those that hold a binary, or failing that, all. Projects also install stray `tests` and `tools` packages."""
+    found = [re.match(r"(\w+)(/__init__\.py|\.py|\.(cpython|abi3)[\w-]*\.so)$", path) for path in files]
+    modules = sorted({match.group(1) for match in found if match})
+    compiled = {re.split(r"[./]", path)[0] for path in files if path.endswith(".so")}
+    return [module for module in modules if module in compiled] or modules
+
+
+def check_script(context: Context, path: str) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        status, output = _run([sys.executable, path], cwd=folder)
+    if status == _SKIP_STATUS:
+        raise NotApplicable(last_lines(output, 1) or "the script skipped itself")
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") == ""
+    if status and hidden and re.search("cuda|nvidia|gpu", last_lines(output).replace(path, ""), re.IGNORECASE):
+        raise NotApplicable(f"it needs a GPU: {last_lines(output, 1)}")
+    require(status == 0, f"exit status {status}: {last_lines(output)}")
+    return last_lines(output, 1) or "exit status 0"

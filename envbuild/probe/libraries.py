@@ -1,0 +1,120 @@
+"""Which CUDA libraries really load, and from where."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import filecmp
+import glob
+import importlib.util
+import os
+import re
+
+from .elf import read_library
+from .outcomes import Caution, Context, Failure, NotApplicable, require
+
+_CUDA_LIBRARY = re.compile(r"lib(cudnn|cublas|cudart|cufft|curand|cusolver|cusparse|nccl|nvJitLink|nvrtc)[^/]*\.so")
+_SHADOW_FIX = "remove that folder from LD_LIBRARY_PATH, or the library from the image"
+
+
+def loaded(pattern: re.Pattern[str] = _CUDA_LIBRARY) -> list[str]:
+    with open("/proc/self/maps") as maps:
+        paths = {line.split(None, 5)[-1].strip() for line in maps}
+    return sorted(path for path in paths if pattern.match(os.path.basename(path)))
+
+
+def bundled() -> dict[str, str]:
+    """The CUDA libraries that came in wheels, by file name."""
+    spec = importlib.util.find_spec("torch")
+    if not spec or not spec.origin:
+        return {}
+    site = glob.escape(os.path.dirname(os.path.dirname(spec.origin)))
+    paths = glob.glob(site + "/nvidia/*/lib/*.so*") + glob.glob(site + "/torch/lib/*.so*")
+    return {os.path.basename(path): path for path in paths if _CUDA_LIBRARY.match(os.path.basename(path))}
+
+
+def search_path() -> list[str]:
+    return [folder for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
+
+
+def _rival(own: str) -> str | None:
+    """A different file of the same name on LD_LIBRARY_PATH."""
+    for folder in search_path():
+        other = os.path.join(folder, os.path.basename(own))
+        if os.path.isfile(other):
+            return None if os.path.samefile(other, own) or filecmp.cmp(other, own, shallow=False) else other
+    return None
+
+
+def shadowing_hint() -> str:
+    pairs = [(_rival(own), own) for name, own in sorted(bundled().items()) if not name.startswith("libcudart")]
+    shadows = [f"{other} shadows {own}" for other, own in pairs if other]
+    return f". {'; '.join(shadows[:3])}: {_SHADOW_FIX}" if shadows else ""
+
+
+def check_cuda_libraries(context: Context) -> str:
+    own, paths = bundled(), loaded()
+    context.facts["libraries"] = paths
+    real = {os.path.realpath(path) for path in own.values()}
+    shadows = [
+        (path, own[name])
+        for path in paths
+        for name in own
+        # Every nvidia/cuda base puts its own libcudart on the loader path, and that is harmless.
+        if path not in real and os.path.basename(path).startswith(name) and not name.startswith("libcudart")
+        if not filecmp.cmp(path, own[name], shallow=False)
+    ]
+    if shadows:
+        text = "; ".join(f"{other} was loaded in place of {mine}" for other, mine in shadows)
+        raise (Failure if "libcudnn" in text else Caution)(f"{text}: {_SHADOW_FIX}")
+    if not paths:
+        raise NotApplicable("torch loaded no CUDA library")
+    outside = [path for path in paths if path not in real]
+    return f"{len(paths) - len(outside)} loaded from the wheels" + "".join(f", {path}" for path in outside)
+
+
+def check_cudnn_libraries(context: Context) -> str:
+    """cuDNN opens its parts by name at first use, some only in a backward pass. Open them all now."""
+    main = [path for path in loaded() if re.match(r"libcudnn(-\w+)?\.so", os.path.basename(path))]
+    if not main:
+        raise NotApplicable("cuDNN is linked into torch itself")
+    folder = os.path.dirname(main[0])
+    parts = sorted(glob.glob(glob.escape(folder) + "/libcudnn_*.so.[0-9]"))
+    if not read_library(main[0]).prefers_own_path:
+        for part in parts:
+            other = _rival(part)
+            require(other is None, f"{other} shadows {part}: {_SHADOW_FIX}")
+    waiting = [part for part in parts if not open_library(part)]
+    note = f"; {len(waiting)} more need the driver" if waiting else ""
+    return f"{len(parts) - len(waiting)} parts load from {folder}{note}"
+
+
+def open_library(path: str) -> bool:
+    """False if all that it lacks is the driver, which the host supplies."""
+    try:
+        ctypes.CDLL(path)
+        return True
+    except OSError as error:
+        require(str(error).startswith("libcuda.so.1:"), f"{path} does not load: {error}")
+    # The loader stops at the first missing library, so look for the others one by one.
+    for name in read_library(path).needed if os.path.isabs(path) else []:
+        beside = os.path.join(os.path.dirname(path), name)
+        if name != "libcuda.so.1":
+            open_library(beside if os.path.exists(beside) else name)
+    return False
+
+
+def check_loader_path(context: Context) -> str:
+    folders = [(folder, "LD_LIBRARY_PATH") for folder in search_path()]
+    for config in ["/etc/ld.so.conf", *sorted(glob.glob("/etc/ld.so.conf.d/*.conf"))]:
+        # The container toolkit writes these at start, after it has checked that the driver suits them.
+        if not re.match(r"(00|zz)-(compat|nvcr)", os.path.basename(config)):
+            with contextlib.suppress(OSError), open(config) as lines:
+                folders += [(line.strip(), config) for line in lines if line.startswith("/")]
+    named = [(os.path.basename(folder.rstrip("/")), f"{folder} is on the loader path ({by})") for folder, by in folders]
+    for name, where in named:
+        require(name != "stubs", f"{where}: its empty libraries can hide the real driver; remove it")
+    for name, where in named:
+        if name == "compat":
+            raise Caution(f"{where}: its libcuda fails on GeForce cards and newer drivers (errors 803, 804); remove it")
+    return "no CUDA stubs or compat folder on it"

@@ -1,0 +1,131 @@
+"""Which checks run, in what order, and on which cards."""
+
+from __future__ import annotations
+
+import os
+import socket
+import time
+
+from .architectures import serving
+from .outcomes import Json, verdict_of
+from .supervisor import Step, Supervisor
+
+REPORT_FORMAT = 1
+_WITH_TORCH = [
+    Step("cudnn", "torch_checks.check_cudnn"),
+    Step("architectures", "torch_checks.check_architectures"),
+    Step("cuda-libraries", "libraries.check_cuda_libraries"),
+    Step("cudnn-libraries", "libraries.check_cudnn_libraries"),
+    Step("numpy", "torch_checks.check_numpy"),
+    Step("torchvision", "torch_checks.check_torchvision"),
+    Step("torchaudio", "torch_checks.check_torchaudio"),
+]
+_WITHOUT_TORCH = [
+    Step("loader-path", "libraries.check_loader_path"),
+    Step("packages", "environment_checks.check_packages"),
+    Step("requirements", "environment_checks.check_requirements"),
+    Step("compiler", "environment_checks.check_compiler"),
+]
+_QUICK_ON_CARD = [
+    Step("device", "card_checks.check_device"),
+    Step("tensor", "kernel_checks.check_tensor", takes_device=True),
+    Step("cudnn", "card_checks.check_cudnn", takes_device=True),
+    Step("convolution", "kernel_checks.check_convolution", takes_device=True),
+]
+_MORE_ON_CARD = [
+    Step("matmul", "card_checks.check_matmul", takes_device=True),
+    Step("training", "kernel_checks.check_training", takes_device=True),
+    Step("mixed-precision", "kernel_checks.check_mixed_precision", takes_device=True),
+    Step("seed", "kernel_checks.check_seed", takes_device=True),
+    Step("data-loader", "kernel_checks.check_data_loader", takes_device=True),
+    Step("memory", "card_checks.check_memory", takes_device=True),
+    Step("compile", "kernel_checks.check_compile", takes_device=True, advisory=True),
+]
+_ACROSS_CARDS = [Step("set-device", "card_checks.check_set_device"), Step("nccl", "card_checks.check_nccl")]
+
+
+def run_suite(expected: Json, gpu: bool, quick: bool, timeout: float) -> Json:
+    supervisor = Supervisor(expected, timeout)
+    _static_checks(supervisor, quick)
+    cards: list[Json] = []
+    if not gpu:
+        supervisor.record("gpu", "skip", "not asked for, so no kernel, convolution or training step ran on a GPU")
+    elif not supervisor.facts.get("cuda"):
+        supervisor.record("gpu", "skip", "there is no working CUDA build of torch to run them with")
+    else:
+        list(supervisor.results([Step("gpu", "driver.check_driver")], None))
+        cards = supervisor.facts.pop("cards", [])
+    for card in cards:
+        card["validated"] = _card_checks(supervisor, card, quick)
+    good = [card for card in cards if card["validated"]]
+    if good and not quick:
+        list(supervisor.results(_ACROSS_CARDS, _visible(good), {"count": len(good)}))
+    if "torch" in supervisor.facts and not quick:
+        _scripts(supervisor, good)
+    # A job needs every card that it was given.
+    ran = bool(good) and (not quick or len(good) == len(cards))
+    return {
+        "format": REPORT_FORMAT,
+        "name": expected.get("name", ""),
+        "verdict": verdict_of([check["status"] for check in supervisor.checks], ran),
+        "checks": supervisor.checks,
+        "gpus": cards,
+        "facts": supervisor.facts,
+        "host": socket.gethostname(),
+        "created": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+    }
+
+
+def _static_checks(supervisor: Supervisor, quick: bool) -> None:
+    """With every card hidden, so that a card which torch refuses cannot fail them."""
+    expected = supervisor.expected
+    first = [Step("python", "torch_checks.check_python"), Step("torch", "torch_checks.check_torch")]
+    extensions = [
+        Step(f"extension:{n}", "environment_checks.check_extension", (n,)) for n in expected.get("extensions", [])
+    ]
+    any_user = [Step("any-user", "environment_checks.check_any_user")] if expected.get("container", True) else []
+    rest = _WITH_TORCH[:2] if quick else [*_WITH_TORCH, *extensions, *_WITHOUT_TORCH, *any_user]
+    for result in supervisor.results(first + rest, ""):
+        if result["name"] == "torch" and "torch" not in supervisor.facts:
+            break
+    else:
+        return
+    list(supervisor.results([step for step in rest if step in _WITHOUT_TORCH], ""))
+
+
+def _visible(cards: list[Json]) -> str:
+    """These cards, in the terms of the CUDA_VISIBLE_DEVICES that the probe was started with."""
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return ",".join(chosen.split(",")[card["index"]].strip() if chosen else str(card["index"]) for card in cards)
+
+
+def _card_checks(supervisor: Supervisor, card: Json, quick: bool) -> bool:
+    prefix, architectures = f"gpu{card['index']}", supervisor.facts.get("architectures")
+    if architectures and not serving(architectures, card["capability"], supervisor.facts["cuda"]):
+        targeted = any(target["capability"] == card["capability"] for target in supervisor.expected.get("targets", []))
+        detail = (
+            f"{card['name']} has capability {card['capability']}, and the kernels are for {' '.join(architectures)}"
+        )
+        advice = "it is a target" if targeted else "it is not a target, so validate on another card"
+        supervisor.record(f"{prefix}:device", "fail" if targeted else "skip", f"{detail}; {advice}")
+        return False
+    steps = _QUICK_ON_CARD if quick else _QUICK_ON_CARD + _MORE_ON_CARD
+    healthy = True
+    for result in supervisor.results([s._replace(name=f"{prefix}:{s.name}") for s in steps], _visible([card]), card):
+        if result["host_fault"] and not result["name"].endswith(":compile"):
+            return False
+        if result["status"] == "fail":
+            healthy = False
+            if result["name"].endswith((":device", ":tensor")):
+                break
+    return healthy
+
+
+def _scripts(supervisor: Supervisor, cards: list[Json]) -> None:
+    extensions = supervisor.facts.get("extensions", {}).values()
+    cards = [card for card in cards if all(serving(kernels, card["capability"]) for kernels in extensions)]
+    steps = [
+        Step(f"check:{os.path.basename(path)}", "environment_checks.check_script", (path,))
+        for path in supervisor.expected.get("checks", [])
+    ]
+    list(supervisor.results(steps, _visible(cards)))

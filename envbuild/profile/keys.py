@@ -1,0 +1,172 @@
+"""The keys of a profile: how each is read, and how the JSON Schema describes it."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from envbuild.profile.model import Requirement
+from envbuild.profile.requirements import parse_location, parse_requirement, read_requirements
+from envbuild.reference import REFERENCE, REPOSITORY
+from envbuild.versions import cuda_of_variant
+from envbuild.yamltext import Node
+
+FLAVORS = ("base", "runtime", "devel", "cudnn-runtime", "cudnn-devel")
+ALIASES = {"flavour": "flavor", "pytorch": "torch"}
+
+
+def read_version(node: Node, pattern: str, what: str, example: str) -> str:
+    text = node.text().lower().strip("\u201c\u201d\u2018\u2019")
+    found = re.fullmatch(rf"(?:==|=|v|{what.lower()}-?)?\s*({pattern})", text, re.ASCII)
+    if not found:
+        node.refuse(f"{node.text()!r} is not a {what} version", f"write one version, as {example}")
+    return found[1]
+
+
+def read_torch(node: Node) -> str:
+    return read_version(node, r"\d{1,3}\.\d{1,3}(?:\.\d{1,3})?(?:\+cu\d{2,3})?", "torch", "2.4.1, 2.4 or 2.4.1+cu121")
+
+
+def read_cuda(node: Node) -> str:
+    if node.text().lower() in ("cpu", "none"):
+        node.refuse("envbuild makes CUDA images only", "name a CUDA version; the image also runs on a CPU")
+    text = read_version(node, r"\d{1,2}\.\d(?:\.\d{1,2})?|cu\d{2,3}", "CUDA", "12.1, 12.1.1 or cu121")
+    return cuda_of_variant(text) if text.startswith("cu") else text
+
+
+def read_python(node: Node) -> str:
+    return read_version(node, r"\d\.\d{1,2}(?:\.\d{1,2})?", "Python", "3.11 or 3.11.9")
+
+
+def read_driver(node: Node) -> str:
+    return read_version(node, r"\d{3}(?:\.\d+){0,2}", "driver", "535.104.05, as nvidia-smi prints it")
+
+
+def _requirements(node: Node) -> tuple[Requirement, ...]:
+    # A comma separates entries only in one line of bare names and pins; in `numpy>=1,<2` it joins bounds.
+    one_string = isinstance(node.value, str) and not re.search(r"[\[/;]", node.value)
+    return tuple(map(parse_requirement, node.split(r"\n|,\s*(?=[A-Za-z])" if one_string else r"\n")))
+
+
+def _locations(node: Node) -> tuple[str, ...]:
+    return tuple(map(parse_location, node.split(r"\n")))
+
+
+def _apt(node: Node) -> tuple[str, ...]:
+    pattern = r"[a-z0-9][a-z0-9+.-]+(:[a-z0-9]+)?(=[\w.+:~*-]+)?"
+    fix = "write NAME or NAME=VERSION, in lower case"
+    return tuple(item.matching(pattern, "an apt package", fix) for item in node.split(r"[,\s]+"))
+
+
+def _pairs(node: Node, separator: str) -> list[tuple[Node, Node]]:
+    """A mapping, a list of mappings, or a list of `key<separator>value` strings."""
+    pairs = []
+    for item in node.items():
+        if isinstance(item.value, str) and separator in item.value:
+            key, _, value = item.value.partition(separator)
+            item = Node({key: Node(value, item.file, item.line)}, item.file, item.line)
+        pairs += [(Node(key, value.file, value.line), value) for key, value in item.mapping().items()]
+    return pairs
+
+
+def _one_line(node: Node) -> str:
+    if re.search("[\0-\x08\n-\x1f\x7f\x85\u2028\u2029]", node.raw()):
+        node.refuse("a Dockerfile cannot hold a line break or control character here", "keep the value on one line")
+    if len(node.raw().encode()) > 10_000:
+        node.refuse("the value is over 10 kB", "put it in a file, and `copy` that")
+    return node.raw()
+
+
+def _env(node: Node) -> dict[str, str]:
+    variables: dict[str, str] = {}
+    for key, value in _pairs(node, "="):
+        name = key.matching(r"[A-Za-z_]\w*", "a variable's name", "use letters, digits and _")
+        if name in variables:
+            key.refuse(f"`{name}` is repeated", "keep one of them")
+        variables[name] = _one_line(value)
+    return variables
+
+
+def _copy(node: Node) -> tuple[tuple[Path, str], ...]:
+    pairs = _pairs(node, ":")
+    for _, target in pairs:
+        if not _one_line(target).strip().startswith("/"):
+            target.refuse(f"the destination {target.text()!r} is not absolute", "start it with /, as in /opt/app")
+    return tuple((source.path(), target.raw().strip()) for source, target in pairs)
+
+
+def _run(node: Node) -> tuple[str, ...]:
+    for step in node.items():
+        if len(step.raw().encode()) > 10_000:
+            step.refuse("the step is over 10 kB", "put it in a script, and `copy` that")
+    return tuple(step.raw().strip() for step in node.items())
+
+
+def _reference(node: Node) -> str:
+    return node.matching(REFERENCE, "an image name", "write [REGISTRY/]NAME[:TAG][@sha256:DIGEST], in lower case")
+
+
+def _flavor(node: Node) -> str:
+    return Node(re.sub(r"^cudnn\d", "cudnn", node.text().lower()), node.file, node.line).one_of(FLAVORS)
+
+
+def _os(node: Node) -> str:
+    text = re.sub(r"^(ubuntu)?[ :-]?(?=\d)", "ubuntu", node.text().lower())
+    return Node(text, node.file, node.line).matching(r"[a-z]+[\d.]+", "an operating system", "write it as ubuntu22.04")
+
+
+def _targets(node: Node) -> dict[str, Any]:
+    given = {key: item for key, item in node.fields(("gpus", "driver"), {"gpu": "gpus"}).items() if not item.empty}
+    targets: dict[str, Any] = {}
+    if "gpus" in given:
+        targets["gpus"] = tuple(item.text() for item in given["gpus"].split(r"[,\n]"))
+    if "driver" in given:
+        targets["driver"] = read_driver(given["driver"])
+    return targets
+
+
+def _name(node: Node) -> str:
+    if not re.fullmatch(r"\w[\w .+-]{0,99}", node.text()):
+        node.refuse(f"{node.text()!r} cannot name a lock file", "use up to 100 letters, digits, spaces and . _ + -")
+    return node.text()
+
+
+@dataclass(frozen=True)
+class Key:
+    read: Callable[[Node], Any]
+    shape: str
+    description: str
+
+
+KEYS = {
+    "name": Key(_name, "text", "Names the lock file and the local image. Default: the file's stem."),
+    "torch": Key(read_torch, "text", "2.4.1; 2.4 for its newest patch; 2.4.1+cu121 also sets cuda."),
+    "cuda": Key(read_cuda, "text", "12.1 or cu121; 12.1.1 also chooses the base's patch release."),
+    "python": Key(read_python, "text", "3.11, or 3.11.9 for one patch release."),
+    "packages": Key(_requirements, "list", "PEP 508 requirements, URLs, git URLs and folders."),
+    "requirements": Key(lambda node: tuple(map(read_requirements, node.items())), "list", "pip requirements files."),
+    "constraints": Key(_requirements, "list", "Version limits that do not install anything."),
+    "extensions": Key(_requirements, "list", "Packages, folders or git URLs to compile with nvcc against this torch."),
+    "build_packages": Key(_requirements, "list", "Packages that source builds need but do not declare."),
+    "find_links": Key(_locations, "list", "Pages or folders of wheels."),
+    "indexes": Key(_locations, "list", "Package indexes, searched before the default one."),
+    "apt": Key(_apt, "list", "System packages."),
+    "env": Key(_env, "map", "Environment variables. Values are literal: $NAME is not expanded."),
+    "copy": Key(_copy, "map", "Files and folders, as source: /destination."),
+    "run": Key(_run, "list", "Steps for bash -e, run last."),
+    "base": Key(_reference, "text", "Any image to build on, in place of the chosen nvidia/cuda one."),
+    "devel_base": Key(_reference, "text", "An image with nvcc, to compile extensions in."),
+    "flavor": Key(_flavor, "text", "The nvidia/cuda flavor: " + ", ".join(FLAVORS) + "."),
+    "os": Key(_os, "text", "The base's system, such as ubuntu22.04."),
+    "compiler": Key(Node.boolean, "boolean", "Keep gcc and g++ for torch.compile. Default: true from torch 2.0."),
+    "nvidia_apt": Key(Node.boolean, "boolean", "Keep NVIDIA's apt source. Default: false."),
+    "targets": Key(_targets, "targets", "Where the image must run: gpus and driver."),
+    "checks": Key(lambda node: tuple(item.path() for item in node.items()), "list", "Python scripts that must exit 0."),
+    "image": Key(
+        lambda node: node.matching(REPOSITORY, "a repository", "write REGISTRY/NAME in lower case, with no tag"),
+        "text",
+        "The repository to publish to.",
+    ),
+}
+MATRIX_AXES = ("torch", "cuda", "python", "os", "flavor")

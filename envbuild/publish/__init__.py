@@ -1,0 +1,1 @@
+"""Registries: the gated push, evidence, promotion and pipelines."""

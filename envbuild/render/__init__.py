@@ -1,0 +1,1 @@
+"""From a lock to a build context: the Dockerfile and its files."""

@@ -1,0 +1,1 @@
+"""Starting the probe, and keeping its reports."""

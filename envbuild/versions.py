@@ -1,0 +1,21 @@
+"""Dotted numbers: releases of torch, CUDA, Python, glibc and the driver."""
+
+import re
+
+
+def numbers(version: str) -> tuple[int, ...]:
+    """``"2.4.1+cu121"`` gives ``(2, 4, 1)``, which sorts as versions do."""
+    found = re.search(r"\d+(\.\d+)*", version)
+    return tuple(int(part) for part in found[0].split(".")) if found else ()
+
+
+def major_minor(version: str) -> str:
+    return ".".join(version.split(".")[:2])
+
+
+def cuda_of_variant(variant: str) -> str:
+    return f"{variant[2:-1]}.{variant[-1]}"
+
+
+def variant_of_cuda(cuda: str) -> str:
+    return "cu" + major_minor(cuda).replace(".", "")
