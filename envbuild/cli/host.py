@@ -41,13 +41,12 @@ def doctor_command(
 
 
 @click.group("cache", invoke_without_command=True)
-@click.pass_context
 @site()
-def cache_group(context: click.Context, settings: Settings, progress: Terminal) -> None:
+def cache_group(settings: Settings, progress: Terminal) -> None:
     """Show or prune the store of downloads."""
     from envbuild.cache import size_of
 
-    if context.invoked_subcommand is None:
+    if click.get_current_context().invoked_subcommand is None:
         click.echo(f"{human_size(size_of(settings.cache_dir))} in {settings.cache_dir}")
 
 

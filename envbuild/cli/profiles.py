@@ -153,12 +153,8 @@ def init_command(
     if source:
         profile, notes = import_profile(absolute(source), wishes, catalog)
     else:
-        profile, notes = (
-            newest_profile(
-                wishes if gpus or any(flags.values()) else _for_this_host(wishes, catalog, progress), catalog
-            ),
-            [],
-        )
+        asked = gpus or any(flags.values())
+        profile, notes = newest_profile(wishes if asked else _for_this_host(wishes, catalog, progress), catalog)
     for note in notes:
         progress.step(note)
     for finding in check(profile, settings).findings:

@@ -14,7 +14,7 @@ from envbuild.progress import Progress
 from envbuild.settings import Settings
 from envbuild.versions import major_minor, numbers
 
-_UNCERTAIN = ("unknown-architectures", "ptx-only", "base-unconfirmed", "executable-stack")
+_UNCERTAIN = ("ptx-only", "base-unconfirmed", "executable-stack")
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,8 @@ def _nearest(plan: Plan, catalog: Catalog) -> Plan | None:
     for build in sorted(catalog.builds, key=lambda build: _distance(plan, build)):
         for candidate in _with_build(plan, build):
             other, findings = judge(candidate, catalog)
-            if any(not finding.fix for finding in findings):
+            # A build whose kernels are unknown would be a guess, not a cure.
+            if any(not finding.fix or finding.code == "unknown-architectures" for finding in findings):
                 continue
             if not any(finding.code in _UNCERTAIN for finding in findings):
                 return other

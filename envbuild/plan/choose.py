@@ -40,9 +40,11 @@ def matching_builds(wishes: Profile, catalog: Catalog) -> list[Choice]:
     return choices
 
 
-def newest_profile(wishes: Profile, catalog: Catalog) -> Profile:
-    """The newest build that is sure to run; failing that, the newest that may."""
-    usable = [choice for choice in matching_builds(wishes, catalog) if choice.plan.base]
+def newest_profile(wishes: Profile, catalog: Catalog) -> tuple[Profile, list[str]]:
+    """The newest build that is sure to run, with a note on any newer one that may; failing that, the latter."""
+    named = wishes.torch and wishes.cuda  # only then may its kernels be unknown
+    choices = [choice for choice in matching_builds(wishes, catalog) if choice.plan.base]
+    usable = [choice for choice in choices if named or not wishes.gpus or choice.plan.build.architectures]
     if not usable:
         asked = [
             f"{key} {getattr(wishes, key)}" for key in ("torch", "cuda", "python", "driver") if getattr(wishes, key)
@@ -51,4 +53,6 @@ def newest_profile(wishes: Profile, catalog: Catalog) -> Profile:
             f"no build covers all of: {', '.join([*wishes.gpus, *asked]) or 'the pinned packages'}",
             "ask for less, or make one profile for each kind of GPU; `envbuild list` takes the same flags",
         )
-    return ([choice for choice in usable if not choice.findings] or usable)[-1].plan.profile
+    chosen, newest = ([choice for choice in usable if not choice.findings] or usable)[-1], usable[-1]
+    notes = [] if chosen is newest else [f"torch {newest.plan.build} is newer, but {newest.findings[0].message}"]
+    return chosen.plan.profile, notes

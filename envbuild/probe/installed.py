@@ -22,7 +22,8 @@ class Distribution(NamedTuple):
 
 def distributions() -> dict[str, Distribution]:
     found: dict[str, Distribution] = {}
-    for entry in sys.path:
+    # Importing setuptools puts its private copies of other packages on sys.path.
+    for entry in (entry for entry in sys.path if not entry.endswith("_vendor")):
         for folder in sorted(glob.glob(os.path.join(glob.escape(entry), "*.*-info"))):
             fields = _header(folder)
             if "Name" in fields and "Version" in fields:

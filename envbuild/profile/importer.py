@@ -150,7 +150,7 @@ def _choose(wanted: Profile, clues: Clues, catalog: Catalog, path: Path) -> Prof
     from_pypi = [choice.plan.build for choice in choices if choice.plan.build.on_pypi and choice.plan.base]
     if from_pypi and not wanted.cuda:
         wanted = replace(wanted, torch=from_pypi[-1].torch, cuda=from_pypi[-1].cuda)
-    profile = newest_profile(wanted, catalog)
+    profile, _ = newest_profile(wanted, catalog)
     reasons = {
         "torch": "the newest that fits",
         "cuda": "as PyPI's wheel has" if from_pypi else "the newest that fits",

@@ -1,0 +1,98 @@
+"""Stand-ins for NVIDIA's base images, container hook and driver, and for a report from a GPU."""
+
+import json
+import subprocess
+
+from envbuild.catalog import load_catalog
+from envbuild.reference import Reference
+from envbuild.registry import Repository
+from envbuild.settings import Settings
+from envbuild.validation.report import Card, Check, Report
+from scripts.private_engine import client, import_base
+
+BASE = "standin/base:1"
+_LIKE_NVIDIAS = [
+    "ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility NVIDIA_REQUIRE_CUDA=cuda>=11.0",
+    "ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64",
+    'ENTRYPOINT ["/bin/sh", "-c", "echo == CUDA ==; exec \\"$@\\"", "--"]',
+]
+
+
+def publish_bases(host, registry, folder):
+    """One image under every base tag of the catalog, with an apt source of NVIDIA's that no longer works."""
+    import_base(host, "standin/minimal:1", _LIKE_NVIDIAS)
+    folder.mkdir()
+    (folder / "cuda.list").write_text("deb http://127.0.0.1:9/developer.download.nvidia.com/compute/cuda /\n")
+    (folder / "Dockerfile").write_text("FROM standin/minimal:1\nCOPY cuda.list /etc/apt/sources.list.d/\n")
+    api = client(host)
+    list(api.build(path=str(folder), tag=BASE, rm=True))
+    api.tag(BASE, f"{registry}/nvidia/cuda", "standin")
+    list(api.push(f"{registry}/nvidia/cuda", "standin", stream=True))
+    api.remove_image(f"{registry}/nvidia/cuda:standin")
+    repository = Repository(Reference(f"{registry}/nvidia/cuda"), Settings())
+    manifest = repository.existing("standin")
+    for tag in filter(None, (row.tag("base") for row in load_catalog().bases)):
+        repository.put_manifest(tag.partition(":")[2], manifest)
+
+
+def recording_hook(folder):
+    """Records what the engine asks for in `calls`. It fails with the text of `refuse`, if that file exists."""
+    folder.mkdir(parents=True)
+    hook = folder / "nvidia-container-runtime-hook"
+    hook.write_text(
+        "#!/bin/sh\n"
+        """bundle=$(sed 's/.*"bundle":"\\([^"]*\\)".*/\\1/')\n"""
+        f"""{{ cat "$bundle/config.json" | tr -d '\\n'; echo; }} >>{folder}/calls\n"""
+        f"[ ! -f {folder}/refuse ] || {{ cat {folder}/refuse >&2; exit 1; }}\n"
+    )
+    hook.chmod(0o755)
+    return folder
+
+
+def last_hook_call(folder):
+    return dict(
+        entry.split("=", 1) for entry in json.loads((folder / "calls").read_text().splitlines()[-1])["process"]["env"]
+    )
+
+
+def compile_library(path, source, *flags):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    command = [
+        "gcc",
+        "-shared",
+        "-fPIC",
+        "-x",
+        "c",
+        "-",
+        "-x",
+        "none",
+        "-o",
+        path,
+        f"-Wl,-soname,{path.name}",
+        *map(str, flags),
+    ]
+    subprocess.run(command, input=source.encode(), check=True)
+    return path
+
+
+def libcuda(folder, error=0, capabilities=(90,), version=12040):
+    source = f"""
+        #include <stdio.h>
+        static int capability[] = {{{", ".join(map(str, capabilities))}}};
+        int cuInit(unsigned flags) {{ return {error}; }}
+        int cuDriverGetVersion(int *version) {{ *version = {version}; return 0; }}
+        int cuDeviceGetCount(int *count) {{ *count = {len(capabilities)}; return 0; }}
+        int cuDeviceGet(int *device, int index) {{ *device = index; return 0; }}
+        int cuDeviceGetName(char *name, int size, int device) {{ snprintf(name, size, "Card %d", capability[device]); return 0; }}
+        int cuDeviceGetPCIBusId(char *bus, int size, int device) {{ snprintf(bus, size, "0000:0%d:00.0", device); return 0; }}
+        int cuDeviceGetUuid(char *uuid, int device) {{ uuid[15] = device; return 0; }}
+        int cuDeviceGetAttribute(int *value, int which, int device) {{
+            *value = which == 75 ? capability[device] / 10 : capability[device] % 10; return 0; }}
+    """
+    return compile_library(folder / "libcuda.so.1", source)
+
+
+def gpu_report(image_id, name="NVIDIA A100", capability="8.0", verdict="passed", **fields):
+    card = Card(0, name, capability, "GPU-0", "0000:00:00.0", validated=verdict == "passed")
+    check = Check("gpu0:convolution", "pass" if verdict == "passed" else "fail", "made up by a test")
+    return Report(name="p", image_id=image_id, verdict=verdict, checks=(check,), gpus=(card,), **fields)

@@ -1,0 +1,119 @@
+"""GPU requests, `run`, `doctor`, and engines other than the usual one."""
+
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+
+from scripts.private_engine import client, daemon, private_engine, wait_until
+from tests.rig import nvidia
+from tests.rig.site import SMALL
+
+
+def test_the_engine_is_asked_for_gpus_and_seeing_none_is_not_passed(site, docker, scratch):
+    image = site.build(SMALL).report["image"]
+    hook = nvidia.recording_hook(scratch / "hook")
+    with private_engine(scratch / "hooked", [hook]) as host:
+        list(client(host).load_image(docker.get_image(image)))
+        site.env["DOCKER_HOST"] = host
+        done = site("validate", image, "--json", status=3)
+        assert nvidia.last_hook_call(hook)["NVIDIA_VISIBLE_DEVICES"] == "all"
+        assert done.report["verdict"] == "static-only" and "no GPU is visible" in done.check("gpu")
+
+        for flags, env in ((["--gpus", "device=2,1"], {}), ([], {"CUDA_VISIBLE_DEVICES": "2,1"})):
+            site("run", image, *flags, "--", "true", **env)
+            asked = nvidia.last_hook_call(hook)
+            assert (asked["NVIDIA_VISIBLE_DEVICES"], asked["CUDA_VISIBLE_DEVICES"]) == ("2,1", "1,0")
+
+        (hook / "refuse").write_text("nvidia-container-cli: requirement error: unsatisfied condition: cuda>=12.8")
+        done = site("validate", image, "--json", status=3)
+        assert done.report["verdict"] == "static-only" and "upgrade the driver" in done.check("gpu")
+        assert "too old" in site("run", image, "--", "true", status=3).err
+        assert client(host).containers(all=True) == []
+
+
+def test_run_gives_the_callers_uid_folder_input_and_status(site):
+    site.build(SMALL)
+    script = (
+        'read line; echo "$line $1 $(id -u) $PWD" >made; df --output=size -m /dev/shm | tail -1; echo oops >&2; exit 42'
+    )
+    done = site("run", "p.yaml", "--no-gpu", "--", "sh", "-c", script, "sh", "a $(b)", stdin="piped\n", status=42)
+    assert (site.folder / "made").read_text() == f"piped a $(b) {os.getuid()} {site.folder}\n"
+    assert int(done.out) >= 1024 and done.err == "oops\n"
+    assert "has changed since" in site("run", site.write("p.yaml", SMALL + "env: {A: b}\n"), "--", "true", status=2).err
+
+
+def test_run_on_a_terminal(site):
+    site.build(SMALL)
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "envbuild", "run", "p.yaml", "--no-gpu", "--", "tty"]
+    assert (
+        subprocess.run(command, cwd=site.folder, env=site.env, stdin=theirs, stdout=theirs, timeout=60).returncode == 0
+    )
+    assert os.read(ours, 100).startswith(b"/dev/pts/")
+
+
+def test_doctor_gives_a_remedy_for_each_finding(site):
+    site.tool("nvidia-smi", "echo 'NVIDIA GeForce RTX 4090, 550.144.03, 8.9'")
+    found = {item["name"]: item for item in site("doctor", "--json", ENVBUILD_CONDA_URL="http://127.0.0.1:9").json}
+    assert [
+        found[name]["status"] for name in ("engine", "buildx", "pypi", "torch-index", "base-registry", "conda-forge")
+    ] == [*["pass"] * 5, "warn"]
+    assert "up to 12.4" in found["driver"]["detail"] and "NVIDIA_REQUIRE_CUDA" in found["driver"]["detail"]
+    assert all(item["fix"] for item in found.values() if item["status"] in ("warn", "fail"))
+    site.tool("nvidia-smi", "echo 'Failed to initialize NVML: Driver/library version mismatch'; exit 18")
+    assert "reboot" in site("doctor", "--offline", status=3).out
+    assert "does not exist" in site("doctor", "--offline", status=3, DOCKER_HOST="", DOCKER_CONTEXT="nowhere").out
+
+
+@pytest.fixture
+def podman(site, scratch, hub):
+    folder = scratch / "podman"
+    config = site.write(
+        "containers.conf",
+        f"""
+        [containers]
+        netns = "host"
+        default_ulimits = []
+        [engine]
+        cgroup_manager = "cgroupfs"
+        events_logger = "file"
+        tmp_dir = "{folder}/tmp"
+        runtime = "runc"
+        lock_type = "file"
+        [network]
+        network_config_dir = "{folder}/net"
+        """,
+    )
+    registries = site.write(
+        "registries.conf",
+        f'[[registry]]\nlocation = "{hub}"\ninsecure = true\n[[registry]]\nlocation = "docker.io"\nblocked = true\n',
+    )
+    command = [
+        "podman",
+        f"--root={folder}/root",
+        f"--runroot={folder}/run",
+        "system",
+        "service",
+        "--time=0",
+        f"unix://{folder}/sock",
+    ]
+    with daemon(
+        command, folder / "log", {"CONTAINERS_CONF": str(config), "CONTAINERS_REGISTRIES_CONF": str(registries)}
+    ):
+        wait_until(lambda: client(f"unix://{folder}/sock").ping(), "podman")
+        site.env["DOCKER_HOST"] = f"unix://{folder}/sock"
+        yield client(site.env["DOCKER_HOST"])
+
+
+def test_podman_builds_runs_and_pushes_and_its_silence_about_gpus_is_noticed(site, podman, hub):
+    site.write("p.yaml", SMALL + f"packages: [tiny]\nimage: {hub}/team/podman\n")
+    done = site("build", "p.yaml", "--json", status=3)
+    assert done.report["verdict"] == "static-only" and "Podman" in done.check("gpu")
+    assert site.python("p.yaml", "import tiny; print(tiny.__version__)") == "1.0"
+    assert "Podman" in site("doctor", "--offline").out
+    assert site("push", "p.yaml", "--candidate", "--json").report["image_id"] == done.report["image_id"]
+    assert "the reason" in site.build(SMALL + "packages: [tiny]\nrun: echo the reason; false\n", status=1).err
+    assert podman.containers(all=True) == []
