@@ -9,7 +9,7 @@ from requests.utils import get_netrc_auth
 from envbuild.engine.builders import BuildRequest, build_image, uses_buildkit
 from envbuild.engine.client import Engine, Image
 from envbuild.errors import HostError, InputError
-from envbuild.fetch import fetch
+from envbuild.fetch import fetch, fetching
 from envbuild.lock.base import base_image
 from envbuild.lock.sources import Sources
 from envbuild.net import certificates
@@ -51,11 +51,17 @@ class Assembler:
         self._apt_login()
         self._require_space(self._context(target, self._prebuilt(), bases={}))
         # The stack is an image of its own, so that later builds need not even send its 3 GB of wheels.
-        for stage in ("stack", "image") if target == "image" else (target,):
-            with exclusive(self.settings.cache_dir, self.recipe.hash(stage), self.progress):
-                if not self.existing(stage):
-                    self._build(stage, self.recipe.stage_tag(stage), self._prebuilt())
+        if target == "image" and not self.existing("stack"):
+            with fetching(self._context("image", {}, bases={}).packages, self.sources, self.offline):
+                self._ensure("foundation")
+            self._ensure("stack")
+        self._ensure(target)
         return self._found(self.recipe.stage_tag(target))
+
+    def _ensure(self, stage: str) -> None:
+        with exclusive(self.settings.cache_dir, self.recipe.hash(stage), self.progress):
+            if not self.existing(stage):
+                self._build(stage, self.recipe.stage_tag(stage), self._prebuilt())
 
     def from_scratch(self, tag: str) -> Image:
         """With no layer and no stage of an earlier build."""

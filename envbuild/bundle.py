@@ -107,8 +107,7 @@ def _add_text(tar: tarfile.TarFile, name: str, text: str) -> None:
 
 
 def _save(engine: Engine, tag: str, path: Path) -> BundledImage:
-    with engine_errors(), path.open("wb") as stream:
-        stream.writelines(engine.api.get_image(tag))
+    engine.save(tag, path)
     return BundledImage(tag, sha256_of(path))
 
 

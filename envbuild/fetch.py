@@ -1,7 +1,8 @@
 """From a lock to files in the store. It all happens on the host, so credentials never enter a build."""
 
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
 
 from envbuild.errors import EnvbuildError, HostError
 from envbuild.files import human_size
@@ -14,6 +15,13 @@ _PARALLEL_DOWNLOADS = 4
 
 
 def fetch(packages: Iterable[Package], sources: Sources, offline: bool = False) -> None:
+    with fetching(packages, sources, offline):
+        pass
+
+
+@contextmanager
+def fetching(packages: Iterable[Package], sources: Sources, offline: bool = False) -> Iterator[None]:
+    """Downloads while the block runs, and waits for the rest at its end."""
     store = sources.store
     wanted = sorted({package.sha256: package for package in packages}.values(), key=lambda package: -package.size)
     pool = ThreadPoolExecutor(_PARALLEL_DOWNLOADS)
@@ -30,7 +38,10 @@ def fetch(packages: Iterable[Package], sources: Sources, offline: bool = False) 
             total = sum(package.size for package in missing)
             store.require_space(total)
             sources.progress.step(f"fetching {len(missing)} files, {human_size(total)}")
-            list(pool.map(lambda package: _fetch_one(package, sources), missing))
+        downloads = [pool.submit(_fetch_one, package, sources) for package in missing]
+        yield
+        for download in as_completed(downloads):
+            download.result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 

@@ -36,6 +36,7 @@ class Settings:
     insecure_registries: tuple[str, ...] = ()
     builder: str = "auto"
     build_network: str = ""
+    compression: str = "gzip"
     check_timeout: int = 300
     network_timeout: int = 120
     cluster: Cluster = field(default_factory=Cluster)
@@ -76,6 +77,7 @@ _READERS: dict[str, Callable[[Node], Any]] = {
     "insecure_registries": lambda node: tuple(_registry(item) for item in node.split(r"[,\s]+")),
     "builder": lambda node: node.one_of(("auto", "buildkit", "classic")),
     "build_network": lambda node: node.matching(r"[\w.-]+", "a network name", "write `host`, `none` or `default`"),
+    "compression": lambda node: node.one_of(("gzip", "zstd")),
     "check_timeout": Node.count,
     "network_timeout": Node.count,
 }

@@ -15,6 +15,7 @@ _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _MAX_DEPTH = 20
 _MAX_VALUES = 50_000
 _BOOLEANS = {**dict.fromkeys(("true", "yes", "on", "1"), True), **dict.fromkeys(("false", "no", "off", "0"), False)}
+_STRUCTURE = re.compile(r"^[^\S\n]*(-[^\S\n]+)?(\w+:[^\S\n]+)?", re.MULTILINE)
 _ODD_SPACES = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u3000": " ", "\u200b": None, "\ufeff": None})
 
 
@@ -105,7 +106,8 @@ class Node:
 
 
 def read_yaml(path: Path, named_at: str = "") -> Node:
-    text = read_text(path, named_at)
+    # Text from a web page has no-break spaces where YAML needs plain ones.
+    text = _STRUCTURE.sub(lambda found: found[0].translate(_ODD_SPACES), read_text(path, named_at))
     try:
         return _TreeBuilder(path, yaml.parse(text, Loader=_LOADER)).document()
     except yaml.MarkedYAMLError as error:
@@ -115,6 +117,8 @@ def read_yaml(path: Path, named_at: str = "") -> Node:
         fix = "check the indentation and the space after each colon; quote text that has `: ` or starts with * & % @"
         if "\t" in text.split("\n")[line]:
             fix = "indent with spaces, not tabs"
+        elif text.split("\n")[line].startswith("```"):
+            fix = "remove the Markdown fence around the YAML"
         raise InputError(f"not valid YAML: {error.problem}", fix, f"{shown(path)}:{line + 1}") from error
     except yaml.YAMLError as error:
         control = re.search("[\0-\x08\x0b-\x1f\x7f-\x9f]", text)

@@ -35,6 +35,14 @@ def wait_until(ready: Callable[[], object], what: str, seconds: float = 60) -> N
         time.sleep(0.1)
 
 
+def wait_for_port(port: int, what: str) -> None:
+    def answers() -> bool:
+        with socket.create_connection(("127.0.0.1", port)):
+            return True
+
+    wait_until(answers, what)
+
+
 def free_port() -> int:
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
@@ -111,7 +119,7 @@ def private_registry(folder: Path, auth: Mapping[str, Any] | None = None) -> Ite
     }
     (folder / "config.yml").write_text(json.dumps(config))
     with daemon(["docker-registry", "serve", str(folder / "config.yml")], folder / "log"):
-        wait_until(lambda: socket.create_connection(("127.0.0.1", port)).close() is None, "the registry")  # type: ignore[func-returns-value]
+        wait_for_port(port, "the registry")
         yield f"127.0.0.1:{port}"
 
 

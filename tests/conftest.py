@@ -135,4 +135,4 @@ def real_2(scratch, engine):
 @pytest.fixture(scope="session")
 def torch_2_on_cpu(x86_64):
     """The Python of a real, recent torch that is small enough for every run."""
-    return conda_tools("torch-2", "python=3.12", "pytorch>=2.6=cpu_generic*", "numpy") / "bin/python"
+    return conda_tools("torch-2", "python=3.12", "pytorch >=2.6 cpu_mkl*", "numpy") / "bin/python"

@@ -44,14 +44,16 @@ def test_everything_that_a_profile_adds_and_nothing_that_installed_it(site, dock
     site.write("数据 dir/note.txt", "copied")
     site.write("ok.py", "print('fine')")
     site.write("gpu.py", "raise RuntimeError('No CUDA GPUs are available')")
-    text = "packages: [tiny]\napt: [hello]\ncopy: {数据 dir: /opt/data, ok.py: /opt/}\nrun: [hello > /opt/said]\nchecks: [ok.py, gpu.py]\n"
+    text = "packages: [tiny]\napt: [hello]\ncopy: {数据 dir: /opt/data, ok.py: /opt/}\n"
+    text += "run: [hello > /opt/said]\nchecks: [ok.py, gpu.py]\n"
     # Another base gives each builder a stack of its own to build.
     base = f"base: {nvidia.BASE}\n" if builder == "classic" else ""
     done = site.build(SMALL + base + text, "--builder", builder, "--tag", "mine:1", "--junit", "junit.xml")
     assert done.check("check:ok.py") == "pass: fine" and done.check("check:gpu.py").startswith("skip: it needs a GPU")
     assert ElementTree.parse(site.folder / "junit.xml").find("testsuite/testcase[@name='gpu']/skipped") is not None
     assert site.lock()["base"]["portable"] == (not base)
-    script = "cat /opt/data/note.txt /opt/said /opt/ok.py; pip freeze; find / -xdev -name 'torch*.whl' -o -name micromamba -o -name uv"
+    script = "cat /opt/data/note.txt /opt/said /opt/ok.py; pip freeze; "
+    script += "find / -xdev -name 'torch*.whl' -o -name micromamba -o -name uv"
     shown = site.shell("docker", "run", "--rm", "--network=none", "mine:1", "sh", "-c", script).out.split()
     assert shown[:3] == ["copiedHello,", "world!", f"print('fine')numpy=={site.pins()['numpy']}"]
     assert all("==" in word for word in shown[3:]) and "tiny==1.0" in shown
@@ -105,7 +107,7 @@ def test_a_rendered_context_builds_with_plain_docker(site):
     site("lock", "p.yaml")
     site("render", "p.yaml", "-o", "context")
     assert (site.folder / "context/Dockerfile").read_text() == site("render", "p.yaml").out
-    site.shell("docker", "build", "--tag=by-hand:1", "context")
+    site.shell("docker", "build", "--network=none", "--tag=by-hand:1", "context")
     assert (
         site.shell("docker", "run", "--rm", "--network=none", "by-hand:1", "envbuild-validate", status=3).out.count(
             "pass "
@@ -168,7 +170,8 @@ def test_a_lock_builds_through_another_mirror_and_no_credential_is_left_anywhere
         site.write(
             "p.yaml",
             SMALL
-            + f"indexes: {private.url.replace('://', f'://me:{secret}@')}/internal\npackages: internal\ncopy: {{.: /opt/app}}\n",
+            + f"indexes: {private.url.replace('://', f'://me:{secret}@')}/internal\n"
+            + "packages: internal\ncopy: {.: /opt/app}\n",
         )
         site("lock", "p.yaml")
         site.env |= private.settings() | {"ENVBUILD_CACHE_DIR": str(site.folder.parent / "empty-cache")}

@@ -28,8 +28,9 @@ import json, os, sys, torch, torch.distributed as dist
 dist.init_process_group("gloo")
 value = torch.tensor([dist.get_rank() + 1.0])
 dist.all_reduce(value)
+seen = dict(sum=value.item(), arguments=sys.argv[1:], env=dict(os.environ), uid=os.getuid(), seed=torch.initial_seed())
 with open(f"rank{dist.get_rank()}.json", "w") as file:
-    json.dump({"sum": value.item(), "arguments": sys.argv[1:], "env": dict(os.environ), "uid": os.getuid(), "seed": torch.initial_seed()}, file)
+    json.dump(seen, file)
 """
 CHECKPOINT = """
 import os, signal, sys, time
@@ -55,11 +56,15 @@ def apptainer(x86_64):
     }
 
 
+def quick_compression(site, apptainer):
+    """The default, gzip, takes minutes."""
+    faster = """[ "$1" != build ] || { shift; set -- build --mksquashfs-args "-comp lz4" "$@"; }"""
+    site.tool("apptainer", f'{faster}\nPATH={apptainer["PATH"]} exec apptainer "$@"')
+
+
 @pytest.fixture(scope="session")
 def sif(real, apptainer):
-    real.tool(
-        "apptainer", f'shift; PATH={apptainer["PATH"]} exec apptainer build --mksquashfs-args "-comp lz4" "$@"'
-    )  # gzip takes minutes
+    quick_compression(real, apptainer)
     real("export", "sif", "p.yaml", "-o", "real.sif")
     return real.folder / "real.sif"
 
@@ -73,18 +78,15 @@ def login(scratch, apptainer, sif):
         (scratch / "home" / place).mkdir(parents=True)
         (scratch / "home" / place / "torch.py").write_text("raise SystemExit('poisoned')")
     shutil.chown(scratch / "home", USER)
-    # Without /dev/fuse, a user's Apptainer unpacks the SIF at every start. This one unpacks it once.
-    subprocess.run(
-        ["apptainer", "-q", "build", "--sandbox", scratch / "unpacked", sif],
-        env={**os.environ, **apptainer},
-        check=True,
-    )
-    runtime = scratch / "bin/apptainer"
-    runtime.parent.mkdir()
-    runtime.write_text(
-        f"#!/bin/bash\nPATH={apptainer['PATH']}\n"
-        f'[ "$(id -u)" = 0 ] && exec apptainer "$@"\nexec apptainer "${{@/#{str(sif).replace("/", chr(92) + "/")}/{scratch}/unpacked}}"\n'
-    )
+    # Where users may not open /dev/fuse, Apptainer unpacks the SIF at every start. Most tests share one unpacked copy.
+    unpacked, runtime = scratch / "home/unpacked", scratch / "apptainer"
+    as_user = ["runuser", "-u", USER, "--", "env", f"PATH={apptainer['PATH']}"]
+    subprocess.run([*as_user, "apptainer", "-q", "build", "--sandbox", unpacked, sif], cwd=scratch, check=True)
+    runtime.write_text(f"""#!/bin/bash
+        PATH={apptainer["PATH"]} sif={sif}
+        [ "$(id -u)" = 0 ] || [ -n "$APPTAINER_UNSQUASH" ] || set -- "${{@/#$sif/{unpacked}}}"
+        exec apptainer "$@"
+    """)
     runtime.chmod(0o755)
     with slurm_cluster(scratch / "slurm") as inside:
         yield inside, runtime
@@ -145,6 +147,7 @@ def test_a_sif_is_recorded_and_validates_under_apptainer(real, sif, apptainer):
 
 
 def test_a_two_node_torchrun_job(cluster, sif):
+    cluster.env["APPTAINER_UNSQUASH"] = "1"  # the SIF itself
     job = cluster.submit(
         sif, "--nodes=2", "--gpus=2", "--no-gpu-check", "--seed=5", "--", "python", "all_reduce.py", *ARGUMENTS
     )
@@ -230,6 +233,7 @@ def test_a_login_node_exports_from_a_registry_and_its_reports_count(site, apptai
         site.env["DOCKER_AUTH_CONFIG"] = registries.auths(registry)
         pushed = site("push", "p.yaml", "--candidate", f"--to={registry}/team/hpc", "--json").report
         site.env |= {**apptainer, "DOCKER_HOST": "unix:///nowhere"}
+        quick_compression(site, apptainer)
         site("export", "sif", pushed["reference"], "-o", "a.sif")
         report = site("validate", "a.sif", "--attach", "--no-gpu", "--json").report
         assert report["image_id"] == pushed["digest"]

@@ -10,9 +10,8 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from envbuild import InputError, Settings, check, load_profiles, render_profile
+from envbuild import InputError, Settings, check, documents, load_profiles, render_profile
 from envbuild.hpc.job import JobRecord
-from envbuild import documents
 from envbuild.lock.inputs import current_lock
 from envbuild.profile.writer import dump_profile
 from envbuild.render.recipe import Recipe

@@ -41,7 +41,8 @@ def devel(engine):
         "cuda-cccl=12.1",
     )
     api = client(engine["DOCKER_HOST"])
-    script = "cd /opt/toolkit/targets/x86_64-linux && ln -s lib lib64 && ln -s $PWD /usr/local/cuda && ln -sfn ../../nvvm nvvm && rm -rf bin && ln -s ../../bin bin"
+    script = "cd /opt/toolkit/targets/x86_64-linux && ln -s lib lib64 && ln -s $PWD /usr/local/cuda"
+    script += " && ln -sfn ../../nvvm nvvm && rm -rf bin && ln -s ../../bin bin"
     created = api.create_container(
         nvidia.BASE, ["sh", "-c", script], host_config=api.create_host_config(network_mode="none")
     )

@@ -48,7 +48,8 @@ def test_cuda_is_found_however_a_requirements_file_states_it(laptop, text, stack
 
 
 def test_a_freeze_loses_torchs_own_pins_and_says_what_was_assumed(laptop):
-    lines = "torch==2.4.1 nvidia-cuda-runtime-cu12==12.1.105 nvidia-cudnn-cu12==9.1.0.70 triton==3.0.0 nvidia-ml-py==12.5".split()
+    lines = ["torch==2.4.1", "nvidia-cuda-runtime-cu12==12.1.105", "nvidia-cudnn-cu12==9.1.0.70", "triton==3.0.0"]
+    lines.append("nvidia-ml-py==12.5")
     (laptop.folder / "freeze.txt").write_bytes(
         "\r\n".join([*lines, "certifi @ file:///croot/certifi/work", "??"]).encode("utf-16")
     )

@@ -39,6 +39,7 @@ def test_values_are_read_as_typed(load):
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         CLEAN.encode("utf-16-be"),
         CLEAN.replace("\n", "  \n"),
+        CLEAN.replace(" ", "\u00a0"),
         CLEAN.replace("cuda:", "CUDA:").replace("2.10", "v2.10"),
         CLEAN.replace("12.8", "cu128"),
         CLEAN.replace("2.10\ncuda: 12.8", "2.10+cu128"),
@@ -117,7 +118,8 @@ def test_a_child_extends_its_parent_with_paths_relative_to_each(load, tmp_path):
 
 def test_a_matrix_expands_without_what_it_excludes(load):
     family = load(
-        "torch: 2.4.1\nmatrix:\n  cuda: [11.8, 12.1]\n  python: [3.10, 3.11]\n  exclude:\n    - {cuda: cu118, python: 3.10}\n"
+        "torch: 2.4.1\nmatrix:\n  cuda: [11.8, 12.1]\n  python: [3.10, 3.11]\n"
+        "  exclude:\n    - {cuda: cu118, python: 3.10}\n"
     )
     assert [profile.name for profile in family] == ["p-cu118-py3.11", "p-cu121-py3.10", "p-cu121-py3.11"]
     with pytest.raises(InputError, match=r"no python 3\.1 to exclude"):
@@ -137,7 +139,8 @@ def test_requirements_files_are_read_as_pip_reads_them(load, laptop):
     digest = "0" * 64
     laptop.write(
         "req/main.txt",
-        f"-r more.txt  # a comment\nA_b[x]>=1 ; python_version<'4' \\\n  --hash=sha256:{digest}\n-e git+https://git.invalid/r@v1#egg=r\n-e ../lib[dev]\n",
+        f"-r more.txt  # a comment\nA_b[x]>=1 ; python_version<'4' \\\n  --hash=sha256:{digest}\n"
+        "-e git+https://git.invalid/r@v1#egg=r\n-e ../lib[dev]\n",
     )
     profile = load(SMALL + "requirements: req/main.txt\n")
     assert yaml.safe_load(dump_profile(profile)) == yaml.safe_load(SMALL.replace(": ", ": !!str ")) | {

@@ -72,7 +72,16 @@ def test_each_fault_of_a_broken_image_is_found(real, docker):
 
 
 def test_an_image_that_others_built_gets_the_probe_put_in(real, docker):
-    foreign = real.derive("standin/base:1", f"COPY --from={real.image} /opt/env /opt/env", "USER 1234")
+    created = docker.create_container(
+        real.image, entrypoint=["rm", "-r", "/opt/envbuild", "/usr/local/bin/envbuild-validate"]
+    )
+    docker.start(created)
+    docker.wait(created)
+    foreign = "others/image:1"
+    docker.commit(
+        created, *foreign.split(":"), changes=["LABEL envbuild.input-hash=''", "ENV PATH=/usr/bin:/bin", "USER 1234"]
+    )
+    docker.remove_container(created)
     done = real("validate", foreign, "--no-gpu", "--json")
     assert (done.report["facts"]["torch"], done.report["verdict"]) == ("1.11.0+cu102", "static-only")
     assert "no Python" in real("validate", "standin/base:1", "--no-gpu", "--json", status=1).check("probe")
@@ -93,7 +102,8 @@ def test_doctor_reads_a_real_conda_environment(torch_2_on_cpu, laptop):
 
 
 def test_a_seed_reaches_random_numpy_and_torch(real, docker):
-    code = "import random, numpy, torch; print(random.random(), numpy.random.rand(), torch.rand(1).item(), torch.are_deterministic_algorithms_enabled())"
+    code = "import random, numpy, torch; print(random.random(), numpy.random.rand(), torch.rand(1).item(), "
+    code += "torch.are_deterministic_algorithms_enabled())"
     seeded = ["-e", "ENVBUILD_SEED=7", "-e", "ENVBUILD_DETERMINISTIC=1"]
     one, two, free = (
         real("run", "p.yaml", "--no-gpu", *flags, "--", "python", "-c", code).out.split()

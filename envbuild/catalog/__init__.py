@@ -158,7 +158,7 @@ def _site_rows(path: Path, columns: list[str]) -> Iterator[tuple[str, dict[str, 
             continue
         if not header:
             header = [cell.lower() for cell in cells]
-            if unknown := [name for name in header if name and name not in columns]:
+            if unknown := [name for name in header if name not in (*columns, "", "source", "notes", "comment")]:
                 raise InputError(f"unknown column `{unknown[0]}`", "the columns are " + ",".join(columns), place)
         elif any(cells[len(header) :]):
             raise InputError("the row has more cells than the header", "separate a cell's values with spaces", place)

@@ -1,5 +1,6 @@
 """The command line. It parses and prints; commands import what they need only when they run."""
 
+import io
 import signal
 import sys
 from typing import NoReturn
@@ -33,6 +34,8 @@ def _interrupt(number: int, frame: object) -> NoReturn:
 def main() -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     own_arguments = sys.argv[: sys.argv.index("--")] if "--" in sys.argv else sys.argv
     console.debug = "--debug" in own_arguments
     try:

@@ -180,42 +180,23 @@ def _build(
     dotenv: Path | None,
     **options: Any,
 ) -> None:
-    from envbuild import layout
-    from envbuild.building import build, prepare
-    from envbuild.publish import push as pushing
-    from envbuild.publish.evidence import PublishedImage
-    from envbuild.validation.report import overall_verdict
+    from envbuild.building import build
+    from envbuild.publish.release import Release, ci_variables
 
-    destinations = [to] if to else list(options["tags"]) or [profile.image]
-    if push:
-        pushing.destination(profile.name, destinations[0])  # said before the build, not after
-    published = None
-    if skip_published:
-        published = pushing.find_published(prepare(profile, settings, options["locked"], progress), destinations[0])
-    if published and (reports := published.reports()):
-        progress.step(f"{published.reference} has the same input hash, so nothing is built")
-        result.report = next(report for report in reports if report.verdict == overall_verdict(reports))
-        result.published = {"reference": str(published.reference), "digest": published.manifest.digest, "tags": []}
+    if not push:
+        result.report = build(profile, settings, progress=progress, **options)
+        return
+    release = Release(profile, to, options["tags"], settings, progress)
+    if skip_published and (existing := release.existing(options["locked"])):
+        result.report, pushed = existing
     else:
         result.report = build(profile, settings, progress=progress, **options)
-        for place in destinations if push and result.report.verdict != "failed" else ():
-            pushed = pushing.push(
-                profile, settings, to=place, allow_unverified=allow_unverified, candidate=candidate, progress=progress
-            )
-            result.published = asdict(pushed)
-    if dotenv and result.published:
-        image = PublishedImage.find(result.published["reference"], settings)
-        passed = {
-            card.capability
-            for report in image.reports()
-            if report.verdict == "passed"
-            for card in report.gpus
-            if card.validated
-        }
-        write_text(
-            dotenv,
-            f"IMAGE={image.reference}\nIMAGE_TAG={image.labels[layout.LABEL_TAG]}\nIMAGE_PASSED_ON={','.join(sorted(passed))}\n",
-        )
+        if result.report.verdict == "failed":
+            return
+        pushed = release.push(allow_unverified, candidate)
+    result.published = asdict(pushed)
+    if dotenv:
+        write_text(dotenv, ci_variables(pushed, settings))
 
 
 @click.command("reproduce")

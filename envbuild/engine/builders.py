@@ -20,6 +20,10 @@ from envbuild.errors import EnvbuildError, HostError
 from envbuild.layout import PLATFORM
 from envbuild.progress import Progress
 
+_EXPORTERS = {
+    "gzip": "--output=type=image,compression=gzip,compression-level=1",
+    "zstd": "--output=type=image,compression=zstd,oci-mediatypes=true",
+}
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _ENGINE_GONE = re.compile("error reading from server|Cannot connect to the Docker daemon|code = Unavailable")
 _NO_NETWORK = re.compile(
@@ -80,7 +84,10 @@ class _StepFailed(Exception):
 def _buildkit(engine: Engine, request: BuildRequest, progress: Progress) -> Iterator[str]:
     # The engine's own builder sees its local images. Provenance would change the ID on every rebuild.
     command = [*(buildx_command() or ()), "build", "--builder", engine.context or "default", "--provenance=false"]
-    command += ["--progress=plain", "--platform", PLATFORM, "--load", "--tag", request.tag]
+    command += ["--progress=plain", "--platform", PLATFORM, "--tag", request.tag]
+    # The containerd store compresses layers as it builds them.
+    exporter = _EXPORTERS[engine.settings.compression] if engine.uses_containerd_store else "--load"
+    command.append(exporter)
     command += ["--network", request.network] * bool(request.network) + ["--no-cache"] * request.no_cache
     command += [f"--build-arg={name}={value}" for name, value in request.arguments.items()]
     command += [

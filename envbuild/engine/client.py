@@ -156,6 +156,10 @@ class Engine:
         with engine_errors():
             self.api.tag(image, reference.repository, reference.tag or "latest", force=True)
 
+    def save(self, image: str, path: Path) -> None:
+        with engine_errors(), path.open("wb") as stream:
+            stream.writelines(self.api.get_image(image))
+
     def registry_digest(self, reference: Reference) -> str:
         with engine_errors():
             answer = self.api.inspect_distribution(str(reference), auth_config=find_login(reference.registry))

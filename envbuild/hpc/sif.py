@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from envbuild import documents, layout
-from envbuild.engine.client import Engine, Image, connect, engine_errors
+from envbuild.engine.client import Engine, Image, connect
+from envbuild.engine.oci_layout import save_as_layout
 from envbuild.errors import EnvbuildError, HostError, InputError
 from envbuild.files import read_text, replacing, sha256_of, shown, write_text
 from envbuild.probe.outcomes import last_lines
@@ -83,10 +84,10 @@ def export_sif(target: Profile | str, output: Path, settings: Settings, progress
         else:
             engine, image = source
             labels, digest, reference = image.labels, image.id, ""
-            # Through an archive: the runtime's own Docker client knows no contexts, and only some engine versions.
-            with engine_errors(), (folder / "image.tar").open("wb") as stream:
-                stream.writelines(engine.api.get_image(image.id))
-            arguments = [str(scratch), "docker-archive:image.tar"]
+            # Through a folder: the runtime's own Docker client knows no contexts, and only some engine versions.
+            progress.step("reading the image from the engine")
+            save_as_layout(engine, image.id, folder / "image")
+            arguments = [str(scratch), "oci:image"]
         progress.step(f"building {shown(output)}")
         _run([runtime, "build", "--disable-cache", *arguments], folder, runtime_variables(variables))
         record = SifRecord(

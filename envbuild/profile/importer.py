@@ -54,10 +54,8 @@ def import_profile(path: Path, wishes: Profile, catalog: Catalog) -> tuple[Profi
             clues.state(key, value, where)
     else:
         file = read_requirements(Node(str(path), path, 0), lenient=True)
-        if file.unreadable and not file.packages:
-            file.unreadable[0].refuse(
-                "this is not a requirements file", "name a requirements.txt or an environment.yml"
-            )
+        if not file.packages:
+            raise InputError(f"{shown(path)} lists no requirement", "name a requirements.txt or an environment.yml")
     packages = _sort_packages(file, clues)
     for location in filter(is_torch_index, (*file.indexes, *file.find_links)):
         _read_cuda(location, f"the index {location}", clues)

@@ -60,7 +60,7 @@ class _GpuRefused(HostError):
 
 
 def _run(engine: Engine, image: Image, request: Any, env: dict[str, str], progress: Progress) -> Report:
-    ours, timeout = layout.LABEL_INPUT_HASH in image.labels, engine.settings.check_timeout
+    ours, timeout = bool(image.labels.get(layout.LABEL_INPUT_HASH)), engine.settings.check_timeout
     command = [layout.VALIDATOR] if ours else ["/bin/sh", f"{_EXCHANGE}/probe/launch.sh"]
     command += ["--report", _REPORT, "--timeout", str(timeout), *([] if request else ["--no-gpu"])]
     host = {

@@ -83,8 +83,10 @@ def libcuda(folder, error=0, capabilities=(90,), version=12040):
         int cuDriverGetVersion(int *version) {{ *version = {version}; return 0; }}
         int cuDeviceGetCount(int *count) {{ *count = {len(capabilities)}; return 0; }}
         int cuDeviceGet(int *device, int index) {{ *device = index; return 0; }}
-        int cuDeviceGetName(char *name, int size, int device) {{ snprintf(name, size, "Card %d", capability[device]); return 0; }}
-        int cuDeviceGetPCIBusId(char *bus, int size, int device) {{ snprintf(bus, size, "0000:0%d:00.0", device); return 0; }}
+        int cuDeviceGetName(char *name, int size, int device) {{
+            snprintf(name, size, "Card %d", capability[device]); return 0; }}
+        int cuDeviceGetPCIBusId(char *bus, int size, int device) {{
+            snprintf(bus, size, "0000:0%d:00.0", device); return 0; }}
         int cuDeviceGetUuid(char *uuid, int device) {{ uuid[15] = device; return 0; }}
         int cuDeviceGetAttribute(int *value, int which, int device) {{
             *value = which == 75 ? capability[device] / 10 : capability[device] % 10; return 0; }}

@@ -107,7 +107,8 @@ system = [rattler.GenericVirtualPackage(rattler.PackageName(n), rattler.Version(
           for n, v in (("__glibc", "2.17"), ("__unix", "0"), ("__linux", "3.10"))]
 async def main():
     for spec in ("python 3.7.* *_cpython", "python 3.11.* *_cpython", "micromamba"):
-        for record in await rattler.solve(["conda-forge"], [spec], platforms=["linux-64", "noarch"], virtual_packages=system):
+        platforms = ["linux-64", "noarch"]
+        for record in await rattler.solve(["conda-forge"], [spec], platforms=platforms, virtual_packages=system):
             print(json.dumps([record.url, record.file_name, json.loads(record.to_json())]), flush=True)
 asyncio.run(main())
 os._exit(0)

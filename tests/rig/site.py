@@ -47,7 +47,7 @@ class Site:
     def __init__(self, folder, **env):
         self.folder = folder
         folder.mkdir(parents=True, exist_ok=True)
-        foreign = ("ENVBUILD_", "DOCKER_", "CI_", "CUDA_VISIBLE")
+        foreign = ("ENVBUILD_", "DOCKER_", "CI_", "CUDA_VISIBLE", "PYTHONDONTWRITEBYTECODE")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
         self.env |= {
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",

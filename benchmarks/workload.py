@@ -1,0 +1,54 @@
+"""The benchmark's inputs: real wheels on a loopback index, a profile, and the Dockerfile that people write by hand."""
+
+import sys
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from envbuild import load_profiles, load_settings, lock_profile
+from envbuild.fetch import fetch
+from envbuild.lock.sources import Sources
+from envbuild.progress import SILENT
+from scripts.private_engine import DEV_CACHE, daemon, free_port, wait_for_port
+
+EXTRA_PACKAGE = "six"
+BASELINE = """\
+FROM {base}
+RUN apt-get update && apt-get install -y --no-install-recommends python3 python3-pip python3-dev gcc g++ \\
+    && rm -rf /var/lib/apt/lists/*
+COPY requirements.txt .
+RUN pip install --no-cache-dir --break-system-packages --index-url {index} -r requirements.txt
+"""
+REQUIREMENTS = "torch==2.4.1\ntorchvision==0.19.1\nnumpy\n"
+
+
+def profile(base: str, *packages: str) -> str:
+    return f"torch: 2.4.1\ncuda: 12.1\npython: 3.11\nbase: {base}\npackages: {['torchvision', 'numpy', *packages]}\n"
+
+
+@contextmanager
+def loopback_index(folder: Path, base: str) -> Iterator[str]:
+    """With hashes and metadata files, as PyPI has. The wheels are downloaded once, before anything is timed."""
+    folder.mkdir()
+    (folder / "all.yaml").write_text(profile(base, EXTRA_PACKAGE))
+    (everything,) = load_profiles(folder / "all.yaml")
+    settings = replace(load_settings(), cache_dir=DEV_CACHE / "store")
+    wheels = [file for file in lock_profile(everything, settings).files if file.filename.endswith(".whl")]
+    sources = Sources(everything, settings, SILENT)
+    fetch(wheels, sources)
+    for wheel in wheels:
+        (page := folder / wheel.name).mkdir()
+        (page / wheel.filename).symlink_to(sources.store.path(wheel.sha256))
+        with zipfile.ZipFile(page / wheel.filename) as archive:
+            member = min((name for name in archive.namelist() if name.endswith(".dist-info/METADATA")), key=len)
+            (page / f"{wheel.filename}.metadata").write_bytes(archive.read(member))
+        link = f'<a href="{wheel.filename}#sha256={wheel.sha256}" data-core-metadata="true">{wheel.filename}</a>'
+        (page / "index.html").write_text(f"<!DOCTYPE html>{link}")
+    port = free_port()
+    with daemon(
+        [sys.executable, "-m", "http.server", "--bind=127.0.0.1", f"--directory={folder}", str(port)], folder / "log"
+    ):
+        wait_for_port(port, "the index")
+        yield f"http://127.0.0.1:{port}"
