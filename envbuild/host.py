@@ -2,10 +2,15 @@
 
 import shutil
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from envbuild.catalog import Catalog
+from envbuild.catalog.gpus import Gpu, find_gpu
 from envbuild.errors import HostError
 from envbuild.probe.outcomes import last_lines
+from envbuild.profile.model import Profile
+from envbuild.progress import Progress
+from envbuild.versions import numbers
 
 
 @dataclass(frozen=True)
@@ -32,3 +37,12 @@ def host_gpus() -> list[HostGpu]:
         f"nvidia-smi fails: {last_lines(done.stdout + done.stderr)}",
         "reboot if the driver was updated; else reinstall it",
     )
+
+
+def targeting_this_host(wishes: Profile, catalog: Catalog, progress: Progress) -> Profile:
+    found = host_gpus()
+    if not found:
+        progress.step("this host has no GPU, so this is the newest build; name your targets with --gpu and --driver")
+        return wishes
+    names = [gpu.name if isinstance(find_gpu(gpu.name, catalog), Gpu) else gpu.capability or gpu.name for gpu in found]
+    return replace(wishes, gpus=tuple(dict.fromkeys(names)), driver=min((gpu.driver for gpu in found), key=numbers))

@@ -11,7 +11,9 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from envbuild import InputError, Settings, check, documents, load_profiles, render_profile
+from envbuild.bundle import BundleManifest
 from envbuild.hpc.job import JobRecord
+from envbuild.hpc.sif import SifRecord
 from envbuild.lock.inputs import current_lock
 from envbuild.profile.writer import dump_profile
 from envbuild.render.recipe import Recipe
@@ -38,8 +40,9 @@ def test_format_1_files_open_whole():
     stored = {
         "golden.lock": current_lock(profile),
         "report-1.json": parse_report((DATA / "report-1.json").read_text(), "report"),
-        "job-1.json": documents.load(JobRecord, (DATA / "job-1.json").read_text(), "record", ""),
     }
+    for name, kind in (("job-1.json", JobRecord), ("sif-1.json", SifRecord), ("bundle-1.json", BundleManifest)):
+        stored[name] = documents.load(kind, (DATA / name).read_text(), name, "")
     for name, document in stored.items():
         assert json.loads((DATA / name).read_text()).items() <= json.loads(documents.dump(document)).items()
 

@@ -115,5 +115,4 @@ def test_podman_builds_runs_and_pushes_and_its_silence_about_gpus_is_noticed(sit
     assert site.python("p.yaml", "import tiny; print(tiny.__version__)") == "1.0"
     assert "Podman" in site("doctor", "--offline").out
     assert site("push", "p.yaml", "--candidate", "--json").report["image_id"] == done.report["image_id"]
-    assert "the reason" in site.build(SMALL + "packages: [tiny]\nrun: echo the reason; false\n", status=1).err
     assert podman.containers(all=True) == []

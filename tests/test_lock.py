@@ -120,6 +120,15 @@ def test_a_companys_ca_and_netrc_serve_every_client(site, mirror_root, tmp_path)
     assert site.pins()["torch"] == "2.4.1+cu118"
 
 
+def test_a_proxy_serves_every_client_and_a_profiles_own_links_have_mirrors(site, mirrors, mirror_root):
+    packages.wheel(mirror_root / "links", "from-links", "1.0")
+    behind = {name: url.replace(mirrors.url, "http://127.0.0.2:9") for name, url in mirrors.settings().items()}
+    site.write("envbuild.yaml", "mirrors: {'http://127.0.0.3:9/pages': 'http://127.0.0.2:9'}\n")
+    text = SMALL + "find_links: http://127.0.0.3:9/pages/links/\npackages: from-links\n"
+    lock(site, text, **behind, http_proxy=mirrors.url, no_proxy="127.0.0.1")
+    assert "from-links" in site.pins() and "127.0.0.2" not in (site.folder / "p.lock").read_text()
+
+
 def test_exported_requirements_pass_pips_hash_check(site, mirrors):
     lock(site, SMALL + "packages: [torchvision]\n")
     text = site("export", "requirements", "p.yaml").out

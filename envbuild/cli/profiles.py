@@ -1,14 +1,13 @@
 """Commands that need only the catalog: check, list, init and schema."""
 
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
 
-from envbuild.catalog import Catalog, load_catalog
-from envbuild.catalog.gpus import Gpu, find_gpu
+from envbuild.catalog import load_catalog
 from envbuild.cli.console import Terminal, coloured, show_json, show_table
 from envbuild.cli.options import (
     FILE,
@@ -27,7 +26,7 @@ from envbuild.plan.choose import matching_builds, newest_profile
 from envbuild.profile import keys
 from envbuild.profile.model import Profile
 from envbuild.settings import Settings
-from envbuild.versions import cuda_of_variant, numbers
+from envbuild.versions import cuda_of_variant
 from envbuild.yamltext import Node
 
 
@@ -144,6 +143,7 @@ def init_command(
     **flags: str | None,
 ) -> None:
     """Write the newest profile that fits; with no flags, for this host's GPUs."""
+    from envbuild.host import targeting_this_host
     from envbuild.profile.importer import import_profile
     from envbuild.profile.writer import dump_profile
 
@@ -154,23 +154,12 @@ def init_command(
         profile, notes = import_profile(absolute(source), wishes, catalog)
     else:
         asked = gpus or any(flags.values())
-        profile, notes = newest_profile(wishes if asked else _for_this_host(wishes, catalog, progress), catalog)
+        profile, notes = newest_profile(wishes if asked else targeting_this_host(wishes, catalog, progress), catalog)
     for note in notes:
         progress.step(note)
     for finding in check(profile, settings).findings:
         progress.warn(finding.message)
     emit(dump_profile(profile, named=False), output)
-
-
-def _for_this_host(wishes: Profile, catalog: Catalog, progress: Terminal) -> Profile:
-    from envbuild.host import host_gpus
-
-    found = host_gpus()
-    if not found:
-        progress.step("this host has no GPU, so this is the newest build; name your targets with --gpu and --driver")
-        return wishes
-    names = [gpu.name if isinstance(find_gpu(gpu.name, catalog), Gpu) else gpu.capability or gpu.name for gpu in found]
-    return replace(wishes, gpus=tuple(dict.fromkeys(names)), driver=min((gpu.driver for gpu in found), key=numbers))
 
 
 @click.command("schema")

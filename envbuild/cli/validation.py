@@ -55,7 +55,8 @@ def validate_command(
 ) -> int:
     """Validate a profile's image, any image by name, or a SIF."""
     from envbuild import documents
-    from envbuild.validation.targets import validate
+    from envbuild.publish.lookup import published_image_of
+    from envbuild.validation.targets import is_sif, validate
 
     if partitions and not slurm:
         raise InputError("--partition has no effect without --slurm", "add --slurm")
@@ -68,16 +69,16 @@ def validate_command(
             result.published = {"reference": str(published.reference), "digest": published.manifest.digest}
 
     def one(subject: Profile | str, result: Result) -> None:
-        published = _published(subject, settings, progress) if attach else None
+        published = published_image_of(subject, settings, progress) if attach else None
         # A tag may have moved since this engine pulled it, so the registry's own digest is what gets validated.
-        exact = str(published.reference) if published and not str(subject).endswith(".sif") else subject
+        exact = str(published.reference) if published and not is_sif(subject) else subject
         result.report = validate(exact, settings, gpus=gpus, progress=progress)
         keep(result, published)
 
     status = 0
     if slurm:
         subject = profile_or_name(target, name)
-        published = _published(subject, settings, progress) if attach else None
+        published = published_image_of(subject, settings, progress) if attach else None
         results = _on_slurm(subject, [p for typed in partitions for p in typed.split(",")], gpus, settings, progress)
         for result in results:
             result.attempt(lambda result: keep(result, published), named=True)
@@ -91,23 +92,6 @@ def validate_command(
         click.echo()
         show_table([("partition", "GPU", "driver", "verdict"), *map(_partition_row, results)])
     return status
-
-
-def _published(subject: Profile | str, settings: Settings, progress: Terminal) -> "PublishedImage":
-    from envbuild.hpc.sif import identify
-    from envbuild.publish.evidence import PublishedImage
-    from envbuild.publish.push import find_published
-    from envbuild.rendering import locked_recipe
-    from envbuild.validation.targets import is_sif
-
-    if isinstance(subject, Profile):
-        if published := find_published(locked_recipe(subject, settings, progress), None):
-            return published
-        raise InputError(f"{subject.name} has not been pushed", "run `envbuild push --candidate` first")
-    reference = identify(Path(subject), verify=False).reference if is_sif(subject) else subject
-    if not reference:
-        raise InputError(f"{subject} was not exported from a registry", "use --reports, and then `promote --report`")
-    return PublishedImage.find(reference, settings)
 
 
 def _on_slurm(

@@ -8,7 +8,7 @@ import zipfile
 from contextlib import contextmanager, suppress
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
 from envbuild.files import sha256_of
 from tests.rig import packages
@@ -104,7 +104,8 @@ class _Handler(BaseHTTPRequestHandler):
                 self.wfile.write(body)
 
     def do_GET(self):
-        mirrors, path = self.server.mirrors, unquote(self.path)
+        # The path is a whole URL when this server is used as a proxy.
+        mirrors, path = self.server.mirrors, unquote(urlsplit(self.path).path)
         if (
             mirrors.login
             and self.headers["Authorization"] != "Basic " + base64.b64encode(mirrors.login.encode()).decode()
