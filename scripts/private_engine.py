@@ -92,6 +92,8 @@ def client(host: str) -> Any:
 def private_engine(folder: Path, path_first: Sequence[Path] = (), containerd_store: bool = False) -> Iterator[str]:
     """Yield its DOCKER_HOST. `path_first` may hold another dockerd, or a GPU hook."""
     folder.mkdir(parents=True, exist_ok=True)
+    # A killed engine's containerd may linger as a zombie, which the next one would wait for.
+    (folder / "x/containerd/containerd.pid").unlink(missing_ok=True)
     host, config = f"unix://{folder}/sock", folder / "daemon.json"
     config.write_text(
         json.dumps({"features": {"containerd-snapshotter": True}, "ip6tables": False} if containerd_store else {})

@@ -33,7 +33,8 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker("engine")
         # Each worker has an engine of its own, so tests that share images must share a worker.
         real = {"real", "real_2", "torch_2_on_cpu"} & set(item.fixturenames)
-        item.add_marker(pytest.mark.xdist_group("real" if real or "engine" not in item.fixturenames else "small"))
+        first = real or item.path.stem in ("test_lock", "test_faults") or "engine" not in item.fixturenames
+        item.add_marker(pytest.mark.xdist_group("first" if first else "second"))
         if item.get_closest_marker("large") and not config.getoption("--large"):
             item.add_marker(pytest.mark.skip(reason="needs --large"))
         if item.get_closest_marker("gpu") and not shutil.which("nvidia-smi"):

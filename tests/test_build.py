@@ -81,7 +81,7 @@ def test_a_family_shares_its_stack_goes_on_past_a_failure_and_ends_with_one_tabl
         ["b", "error"],
         ["c", "static-only"],
     ]
-    assert "| the reason" in done.err
+    assert "| the reason" in done.err and "load build context" not in done.err
     a, c = (docker.inspect_image(f"envbuild/{name}:1.11.0-cu115-py3.7")["RootFS"]["Layers"] for name in "ac")
     stacks = [
         docker.inspect_image(image["Id"])["RootFS"]["Layers"] for image in docker.images("localhost/envbuild/stack")

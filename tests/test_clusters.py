@@ -152,7 +152,7 @@ def test_a_two_node_torchrun_job(cluster, sif):
         sif, "--nodes=2", "--gpus=2", "--no-gpu-check", "--seed=5", "--", "python", "all_reduce.py", *ARGUMENTS
     )
     record, log = cluster.finished(job)
-    assert record["exit_status"] == 0, log
+    assert record["exit_status"] == 0 and "bind mounting" not in log, log
     ranks = [json.loads((cluster.folder / f"rank{rank}.json").read_text()) for rank in range(4)]
     assert all(
         (rank["sum"], rank["arguments"], rank["uid"], rank["seed"]) == (10, ARGUMENTS, pwd.getpwnam(USER).pw_uid, 5)
@@ -203,6 +203,7 @@ def test_an_array_task_runs_again_but_not_in_another_image(cluster, sif):
         ARGUMENTS[2],
     )
     assert cluster.finished(job)[0]["array_task"] == "4"
+    (cluster.folder / "task4").chmod(0o666)  # envbuild submits the second job, as a root with no capabilities
     record = f"envbuild-jobs/{job}.json"
     again = cluster("job", "--again", record, "--submit", prefix=cluster.inside).out.strip()
     cluster.finished(again)

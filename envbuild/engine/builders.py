@@ -138,15 +138,19 @@ def _classic(engine: Engine, request: BuildRequest, progress: Progress) -> Itera
                 raise _StepFailed
 
 
+def _of_failed_step(log: list[str]) -> list[str]:
+    """BuildKit numbers its lines by step, mixes the steps that run at once, and ends with a summary."""
+    step = next((found[1] for line in log if (found := re.match(r"(#\d+ )ERROR", line))), "")
+    return [re.sub(r"^#\d+ (\d+\.\d+ )?", "", line) for line in log if line.startswith(step)]
+
+
 def _explain(log: list[str], engine: Engine) -> EnvbuildError:
     text = "\n".join(log)
     if _ENGINE_GONE.search("\n".join(log[-3:])):
         return engine_lost()
     with engine_errors():
         engine.api.ping()  # an engine that is shutting down looks like a failed step
-    # BuildKit ends with a summary that repeats the log and quotes the Dockerfile.
-    summary = next((index for index, line in enumerate(log) if line == "------"), len(log))
-    excerpt = "\n".join("  | " + re.sub(r"^#\d+ (\d+\.\d+ )?", "", line)[:400] for line in log[:summary][-20:])
+    excerpt = "\n".join(f"  | {line[:400]}" for line in _of_failed_step(log)[-20:])
     if _NO_NETWORK.search(excerpt):
         return HostError(
             f"a build step has no network:\n{excerpt}", "try --build-network host, or set ENVBUILD_APT_MIRROR"

@@ -35,14 +35,14 @@ def fill(root):
     for name, version, *requires in (
         ("filelock", "3.9.0"),
         ("filelock", "3.12.4"),
-        ("numpy", "2.9.0"),
         ("nvidia-cudnn-cu11", "9.1.0.70"),
         ("xformers", "0.0.19", "torch==2.0.0"),
         ("timm", "1.0", "torchvision"),
         ("tiny", "1.0"),
         ("other", "1.0", "tiny; extra == 'more'"),
     ):
-        packages.wheel(pypi, name, version, requires, tag="cp311-none-any" if name == "numpy" else "py3-none-any")
+        packages.wheel(pypi, name, version, requires)
+    packages.wheel(pypi, "numpy", "2.9.0", files={"numpy/__init__.py": packages.NUMPY_2}, tag="cp311-none-any")
     (root / "files").mkdir()
 
 

@@ -24,6 +24,13 @@ class tensor:
     def tolist(self): return self.data
 from_numpy = tensor
 """
+NUMPY_2 = """
+__version__ = "2.9.0"
+class array(list):
+    def __mul__(self, factor): return array(value * factor for value in self)
+    def tolist(self): return list(self)
+def arange(stop): return array(range(int(stop)))
+"""
 VISION = """
 import torch, types
 __version__ = {version!r}

@@ -85,9 +85,8 @@ class Site:
         done = subprocess.run(
             command, cwd=self.folder, env=self.env | env, input=stdin, capture_output=True, text=True, timeout=2400
         )
-        assert done.returncode == status, (
-            f"{command} gave {done.returncode}:\n{done.stdout[-4000:]}\n{done.stderr[-4000:]}"
-        )
+        shown = [done.stdout[:3000], done.stdout[3000:][-1000:], done.stderr[-4000:]]
+        assert done.returncode == status, "\n".join([f"{command} gave {done.returncode}:", *shown])
         return Done(done.returncode, done.stdout, done.stderr)
 
     def __call__(self, *arguments, prefix=(), **options):
