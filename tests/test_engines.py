@@ -100,9 +100,8 @@ def podman(site, scratch, hub):
         "--time=0",
         f"unix://{folder}/sock",
     ]
-    with daemon(
-        command, folder / "log", {"CONTAINERS_CONF": str(config), "CONTAINERS_REGISTRIES_CONF": str(registries)}
-    ):
+    env = {"CONTAINERS_CONF": str(config), "CONTAINERS_REGISTRIES_CONF": str(registries), "TMPDIR": str(folder)}
+    with daemon(command, folder / "log", env):
         wait_until(lambda: client(f"unix://{folder}/sock").ping(), "podman")
         site.env["DOCKER_HOST"] = f"unix://{folder}/sock"
         yield client(site.env["DOCKER_HOST"])

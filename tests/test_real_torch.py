@@ -89,7 +89,8 @@ def test_an_image_that_others_built_gets_the_probe_put_in(real, docker):
 
 def test_the_gpu_checks_on_the_cpu_with_torch_1_11(real, docker):
     shutil.copy(CASES, real.folder)
-    assert "OK" in real("run", "p.yaml", "--no-gpu", "-e", "PROBE=/opt/envbuild/probe", "--", "python", CASES.name).err
+    done = real("run", "p.yaml", "--no-gpu", "-e", "PROBE=/opt/envbuild/probe", "--", "python", CASES.name)
+    assert done.err.endswith("\nOK\n")  # and none was skipped
 
 
 def test_the_gpu_checks_on_the_cpu_with_torch_2(torch_2_on_cpu, laptop):

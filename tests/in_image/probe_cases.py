@@ -76,6 +76,7 @@ class Kernels(unittest.TestCase):
             (mock.patch.object(torch.Tensor, "argmax", torch.Tensor.argmin), "new images"),
         )
 
+    @unittest.skipUnless(hasattr(torch, "autocast"), "the CPU has autocast from torch 1.10")
     def test_mixed_precision(self):
         self.holds_until(
             kernels.check_mixed_precision,
@@ -141,8 +142,9 @@ class Cards(unittest.TestCase):
             "get_device_name": "A100",
             "get_device_capability": (8, 0),
             "get_device_properties": types.SimpleNamespace(total_memory=8 << 30, multi_processor_count=108),
-            "mem_get_info": (4 << 30, 8 << 30),
         }
+        if hasattr(torch.cuda, "mem_get_info"):
+            answers["mem_get_info"] = (4 << 30, 8 << 30)
         with cuda(**dict(answers, **changes)):
             return cards.check_device(context)
 
@@ -157,8 +159,11 @@ class Cards(unittest.TestCase):
         ):
             self.assertRaises(outcomes.Failure, self.device, context(), **change)
 
-    def test_a_full_card_or_an_old_driver_is_the_hosts_fault(self):
+    @unittest.skipUnless(hasattr(torch.cuda, "mem_get_info"), "this torch cannot read the free memory")
+    def test_a_full_card_is_the_hosts_fault(self):
         self.assertRaisesRegex(outcomes.HostFault, "full", self.device, context(), mem_get_info=(1 << 20, 8 << 30))
+
+    def test_an_old_driver_is_the_hosts_fault(self):
         old = context()
         old.facts["driver_cuda"] = "11.4"
         self.assertRaisesRegex(outcomes.HostFault, "too old", self.device, old, is_available=False)
@@ -208,7 +213,8 @@ class Cards(unittest.TestCase):
 
     def test_what_only_the_gpu_path_touches_exists(self):
         inspect.signature(torch.cuda.amp.autocast).bind()
-        inspect.signature(torch.autocast).bind("cuda", dtype=torch.float16)
+        if hasattr(torch, "autocast"):
+            inspect.signature(torch.autocast).bind("cuda", dtype=torch.float16)
         inspect.signature(torch.cuda.amp.GradScaler).bind(init_scale=64.0, enabled=True)
         self.assertTrue(torch._C._jit_get_schemas_for_operator("aten::cudnn_convolution"))
         if torch.version.cuda:
