@@ -22,6 +22,10 @@ from tests.rig.site import REAL, REAL_2, Site
 
 def pytest_addoption(parser):
     parser.addoption("--large", action="store_true", help="also build real torch 2 images (3 GB of downloads)")
+    parser.addoption(
+        "--engine-path", action="append", default=[], type=Path, help="a folder with another dockerd or containerd"
+    )
+    parser.addoption("--containerd-store", action="store_true", help="give the engine the containerd image store")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -67,9 +71,10 @@ def hub(scratch, x86_64):
 
 
 @pytest.fixture(scope="session")
-def engine(scratch, hub):
+def engine(scratch, hub, pytestconfig):
     """The variables that point envbuild at a private engine, and at a mirror with stand-ins for nvidia/cuda."""
-    with private_engine(scratch / "engine") as host:
+    option = pytestconfig.option
+    with private_engine(scratch / "engine", option.engine_path, option.containerd_store) as host:
         nvidia.publish_bases(host, hub, scratch / "base")
         config = docker_config(scratch / "docker")
         yield {

@@ -103,7 +103,8 @@ class Terminal(Progress):
 
     def _say(self, text: str) -> None:
         clear = "\r\x1b[K" if self.live and not _BARS.display else ""
-        print(f"{clear}{self.prefix}{redact(text)}", file=sys.stderr, flush=True)
+        # One write, newline included, so that the lines of two threads do not run together.
+        print(f"{clear}{self.prefix}{redact(text)}\n", end="", file=sys.stderr, flush=True)
 
     def step(self, text: str) -> None:
         self._say(text)

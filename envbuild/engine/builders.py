@@ -20,8 +20,9 @@ from envbuild.errors import EnvbuildError, HostError
 from envbuild.layout import PLATFORM
 from envbuild.progress import Progress
 
+# gzip's level 1 would save a fifth of a cold build, and add a sixth to every pull.
 _EXPORTERS = {
-    "gzip": "--output=type=image,compression=gzip,compression-level=1",
+    "gzip": "--output=type=image,compression=gzip",
     "zstd": "--output=type=image,compression=zstd,oci-mediatypes=true",
 }
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
