@@ -1,9 +1,12 @@
 """A real engine and a real Python, with made-up torch wheels."""
 
+import gzip
+import io
 import json
 import shutil
 import subprocess
 import sys
+import tarfile
 from collections import Counter
 from xml.etree import ElementTree
 
@@ -185,7 +188,9 @@ def test_a_lock_builds_through_another_mirror_and_no_credential_is_left_anywhere
             status=3,
             ENVBUILD_INDEX_URL=private.url.replace("://", f"://you:{secret}@"),
         )
-    saved = b"".join(docker.get_image(done.report["image"]))
+    with tarfile.open(fileobj=io.BytesIO(b"".join(docker.get_image(done.report["image"])))) as archive:
+        blobs = [archive.extractfile(member).read() for member in archive if member.isfile()]
+    saved = b"".join(gzip.decompress(blob) if blob.startswith(b"\x1f\x8b") else blob for blob in blobs)
     assert b"internal/__init__.py" in saved and secret.encode() not in saved
     assert secret not in done.text + refused.text + (site.folder / "p.lock").read_text() + str(
         docker.history(done.report["image"])
@@ -228,6 +233,13 @@ def test_two_builds_of_one_lock_hold_the_same_files(site):
     shutil.copytree(site.folder, elsewhere)
     summary = site("reproduce", elsewhere / "p.yaml", "--builder=classic", "--cache-dir=empty-cache").out.split()
     assert summary[0] == summary[2] and int(summary[0]) > 5000
+
+
+def test_bytecode_depends_on_neither_the_cores_nor_memory_addresses(site):
+    image = site.build(SMALL).report["image"]
+    mounts = [f"--volume={ROOT}/envbuild/payload:/payload:ro", f"--volume={ROOT}/tests/in_image:/tests:ro"]
+    command = ["docker", "run", "--rm", "--network=none", *mounts, image, "python", "-B", "/tests/bytecode.py"]
+    assert len({site.shell(*command, cores).out for cores in (1, 8)}) == 1
 
 
 def test_the_installed_wheel_does_the_main_job(site, tmp_path):

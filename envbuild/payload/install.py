@@ -15,16 +15,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 SITE = sysconfig.get_paths()["purelib"]
-# Old Pythons marshal code differently after having compiled other files, so the split must not depend on the host.
+# What old Pythons marshal depends on what the process did before. So the split must not depend on the host, and no
+# shard may import the bytecode that another has just written.
 SHARDS = 8
-COMPILE = """
-import py_compile, sys
-for path in filter(None, sys.stdin.buffer.read().decode().split("\\0")):
-    try:
-        py_compile.compile(path, doraise=True, invalidation_mode=py_compile.PycInvalidationMode.CHECKED_HASH)
-    except py_compile.PyCompileError:
-        pass
-"""
 
 
 def compile_bytecode(files: list[str]) -> list[str]:
@@ -32,12 +25,17 @@ def compile_bytecode(files: list[str]) -> list[str]:
     env = dict(os.environ, PYTHONHASHSEED="0", PYTHONUTF8="1")
 
     def run(shard: list[str]) -> None:
-        command = [sys.executable, "-B", "-S", "-W", "ignore", "-c", COMPILE]
+        command = [sys.executable, "-B", "-S", "-W", "ignore", os.path.join(HERE, "compile_shard.py")]
         subprocess.run(command, input="\0".join(shard).encode(), env=env, check=True)
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(run, [sources[index::SHARDS] for index in range(min(SHARDS, len(sources)))]))
-    return [path for path in map(importlib.util.cache_from_source, sources) if os.path.exists(path)]
+    compiled = sorted(
+        {path for path in map(importlib.util.cache_from_source, sources) if os.path.exists(path + ".new")}
+    )
+    for path in compiled:
+        os.replace(path + ".new", path)
+    return compiled
 
 
 def finish_python() -> None:

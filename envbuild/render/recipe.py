@@ -23,7 +23,7 @@ from envbuild.settings import SETTINGS_FILE, Settings
 COMPILER = ["gcc", "g++", "libc6-dev"]
 CONTEXT_MARK = ".envbuild-context"
 _PAYLOAD = Path(__file__).parent.parent / "payload"
-_INSTALLER_SCRIPTS = ("install.py", "install-python.sh", "envbuild_user.py", "envbuild_seed.py")
+_INSTALLER_SCRIPTS = ("install.py", "compile_shard.py", "install-python.sh", "envbuild_user.py", "envbuild_seed.py")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,56 @@
+"""Compiles the files named on stdin to hash-checked bytecode, under the final names plus `.new`.
+
+Up to Python 3.10, py_compile does not give the same bytes twice: what marshal writes depends on memory addresses.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import marshal
+import os
+import sys
+from types import CodeType
+
+CHECKED_HASH = (0b11).to_bytes(4, "little")  # PEP 552
+CODE_FIELDS = [name for name in dir(CodeType) if name.startswith("co_")]
+
+
+def parts(value: object) -> list[object]:
+    if isinstance(value, CodeType):
+        return [value, *(part for name in CODE_FIELDS for part in parts(getattr(value, name)))]
+    if isinstance(value, (tuple, frozenset)):
+        return [value, *(part for item in value for part in parts(item))]
+    return [value]
+
+
+def marshalled(code: CodeType) -> bytes:
+    # marshal flags the objects that anything else in the process refers to. With this list, that is all of them.
+    held = parts(code)
+    # None hashes by its address, so a set that holds it has no fixed order.
+    unordered = [part for part in held if isinstance(part, frozenset) and {None, ...} & set(parts(part))]
+    if not unordered or sys.version_info >= (3, 11):
+        return marshal.dumps(code)
+    data = marshal.dumps(code, 2)  # version 2 has no back references, so a set's items can be moved
+    for constant in unordered:
+        written, items = marshal.dumps(constant, 2), b"".join(sorted(marshal.dumps(item, 2) for item in constant))
+        data = data.replace(written, written[: -len(items)] + items)
+    return data
+
+
+def compile_file(path: str) -> None:
+    with open(path, "rb") as stream:
+        source = stream.read()
+    try:
+        code = compile(source, path, "exec", dont_inherit=True)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # packages ship templates and code for other Pythons
+        return
+    pending = importlib.util.cache_from_source(path) + ".new"
+    os.makedirs(os.path.dirname(pending), exist_ok=True)
+    with open(pending, "wb") as output:
+        output.write(importlib.util.MAGIC_NUMBER + CHECKED_HASH + importlib.util.source_hash(source))
+        output.write(marshalled(code))
+
+
+if __name__ == "__main__":
+    for name in filter(None, sys.stdin.buffer.read().decode().split("\0")):
+        compile_file(name)
