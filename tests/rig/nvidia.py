@@ -1,6 +1,7 @@
 """Stand-ins for NVIDIA's base images, container hook and driver, and for a report from a GPU."""
 
 import json
+import os
 import subprocess
 
 from envbuild.catalog import load_catalog
@@ -8,7 +9,7 @@ from envbuild.reference import Reference
 from envbuild.registry import Repository
 from envbuild.settings import Settings
 from envbuild.validation.report import Card, Check, Report
-from scripts.private_engine import client, import_base
+from scripts.private_engine import buildx, client, import_base
 
 BASE = "standin/base:1"
 _LIKE_NVIDIAS = [
@@ -25,7 +26,10 @@ def publish_bases(host, registry, folder):
     (folder / "cuda.list").write_text("deb http://127.0.0.1:9/developer.download.nvidia.com/compute/cuda /\n")
     (folder / "Dockerfile").write_text("FROM standin/minimal:1\nCOPY cuda.list /etc/apt/sources.list.d/\n")
     api = client(host)
-    list(api.build(path=str(folder), tag=BASE, rm=True))
+    # On the containerd store, the SDK's builder would mix OCI and Docker media types, which Podman refuses.
+    command = [buildx(), "build", "--quiet", "--provenance=false", f"--tag={BASE}", folder]
+    env = os.environ | {"DOCKER_HOST": host, "DOCKER_CONFIG": str(folder.with_name("base-config"))}
+    subprocess.run(command, env=env, check=True)
     api.tag(BASE, f"{registry}/nvidia/cuda", "standin")
     list(api.push(f"{registry}/nvidia/cuda", "standin", stream=True))
     api.remove_image(f"{registry}/nvidia/cuda:standin")

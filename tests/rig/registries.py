@@ -55,6 +55,9 @@ class _Tokens(BaseHTTPRequestHandler):
     def log_message(self, *arguments):
         pass
 
+    def do_POST(self):
+        self.send_error(405)  # containerd asks for OAuth first
+
     def do_GET(self):
         allowed = self.headers["Authorization"] == "Basic " + base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
         body = json.dumps({"token": self.token()}).encode() if allowed else b"{}"
@@ -71,7 +74,7 @@ class _Tokens(BaseHTTPRequestHandler):
             self.server,
             [scope.split(":") for scope in parse_qs(urlsplit(self.path).query).get("scope", [])],
         )
-        to_engine = "docker/" in self.headers["User-Agent"]
+        to_engine = self.headers["User-Agent"].startswith(("docker/", "containerd/"))
         expired = server.expired.get("engine" if to_engine else "envbuild", 0)
         server.expired["engine" if to_engine else "envbuild"] = max(expired - 1, 0)
         issued = int(time.time()) - 3600 * bool(expired)
