@@ -20,7 +20,7 @@ from envbuild.errors import EnvbuildError, HostError
 from envbuild.layout import PLATFORM
 from envbuild.progress import Progress
 
-# gzip's level 1 would save a fifth of a cold build, and add a sixth to every pull.
+# gzip stays at its default level: a lower one builds faster, but every pull pays. See docs/performance.md.
 _EXPORTERS = {
     "gzip": "--output=type=image,compression=gzip",
     "zstd": "--output=type=image,compression=zstd,oci-mediatypes=true",
