@@ -7,9 +7,9 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from envbuild.building import build
+    from envbuild.checking import check
     from envbuild.errors import EnvbuildError, HostError, InputError
     from envbuild.lock.locker import lock_profile
-    from envbuild.plan.advice import check
     from envbuild.profile.family import load_profiles
     from envbuild.publish.promote import promote
     from envbuild.publish.push import push
@@ -40,7 +40,7 @@ _HOMES = {
     "InputError": "errors",
     "Settings": "settings",
     "build": "building",
-    "check": "plan.advice",
+    "check": "checking",
     "load_profiles": "profile.family",
     "load_settings": "settings",
     "lock_profile": "lock.locker",

@@ -4,54 +4,45 @@ import os
 import shutil
 import tarfile
 import zipfile
-from collections.abc import Iterator
-from fnmatch import fnmatch
+from collections.abc import Mapping
 from pathlib import Path
 
 from envbuild.errors import InputError
+from envbuild.folders.local import Local
 
 _1980 = 315532800 + 86400  # a wheel cannot hold an older time
-_NEVER = (".git", "__pycache__")
-_BY_PRODUCTS = ("*.egg-info", ".eggs", ".venv", ".tox", ".*_cache", "*.sif", ".DS_Store")
 
 
-def walk(folder: Path, ignored: tuple[str, ...] = _NEVER, leave_out: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Everything below the folder, sorted, without following links."""
+def checkout_files(folder: Path, prefix: str = "") -> dict[str, Local]:
+    """Everything that a git checkout holds. Its author committed all of it, so nothing is left out."""
+    files = {}
     for path in sorted(folder.iterdir()):
-        if path in leave_out or any(fnmatch(path.name, pattern) for pattern in ignored):
-            continue
-        if path.is_symlink() or path.is_file():
-            yield path
-        elif path.is_dir():
-            yield path
-            yield from walk(path, ignored, leave_out)
+        if path.name != ".git":
+            files[prefix + path.name] = Local(path)
+            if path.is_dir() and not path.is_symlink():
+                files |= checkout_files(path, f"{prefix}{path.name}/")
+    return files
 
 
-def project_files(folder: Path, leave_out: frozenset[Path] = frozenset()) -> list[Path]:
-    """A working copy without what building it leaves behind."""
-    return list(walk(folder, _NEVER + _BY_PRODUCTS, leave_out | {folder / "build", folder / "dist"}))
-
-
-def mode_of(path: Path) -> int:
-    """The same for everyone, whatever their umask."""
-    return 0o755 if path.is_dir() or path.stat().st_mode & 0o100 else 0o644
-
-
-def pack(folder: Path, paths: list[Path], archive: Path) -> None:
+def pack(files: Mapping[str, Local], archive: Path) -> None:
     with tarfile.open(archive, "w", format=tarfile.GNU_FORMAT) as tar:
-        for path in paths:
-            entry = tarfile.TarInfo(f"source/{path.relative_to(folder).as_posix()}")
-            entry.mtime = _1980
-            if path.is_symlink():
-                entry.type, entry.linkname = tarfile.SYMTYPE, os.readlink(path)
-                tar.addfile(entry)
-            elif path.is_dir():
-                entry.type, entry.mode = tarfile.DIRTYPE, 0o755
-                tar.addfile(entry)
-            else:
-                entry.size, entry.mode = path.stat().st_size, mode_of(path)
-                with path.open("rb") as stream:
-                    tar.addfile(entry, stream)
+        for name, local in files.items():
+            add_to_tar(tar, f"source/{name}", local)
+
+
+def add_to_tar(tar: tarfile.TarFile, name: str, local: Local) -> None:
+    entry = tarfile.TarInfo(name)
+    entry.mtime = _1980
+    if local.is_link:
+        entry.type, entry.linkname = tarfile.SYMTYPE, os.readlink(local.path)
+        tar.addfile(entry)
+    elif local.path.is_dir():
+        entry.type, entry.mode = tarfile.DIRTYPE, 0o755
+        tar.addfile(entry)
+    else:
+        entry.size, entry.mode = local.path.stat().st_size, local.mode
+        with local.path.open("rb") as stream:
+            tar.addfile(entry, stream)
 
 
 def unpack(archive: Path, folder: Path, name: str) -> Path:

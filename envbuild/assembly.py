@@ -1,6 +1,8 @@
 """From a recipe to an image in the engine, building only the stages that are not there yet."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -11,12 +13,14 @@ from envbuild.engine.client import Engine, Image
 from envbuild.errors import HostError, InputError
 from envbuild.fetch import fetch, fetching
 from envbuild.lock.base import base_image
+from envbuild.lock.local_projects import require_current_projects
 from envbuild.lock.sources import Sources
+from envbuild.masking import remember
 from envbuild.net import certificates
 from envbuild.progress import Progress
 from envbuild.render.recipe import Context, Recipe
 from envbuild.store import require_space
-from envbuild.urls import host_of, login_of, without_login
+from envbuild.urls import host_of, login_of, redact, without_login
 from envbuild.workspace import exclusive, scratch_folder
 
 _DOWNLOADS = re.compile(
@@ -49,7 +53,21 @@ class Assembler:
         if self.offline:
             self._refuse_what_needs_a_network()
         self._apt_login()
+        if target == "image" and not self.offline:
+            require_current_projects(self.recipe.plan, self.recipe.lock, self.sources)
         self._require_space(self._context(target, self._prebuilt(), bases={}))
+        with self._frozen() if target == "image" else nullcontext():
+            return self._assemble(target)
+
+    @contextmanager
+    def _frozen(self) -> Iterator[None]:
+        """From here on, the recipe and its hash are those of the user's files as they are now."""
+        with scratch_folder(self.settings.cache_dir) as folder:
+            self.recipe = self.recipe.snapshot(folder)
+            self.recipe.hash("image")  # while the copies exist
+            yield
+
+    def _assemble(self, target: str) -> Image:
         # The stack is an image of its own, so that later builds need not even send its 3 GB of wheels.
         if target == "image" and not self.existing("stack"):
             with fetching(self._context("image", {}, bases={}).packages, self.sources, self.offline):
@@ -65,7 +83,8 @@ class Assembler:
 
     def from_scratch(self, tag: str) -> Image:
         """With no layer and no stage of an earlier build."""
-        self._build("image", tag, {}, no_cache=True)
+        with self._frozen():
+            self._build("image", tag, {}, no_cache=True)
         return self._found(tag)
 
     def _found(self, tag: str) -> Image:
@@ -92,19 +111,23 @@ class Assembler:
         self.progress.step(f"building {_STAGE_NAMES[target]}")
         with scratch_folder(self.settings.cache_dir) as folder:
             context.write(folder, self.settings.cache_dir)
-            arguments = {
-                "ENVBUILD_APT_MIRROR": without_login(self.settings.apt_mirror),
-                "ENVBUILD_APT_SNAPSHOT": self.settings.apt_snapshot,
-            }
             request = BuildRequest(
                 context=folder,
                 tag=tag,
                 network="none" if self.offline else self.settings.build_network,
-                arguments={name: value for name, value in arguments.items() if value},
+                arguments=self._apt_arguments(),
                 secrets=self._secrets(folder.parent),
                 no_cache=no_cache,
             )
             build_image(self.engine, request, self.progress)
+
+    def _apt_arguments(self) -> dict[str, str]:
+        """The Dockerfile has the mirror's address, but not a token in its path."""
+        mirror = without_login(self.settings.apt_mirror)
+        if mirror == redact(mirror):
+            return {}
+        self.progress.warn("the token in `apt_mirror` stays in the image's history; give it as a login instead")
+        return {"ENVBUILD_APT_MIRROR": mirror}
 
     def _apt_login(self) -> tuple[str, str] | None:
         mirror = self.settings.apt_mirror
@@ -119,6 +142,7 @@ class Assembler:
         secrets = {}
         if login := self._apt_login():
             mirror = self.settings.apt_mirror
+            remember(login[1])
             secrets["apt_auth"] = folder / "apt_auth"
             secrets["apt_auth"].write_text(
                 f"machine {urlsplit(mirror).scheme}://{host_of(mirror)} login {login[0]} password {login[1]}\n"

@@ -5,24 +5,27 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from envbuild.assembly import Assembler
+from envbuild.checking import check
 from envbuild.engine.client import connect
 from envbuild.engine.gpus import select_gpus
 from envbuild.errors import InputError
 from envbuild.lock.locker import lock_profile
-from envbuild.plan.advice import checked_plan
+from envbuild.plan.advice import accepted_plan
 from envbuild.profile.model import Profile
 from envbuild.progress import SILENT, Progress
+from envbuild.publish.gate import LOCAL_NAMES, decide
 from envbuild.reference import Reference
 from envbuild.render.recipe import Recipe
-from envbuild.rendering import locked_recipe
+from envbuild.rendering import locked_recipe, tell_about_folders
 from envbuild.settings import Settings, load_settings
 from envbuild.validation.container import validate_image
+from envbuild.validation.kept import kept_reports
 from envbuild.validation.report import Report
 
 
 def prepare(profile: Profile, settings: Settings, locked: bool, progress: Progress) -> Recipe:
     if not (locked or profile.lock_path.exists()):
-        checked_plan(profile, settings, progress)
+        accepted_plan(check(profile, settings), progress)
         connect(settings)  # a missing engine is said before any download
         lock_profile(profile, settings, progress=progress)
     return locked_recipe(profile, settings, progress)
@@ -47,12 +50,17 @@ def build(
     started = time.monotonic()
     recipe = prepare(profile, settings, locked or offline, progress)
     engine = connect(settings)
-    image = Assembler(recipe, engine, progress, offline).assemble()
+    tell_about_folders(recipe, progress)
+    assembler = Assembler(recipe, engine, progress, offline)
+    image = assembler.assemble()
     seconds = round(time.monotonic() - started, 2)
     report = validate_image(engine, image, tags[0] if tags else recipe.tag, selection, progress)
     # A failed image keeps only its hash tag, so that the readable names stay on the last good one.
-    if report.verdict == "failed":
-        report = replace(report, image=recipe.stage_tag("image"))
+    decision = decide(kept_reports(image.id, settings.cache_dir), LOCAL_NAMES)
+    if decision.refusal:
+        report = replace(report, image=assembler.recipe.stage_tag("image"))
+        if report.verdict != "failed":
+            progress.warn(f"{profile.name} {decision.refusal}, so it does not get its tags\n  fix: {decision.fix}")
     else:
         for tag in (recipe.tag, *tags):
             engine.tag(image.id, tag)

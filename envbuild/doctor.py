@@ -14,13 +14,13 @@ from envbuild.engine.gpus import PODMAN_STEPS, TOOLKIT_STEPS
 from envbuild.errors import EnvbuildError
 from envbuild.files import human_size
 from envbuild.host import host_gpus
-from envbuild.lock.sources import conda_url, index_url
+from envbuild.lock.sources import Source, conda_url, index_url, page_links, through_torch_mirror
+from envbuild.masking import mask
 from envbuild.net import Http, refused
 from envbuild.reference import Reference
 from envbuild.registry import Repository
 from envbuild.settings import Settings
 from envbuild.store import local_path
-from envbuild.urls import redact
 from envbuild.versions import numbers
 
 _ENOUGH_DISK = 20_000_000_000
@@ -36,11 +36,10 @@ class Diagnosis:
 
 def examine_host(settings: Settings, offline: bool = False) -> list[Diagnosis]:
     try:
-        engine = connect(settings)
+        engine = connect(replace(settings, network_timeout=min(settings.network_timeout, 60)))
+        found, root = list(_engine(engine)), engine.data_root
     except EnvbuildError as error:
         found, root = [Diagnosis("engine", "fail", error.message, error.fix)], None
-    else:
-        found, root = list(_engine(engine)), engine.data_root
     found += [
         *_gpus(settings),
         _disk("cache-disk", settings.cache_dir),
@@ -128,7 +127,22 @@ def _mirrors(settings: Settings) -> list[Diagnosis]:
             with Http(settings).request("GET", f"{root}/{path}") as response:
                 if not response.ok:
                     raise refused(f"{root}/{path}", response.status_code)
-        return redact(root)
+        return mask(root)
+
+    def torch_wheels() -> str:
+        """The pages and the wheels are on different hosts, and a firewall may let only one through."""
+        root = settings.torch_index_url
+        answer = page(root, "cu118/torch/")
+        if local_path(root):
+            return answer
+        http = Http(settings)
+        links = page_links(Source("torch", "cu118"), http.read(f"{root}/cu118/torch/"))
+        for link in through_torch_mirror(links, http)[-1:]:
+            url = http.mirrored(link.url) or link.url
+            with http.request("HEAD", url) as response:
+                if not response.ok:
+                    raise refused(url, response.status_code)
+        return answer
 
     def registry() -> str:
         reference = Reference("nvidia/cuda").through(settings.registry_mirror)
@@ -137,7 +151,7 @@ def _mirrors(settings: Settings) -> list[Diagnosis]:
 
     probes: dict[str, tuple[str, Callable[[], str]]] = {
         "pypi": ("INDEX_URL", lambda: page(index_url(settings), "pip/")),
-        "torch-index": ("TORCH_INDEX_URL", lambda: page(settings.torch_index_url, "cu118/torch/")),
+        "torch-index": ("TORCH_INDEX_URL", torch_wheels),
         "conda-forge": ("CONDA_URL", lambda: page(conda_url(settings), "noarch/repodata.json")),
         "base-registry": ("REGISTRY_MIRROR", registry),
     }

@@ -4,7 +4,7 @@ import difflib
 import errno
 from collections.abc import Iterable
 
-from envbuild.urls import redact
+from envbuild.masking import mask
 
 
 class EnvbuildError(Exception):
@@ -13,8 +13,8 @@ class EnvbuildError(Exception):
     status = 1
 
     def __init__(self, message: str, fix: str = "", place: str = "") -> None:
-        self.message = redact(f"{place}: {message}" if place else message)
-        self.fix = redact(fix)
+        self.message = mask(f"{place}: {message}" if place else message)
+        self.fix = mask(fix)
         super().__init__(f"{self.message}\n  fix: {self.fix}" if fix else self.message)
 
 
@@ -37,6 +37,10 @@ def from_os_error(error: OSError) -> EnvbuildError:
             f"no space left on the disk{where}",
             "free some (`envbuild cache prune`), or set ENVBUILD_CACHE_DIR to a larger disk",
         )
+    if error.errno == errno.ELOOP:
+        return InputError(f"there is a loop of links{where}", "remove one of the links")
+    if error.errno == errno.ENAMETOOLONG:
+        return InputError(f"a path is too long{where[:200]}", "correct the path")
     return HostError(f"{error.strerror or error}{where}", "check that the path exists and that you may write to it")
 
 

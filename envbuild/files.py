@@ -3,13 +3,17 @@
 import codecs
 import hashlib
 import os
+import re
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from envbuild import limits
 from envbuild.errors import InputError
 
-MAX_TEXT_BYTES = 1_000_000
+_CONFLICT = re.compile(rb"^<<<<<<<( |\r?$)", re.MULTILINE)
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -18,21 +22,45 @@ _BYTE_ORDER_MARKS = (
 )
 
 
-def read_text(path: Path, named_at: str = "") -> str:
-    """A user's text file with plain newlines, whatever editor or shell wrote it."""
+def read_bytes(path: Path, limit: int, named_at: str = "") -> bytes:
+    """A file that a user named, unless it is larger than the limit or is in the middle of a merge."""
     try:
-        with path.open("rb") as stream:
-            data = stream.read(MAX_TEXT_BYTES + 1)
+        # Opened without waiting, since a FIFO that nobody writes to would wait for ever.
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as stream:
+            os.set_blocking(stream.fileno(), True)
+            data = stream.read(limit + 1)
     except OSError as error:
         raise InputError(f"cannot read {shown(path)}: {error.strerror}", "check the path", named_at) from error
-    if len(data) > MAX_TEXT_BYTES:
-        raise InputError(f"{shown(path)} is over 1 MB", "check that this is the file you meant", named_at)
+    if len(data) > limit:
+        raise InputError(
+            f"{shown(path)} is over {human_size(limit)}", "check that this is the file you meant", named_at
+        )
+    if not data and path.is_fifo():
+        raise InputError(f"{shown(path)} is a FIFO with nothing in it", "name an ordinary file", named_at)
+    if conflict := _CONFLICT.search(data):
+        line = data.count(b"\n", 0, conflict.start()) + 1
+        raise InputError(
+            "the file is damaged by the markers of an unresolved merge conflict",
+            "finish the merge. For a lock, take either side (`git checkout --ours`) and run `envbuild lock`",
+            f"{shown(path)}:{line}",
+        )
+    return data
+
+
+def read_text(path: Path, named_at: str = "", limit: int = limits.TEXT_FILE_BYTES) -> str:
+    """A user's text file with plain newlines, whatever editor or shell wrote it."""
+    data = read_bytes(path, limit, named_at)
     try:
         text = data.decode(_encoding_of(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError("this is not UTF-8 or UTF-16 text", "save it as UTF-8", f"{shown(path)}:{line}") from error
     return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_document(path: Path) -> str:
+    """A file that envbuild generated: a lock, a report or a record."""
+    return read_text(path, limit=limits.DOCUMENT_BYTES)
 
 
 def _encoding_of(data: bytes) -> str:
@@ -49,9 +77,14 @@ def absolute(path: Path | str, folder: Path = Path()) -> Path:
     return Path(os.path.abspath(folder / os.path.expanduser(path)))
 
 
+def real_path(path: Path) -> Path:
+    """With links followed. Unlike Path.resolve, it does not raise for a loop of links."""
+    return Path(os.path.realpath(path))
+
+
 def shown(path: Path) -> str:
     """The path as the user would type it."""
-    return str(path).removeprefix(os.getcwd() + os.sep)
+    return "." if str(path) == os.getcwd() else str(path).removeprefix(os.getcwd() + os.sep)
 
 
 def relative(path: Path | str, folder: Path) -> str:
@@ -61,7 +94,35 @@ def relative(path: Path | str, folder: Path) -> str:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that becomes ``path`` only if the block succeeds."""
+    """Yield a scratch path whose content goes to ``path`` only if the block succeeds.
+
+    A link stays a link, and a device or a FIFO is written into.
+    """
+    if _is_stream(path):
+        with tempfile.TemporaryDirectory() as folder:
+            scratch = Path(folder, path.name)
+            yield scratch
+            with scratch.open("rb") as source, path.open("ab") as stream:
+                shutil.copyfileobj(source, stream)
+        return
+    target = real_path(path)
+    if target.is_symlink():
+        raise InputError(f"{shown(path)} is a loop of links", "remove the link, or name another file")
+    with renaming_onto(target) as scratch:
+        yield scratch
+        if target.exists():
+            shutil.copymode(target, scratch)
+
+
+def _is_stream(path: Path) -> bool:
+    # These names may lead to an ordinary file that the shell has open.
+    is_descriptor = str(path).startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/"))
+    return is_descriptor or (path.exists() and not path.is_file())
+
+
+@contextmanager
+def renaming_onto(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that takes the name ``path`` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
     try:
@@ -96,3 +157,10 @@ def human_size(size: float) -> str:
             return f"{size:.0f} {unit}"
         size /= 1000
     return f"{size:.1f} GB"
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy(source, target)

@@ -1,18 +1,26 @@
 """HTTP with the host's proxies, certificates and netrc, and the site's mirrors."""
 
+import atexit
 import os
 import re
+import tempfile
 from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
 from urllib.parse import urlsplit
 
+import certifi
 import requests
 from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
-from envbuild import __version__
-from envbuild.errors import HostError, InputError
+from envbuild import __version__, limits
+from envbuild.errors import HostError
+from envbuild.files import human_size
+from envbuild.masking import remember_credentials
 from envbuild.settings import Settings
-from envbuild.urls import host_of, login_of, redact, without_login
+from envbuild.urls import VARIABLE, host_of, is_well_formed, login_of, redact, without_login
+from envbuild.variables import expand_url
 
 
 class _BoundedRetry(Retry):
@@ -40,9 +48,25 @@ def new_session(settings: Settings) -> requests.Session:
 def certificates(settings: Settings) -> str:
     """The one CA bundle that every client is given, or "" for their defaults."""
     variables = ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE", "CURL_CA_BUNDLE", "PIP_CERT")
-    named = str(settings.ca_bundle or next(filter(None, map(os.environ.get, variables)), ""))
     system = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
-    return named or next(filter(os.path.isfile, system), "")
+    named = next(filter(None, map(os.environ.get, variables)), "")
+    usual = named or next(filter(os.path.isfile, system), "")
+    if settings.ca_bundle:
+        return _combined(Path(usual or certifi.where()), settings.ca_bundle)
+    return usual
+
+
+@cache
+def _combined(*sources: Path) -> str:
+    """A file with the certificates of all these files and folders, for as long as this process runs."""
+    descriptor, name = tempfile.mkstemp(prefix="envbuild-certificates-", suffix=".pem")
+    atexit.register(Path(name).unlink, missing_ok=True)
+    with open(descriptor, "wb") as combined:
+        for source in sources:
+            for path in sorted(source.iterdir()) if source.is_dir() else [source]:
+                if path.is_file():
+                    combined.write(path.read_bytes() + b"\n")
+    return name
 
 
 def tool_environment(settings: Settings) -> dict[str, str]:
@@ -73,24 +97,56 @@ def refused(url: str, status: int) -> HostError:
     return HostError(f"{url} answers HTTP {status}", "try again later, or use another mirror")
 
 
+def read_whole(response: requests.Response, limit: int = limits.DOCUMENT_BYTES) -> requests.Response:
+    """The streamed response with its body read, unless that is larger than the limit."""
+    body = bytearray()
+    with response:
+        for block in response.iter_content(1 << 16):
+            body += block
+            if len(body) > limit:
+                raise HostError(
+                    f"{response.url} sends over {human_size(limit)}", "check that it is the address you meant"
+                )
+    response._content = bytes(body)
+    return response
+
+
 class Http:
     def __init__(self, settings: Settings, known_urls: Iterable[str] = ()) -> None:
         """`known_urls` are the profile's, with the credentials that the lock leaves out."""
         self.settings = settings
         self._session = new_session(settings)
-        self._originals = {redact(url): url for url in known_urls}
+        self._originals: dict[str, str] = {}
         self._logins: dict[tuple[str, str], tuple[str, str]] = {}
+        for url in known_urls:
+            self.know(url)
+
+    def know(self, url: str) -> None:
+        """Take note of a URL's credentials, for when a lock names it without them."""
+        remember_credentials(url)
+        if redact(url) != url:
+            self._originals.setdefault(redact(url), url)
 
     def address(self, url: str) -> str:
         """Where a URL from a profile or a lock is at this site, with its credentials."""
+        if VARIABLE.match(url):  # only its value says whether there is a mirror of it
+            url = expand_url(self._originals.get(url, url))
+            return self.mirrored(url) or url
+        return expand_url(self.mirrored(url) or self._originals.get(url, url))
+
+    def mirrored(self, url: str) -> str | None:
+        """The URL at the site's mirror of it, if there is one."""
+        plain = redact(url).removeprefix("git+")
+        scheme = "git+" if url.startswith("git+") else ""
         for prefix, mirror in self.settings.mirrors.items():
-            plain = redact(url).removeprefix("git+")
             if plain == prefix or plain.startswith(prefix + "/"):
-                return "git+" * url.startswith("git+") + mirror + plain.removeprefix(prefix)
-        return re.sub(r"\$\{(\w+)\}", _variable, self._originals.get(url, url))
+                return scheme + mirror + plain.removeprefix(prefix)
+        return None
 
     def request(self, method: str, url: str, headers: dict[str, str] | None = None) -> requests.Response:
         """Streams the body. A login given with an index also serves the files that it links to on the same host."""
+        if not is_well_formed(url):
+            raise HostError(f"{url} is not a well-formed URL", "check the page or the setting that gave it")
         origin = (urlsplit(url).scheme, host_of(url))
         if login := login_of(url):
             self._logins[origin] = login
@@ -113,14 +169,7 @@ class Http:
         while True:
             response = self.request("GET", url, headers)
             try:
-                response.content  # noqa: B018
-                return response
+                return read_whole(response, limits.PAGE_BYTES)
             except requests.RequestException as error:
                 if not (attempts := attempts - 1):
                     raise unreachable(url, error) from error
-
-
-def _variable(found: re.Match[str]) -> str:
-    if found[1] not in os.environ:
-        raise InputError(f"a URL uses {found[0]}, which is not set", f"export {found[1]}")
-    return os.environ[found[1]]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from envbuild.errors import InputError
 
 DOCKER_HUB = "docker.io"
+_LONGEST = 500  # a name, a tag and a digest, each as long as a registry allows
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 TAG = r"\w[\w.-]{0,127}"
 REPOSITORY = rf"(?:[a-zA-Z0-9.-]+(?::\d+)?/)?{_PART}(?:/{_PART})*"
@@ -20,9 +21,9 @@ class Reference:
 
     @classmethod
     def parse(cls, text: str) -> "Reference":
-        found = re.fullmatch(REFERENCE, text, re.ASCII)
+        found = re.fullmatch(REFERENCE, text, re.ASCII) if len(text) <= _LONGEST else None
         if not found:
-            raise InputError(f"{text!r} is not an image name", "write [REGISTRY/]NAME[:TAG][@sha256:DIGEST]")
+            raise InputError(f"{text[:_LONGEST]!r} is not an image name", "write [REGISTRY/]NAME[:TAG][@sha256:DIGEST]")
         return cls(found[1], found[2] or "", found[3] or "")
 
     def __str__(self) -> str:

@@ -15,7 +15,8 @@ import requests
 from docker.credentials import StoreError
 
 from envbuild.errors import EnvbuildError, HostError, InputError
-from envbuild.net import certificates, new_session, unreachable
+from envbuild.masking import remember
+from envbuild.net import certificates, new_session, read_whole, unreachable
 from envbuild.reference import DOCKER_HUB, Reference
 from envbuild.settings import Settings
 
@@ -64,7 +65,10 @@ def find_login(registry: str) -> dict[str, str]:
     except (StoreError, docker.errors.DockerException, ValueError) as error:
         fix = "repair the credential helper, the Docker config or DOCKER_AUTH_CONFIG"
         raise HostError(f"cannot read the login for {registry}: {error}", fix) from error
-    return {key.lower(): value for key, value in (entry or {}).items() if value}
+    login = {key.lower(): value for key, value in (entry or {}).items() if value}
+    for key in ("password", "identitytoken"):
+        remember(login.get(key, ""))
+    return login
 
 
 def is_insecure(registry: str, settings: Settings) -> bool:
@@ -208,9 +212,9 @@ class Repository:
 
     def _request(self, method: str, url: str, **options: Any) -> requests.Response:
         verify = certificates(self.settings) or True
-        return self._session.request(
-            method, url, timeout=min(self.settings.network_timeout, 60), verify=verify, **options
-        )
+        timeout = min(self.settings.network_timeout, 60)
+        response = self._session.request(method, url, timeout=timeout, verify=verify, stream=True, **options)
+        return read_whole(response)
 
     def _authenticate(self, challenge: str, more_scope: str) -> None:
         login = find_login(self.reference.registry)

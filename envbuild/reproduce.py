@@ -49,7 +49,7 @@ def reproduce(profile: Profile, against: str | None, settings: Settings, progres
     assembler = Assembler(recipe, engine, progress)
     first = find_image(against, engine, progress)[0] if against else assembler.assemble()
     tag = recipe.stage_tag("image") + "-again"
-    second = assembler.from_scratch(tag)
+    second = Assembler(recipe, engine, progress).from_scratch(tag)
     try:
         progress.step("comparing the files under /opt")
         one, other = _files_of(engine, first.id, progress), _files_of(engine, second.id, progress)

@@ -1,29 +1,50 @@
 """Where things come from at this site: flag, then ENVBUILD_* variable, then ./envbuild.yaml, then the user's file."""
 
-import configparser
 import os
-import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
-from envbuild.errors import InputError
+from envbuild.errors import HostError, InputError
 from envbuild.hpc.cluster import Cluster, read_cluster
-from envbuild.urls import is_url
+from envbuild.masking import remember_credentials
+from envbuild.pip_config import pip_sources
+from envbuild.urls import encode_login, is_url, is_well_formed
 from envbuild.yamltext import Node, read_yaml
 
 SETTINGS_FILE = "envbuild.yaml"
 TORCH_INDEX = "https://download.pytorch.org/whl"
 
 
+def _user_folder(find: Callable[[str], Path]) -> Path | None:
+    """None for a user with no HOME and no passwd entry, as in many containers."""
+    try:
+        folder = find("envbuild")
+    except RuntimeError:
+        return None
+    return folder if folder.is_absolute() else None
+
+
+def _default_cache_dir() -> Path:
+    if folder := _user_folder(platformdirs.user_cache_path):
+        return folder
+    folder = Path(os.environ.get("TMPDIR") or "/tmp", f"envbuild-cache-{os.getuid()}")
+    with suppress(OSError):  # commands that need no store go on, and the others say what is wrong
+        folder.mkdir(mode=0o700)
+    if os.path.lexists(folder) and folder.lstat().st_uid != os.getuid():
+        raise HostError(f"you have no home folder, and {folder} is another user's", "set HOME or ENVBUILD_CACHE_DIR")
+    return folder
+
+
 @dataclass(frozen=True)
 class Settings:
     """An empty address means the public one."""
 
-    cache_dir: Path = field(default_factory=lambda: platformdirs.user_cache_path("envbuild"))
+    cache_dir: Path = field(default_factory=_default_cache_dir)
     catalog_dir: Path | None = None
     index_url: str = field(default="", repr=False)
     torch_index_url: str = field(default=TORCH_INDEX, repr=False)
@@ -40,15 +61,32 @@ class Settings:
     check_timeout: int = 300
     network_timeout: int = 120
     cluster: Cluster = field(default_factory=Cluster)
+    extra_index_urls: tuple[str, ...] = field(default=(), repr=False)
+    extra_find_links: tuple[str, ...] = field(default=(), repr=False)
+    no_index: bool = False
+
+    def __post_init__(self) -> None:
+        urls = [self.index_url, self.torch_index_url, self.conda_url, self.apt_mirror, *self.mirrors.values()]
+        for url in (*urls, *self.extra_index_urls, *self.extra_find_links):
+            remember_credentials(url)
 
 
 def _url(node: Node) -> str:
-    text = node.text()
+    return _page(node).rstrip("/")
+
+
+def _page(node: Node) -> str:
+    text = encode_login(node.text())
     if text.startswith(("/", ".", "~")):
         return node.path().as_uri()
-    if not is_url(text):
-        node.refuse("expected a URL", "start it with https://, http:// or file://")
-    return text.rstrip("/")
+    if not is_url(text) or not is_well_formed(text):
+        node.refuse("expected a URL", "write it as https://HOST[:PORT]/PATH, or with http:// or file://")
+    return text
+
+
+def _pages(node: Node) -> tuple[str, ...]:
+    """URLs or folders, as pip's own lists have them."""
+    return tuple(_page(item) if ":" in item.text() else item.path().as_uri() for item in node.split(r"\s+"))
 
 
 def _existing(node: Node) -> Path:
@@ -67,6 +105,9 @@ _READERS: dict[str, Callable[[Node], Any]] = {
     "cache_dir": Node.path,
     "catalog_dir": _existing,
     "index_url": _url,
+    "extra_index_urls": _pages,
+    "extra_find_links": _pages,
+    "no_index": Node.boolean,
     "torch_index_url": _url,
     "conda_url": _url,
     "registry_mirror": _registry,
@@ -87,8 +128,9 @@ def load_settings(**flags: str | None) -> Settings:
     """The site's settings. Keyword arguments are text, as typed after a flag, and come first."""
     nodes: dict[str, Node] = {}
     cluster: list[Node] = []
-    for path in (platformdirs.user_config_path("envbuild") / SETTINGS_FILE, Path.cwd() / SETTINGS_FILE):
-        if path.is_file():
+    for folder in filter(None, [_user_folder(platformdirs.user_config_path), Path.cwd()]):
+        path = folder / SETTINGS_FILE
+        if os.path.isfile(path):
             nodes |= {k: node for k, node in read_yaml(path).fields([*_READERS, "cluster"]).items() if not node.empty}
             if "cluster" in nodes:
                 cluster.append(nodes.pop("cluster"))
@@ -101,24 +143,13 @@ def load_settings(**flags: str | None) -> Settings:
             raise InputError(f"unknown setting `{key}`", "the settings are " + ", ".join(_READERS))
         if value:
             nodes[key] = Node(value, Path("--" + key.replace("_", "-")), 0)
-    if "index_url" not in nodes and (pip_index := _pip_index()):
-        nodes["index_url"] = Node(pip_index, Path("pip's index-url"), 0)
+    if "index_url" not in nodes:
+        nodes = _from_pip() | nodes
     return Settings(cluster=read_cluster(cluster), **{key: _READERS[key](node) for key, node in nodes.items()})
 
 
-def _pip_index() -> str:
-    if index := os.environ.get("PIP_INDEX_URL"):
-        return index
-    named = os.environ.get("PIP_CONFIG_FILE", "")
-    if named == os.devnull:
-        return ""
-    shared = [Path(folder, "pip") for folder in os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")]
-    own = [Path.home() / ".pip", Path.home() / ".config/pip", platformdirs.user_config_path("pip")]
-    files = [folder / "pip.conf" for folder in (*shared, Path("/etc"), *own, Path(sys.prefix))]
-    parser = configparser.RawConfigParser(strict=False)
-    try:
-        parser.read([*files, named], encoding="utf-8-sig")
-    except (configparser.Error, UnicodeDecodeError) as error:
-        raise InputError("pip's configuration file cannot be read", "run `pip config debug` to find it") from error
-    found = (parser.get(part, key, fallback="") for part in ("install", "global") for key in ("index-url", "index_url"))
-    return next(filter(None, found), "")
+def _from_pip() -> dict[str, Node]:
+    """pip's sources as settings. They are followed all together, or a private package could be missed."""
+    names = {"index-url": "index_url", "extra-index-url": "extra_index_urls", "find-links": "extra_find_links"}
+    found = pip_sources()
+    return {names.get(option, "no_index"): Node(value, Path(f"pip's {option}"), 0) for option, value in found.items()}

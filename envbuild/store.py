@@ -4,17 +4,18 @@ import os
 import shutil
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import requests
 
 from envbuild.errors import EnvbuildError, HostError
-from envbuild.files import human_size, replacing, sha256_of, sha256_of_text, write_text
+from envbuild.files import human_size, renaming_onto, sha256_of, sha256_of_text
 from envbuild.net import Http, refused, unreachable
 from envbuild.progress import Progress
 from envbuild.urls import redact
-from envbuild.workspace import exclusive
+from envbuild.workspace import exclusive, store_folder
 
 _ATTEMPTS_WITHOUT_PROGRESS = 4
 
@@ -40,13 +41,13 @@ class Store:
         self.progress = progress
         self._verified: set[str] = set()
         for folder in ("files", "partial"):
-            (cache_dir / folder).mkdir(parents=True, exist_ok=True)
+            store_folder(cache_dir, folder)
 
     def path(self, sha256: str) -> Path:
         return self.cache_dir / "files" / sha256
 
     def has(self, sha256: str) -> bool:
-        """A damaged file is removed, and counts as missing."""
+        """A damaged file counts as missing, and is replaced when it is fetched."""
         if sha256 in self._verified:
             return True
         path = self.path(sha256)
@@ -54,9 +55,8 @@ class Store:
             return False
         if sha256_of(path) != sha256:
             self.progress.warn(f"{path} was damaged, and is fetched again")
-            path.unlink(missing_ok=True)
             return False
-        if path.stat().st_uid == os.getuid():
+        with suppress(PermissionError):
             os.utime(path)  # `cache prune` goes by last use
         self._verified.add(sha256)
         return True
@@ -68,8 +68,11 @@ class Store:
     def add(self, source: Path) -> str:
         sha256 = sha256_of(source)
         if not self.has(sha256):
-            with replacing(self.path(sha256)) as scratch:
+            with renaming_onto(self.path(sha256)) as scratch:
                 shutil.copyfile(source, scratch)
+                scratch.chmod(0o644)
+                if sha256_of(scratch) != sha256:
+                    raise EnvbuildError(f"{source} changed while it was being copied", "run the command again")
         return sha256
 
     def size_of(self, url: str) -> int | None:
@@ -90,6 +93,8 @@ class Store:
             if known and self.has(known):
                 return known
             partial = self.cache_dir / "partial" / key
+            if partial.exists() and partial.stat().st_uid != os.getuid():  # only its owner could finish it
+                partial.unlink()
             resumed = partial.exists()
             found = self._transfer(url, partial)
             if resumed and sha256 not in ("", found):  # the part that was kept may be the damaged one
@@ -102,7 +107,10 @@ class Store:
             finally:
                 partial.unlink(missing_ok=True)
             if not sha256:
-                write_text(remembered, found)
+                store_folder(self.cache_dir, "hashes")
+                with renaming_onto(remembered) as scratch:
+                    scratch.write_text(found)
+                    scratch.chmod(0o644)
             self._verified.add(found)
             return found
 
@@ -144,6 +152,9 @@ class Store:
                 )
             if not response.ok:
                 raise refused(url, response.status_code)
+            if file_name(url).endswith((".gz", ".tgz")):
+                # Some servers label a gzip file with its own compression. Undoing that would give other bytes.
+                response.raw.headers.pop("Content-Encoding", None)
             have = have if response.status_code == 206 else 0
             remaining = int(response.headers.get("Content-Length", 0))
             self.require_space(remaining)

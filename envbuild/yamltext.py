@@ -1,5 +1,6 @@
 """YAML as a tree of text with line numbers. Nothing is converted: 3.10 stays "3.10" and 12:00:00 stays a time."""
 
+import os
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -8,12 +9,12 @@ from typing import Any, NoReturn
 
 import yaml
 
+from envbuild import limits
 from envbuild.errors import InputError, did_you_mean
 from envbuild.files import absolute, read_text, shown
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_MAX_DEPTH = 20
-_MAX_VALUES = 50_000
+_LONGEST_PATH = 4096
 _BOOLEANS = {**dict.fromkeys(("true", "yes", "on", "1"), True), **dict.fromkeys(("false", "no", "off", "0"), False)}
 _STRUCTURE = re.compile(r"^[^\S\n]*(-[^\S\n]+)?(\w+:[^\S\n]+)?", re.MULTILINE)
 _ODD_SPACES = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u3000": " ", "\u200b": None, "\ufeff": None})
@@ -36,6 +37,10 @@ class Node:
             return not self.value.strip() or (not self.quoted and self.value.lower() in ("~", "null"))
         return not self.value
 
+    def with_value(self, value: str) -> "Node":
+        """Other text at the same place."""
+        return Node(value, self.file, self.line)
+
     def refuse(self, message: str, fix: str) -> NoReturn:
         raise InputError(message, fix, self.place)
 
@@ -49,7 +54,13 @@ class Node:
         return self.value
 
     def text(self) -> str:
-        return self.raw().translate(_ODD_SPACES).strip()
+        """One value, with plain spaces."""
+        text = plain_spaces(self.raw()).strip()
+        if len(text) > limits.VALUE_CHARACTERS:
+            self.refuse(
+                f"the value is over {limits.VALUE_CHARACTERS:,} characters", "check that this is what you meant"
+            )
+        return text
 
     def matching(self, pattern: str, what: str, fix: str) -> str:
         if not re.fullmatch(pattern, self.text(), re.ASCII):
@@ -72,16 +83,25 @@ class Node:
 
     def path(self) -> Path:
         """Relative to the file that names it, with either kind of slash."""
+        if len(self.raw().strip()) > _LONGEST_PATH:
+            self.refuse("the path is longer than any system allows", "correct it")
         typed = absolute(self.raw().strip(), self.file.parent)
-        return typed if typed.exists() else absolute(self.text().replace("\\", "/"), self.file.parent)
+        return typed if os.path.exists(typed) else absolute(self.text().replace("\\", "/"), self.file.parent)
 
     def items(self) -> list["Node"]:
         """A list's entries. One value counts as a list of one."""
         return [item for item in (self.value if isinstance(self.value, list) else [self]) if not item.empty]
 
+    def few_items(self) -> list["Node"]:
+        """The entries of a list in which each one costs a file or a step."""
+        items = self.items()
+        if len(items) > limits.LIST_ENTRIES:
+            self.refuse(f"the list has {len(items):,} entries", f"keep it to {limits.LIST_ENTRIES:,}")
+        return items
+
     def split(self, separator: str) -> list["Node"]:
         """A list's entries, where one string may hold several."""
-        parts = ((part, item) for item in self.items() for part in re.split(separator, item.text()))
+        parts = ((part, item) for item in self.items() for part in re.split(separator, plain_spaces(item.raw())))
         return [Node(part.strip(), item.file, item.line) for part, item in parts if part.strip()]
 
     def mapping(self) -> dict[str, "Node"]:
@@ -98,18 +118,28 @@ class Node:
             key = re.sub(r"[- ]", "_", typed.translate(_ODD_SPACES).strip().lower())
             key = (aliases or {}).get(key, key)
             if key not in known:
-                node.refuse(f"unknown key `{typed}`", did_you_mean(key, known, "the keys are " + ", ".join(known)))
+                node.refuse(
+                    f"unknown key `{typed[:100]}`", did_you_mean(key[:100], known, "the keys are " + ", ".join(known))
+                )
             if key in found:
                 node.refuse(f"`{key}` is repeated (first on line {found[key].line})", "keep one of them")
             found[key] = node
         return found
 
 
+def plain_spaces(text: str) -> str:
+    return text.translate(_ODD_SPACES)
+
+
 def read_yaml(path: Path, named_at: str = "") -> Node:
+    typed = read_text(path, named_at)
     # Text from a web page has no-break spaces where YAML needs plain ones.
-    text = _STRUCTURE.sub(lambda found: found[0].translate(_ODD_SPACES), read_text(path, named_at))
+    text = _STRUCTURE.sub(lambda found: plain_spaces(found[0]), typed)
     try:
-        return _TreeBuilder(path, yaml.parse(text, Loader=_LOADER)).document()
+        tree = _TreeBuilder(path, yaml.parse(text, Loader=_LOADER)).document()
+        if text == typed:
+            return tree
+        return _TreeBuilder(path, yaml.parse(_restore_values(typed, text), Loader=_LOADER)).document()
     except yaml.MarkedYAMLError as error:
         unfinished = "simple key" in (error.context or "") or "quoted scalar" in (error.context or "")
         mark = error.context_mark if unfinished else error.problem_mark
@@ -124,6 +154,23 @@ def read_yaml(path: Path, named_at: str = "") -> Node:
         control = re.search("[\0-\x08\x0b-\x1f\x7f-\x9f]", text)
         line = text.count("\n", 0, control.start()) + 1 if control else 1
         raise InputError("a control character is not valid YAML", "remove it", f"{shown(path)}:{line}") from error
+
+
+def _restore_values(typed: str, repaired: str) -> str:
+    """Undo the repair of spaces inside values of several lines, such as scripts. Only their indentation is YAML's."""
+    typed_lines, lines = typed.split("\n"), repaired.split("\n")
+    for event in yaml.parse(repaired, Loader=_LOADER):
+        if not isinstance(event, yaml.ScalarEvent) or not event.start_mark or not event.end_mark:
+            continue
+        # A block ends at the start of the line after it.
+        end = event.end_mark.line + (1 if event.end_mark.column else 0)
+        inner = [number for number in range(event.start_mark.line + 1, min(end, len(lines))) if lines[number].strip()]
+        indent = min((len(lines[number]) - len(lines[number].lstrip(" ")) for number in inner), default=0)
+        for number in inner:
+            line = typed_lines[number]
+            if plain_spaces(line[:indent]) == " " * indent:
+                lines[number] = " " * indent + line[indent:]
+    return "\n".join(lines)
 
 
 class _TreeBuilder:
@@ -144,7 +191,7 @@ class _TreeBuilder:
 
     def node(self, event: Any, depth: int) -> Node:
         here = Node("", self.path, event.start_mark.line + 1)
-        if depth > _MAX_DEPTH or self.values > _MAX_VALUES:
+        if depth > limits.YAML_DEPTH or self.values > limits.YAML_VALUES:
             here.refuse("the YAML is too deep, or expands to too many values", "remove the nested lists or aliases")
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
@@ -177,7 +224,8 @@ class _TreeBuilder:
             name = key.raw()
             if name == "<<":
                 for source in value.items():
-                    merged = source.mapping() | merged
+                    for inherited, node in source.mapping().items():
+                        merged.setdefault(inherited, node)
             elif name in own:
                 key.refuse(f"`{name}` is repeated (first on line {own[name].line})", "keep one of them")
             else:

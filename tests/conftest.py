@@ -16,12 +16,16 @@ from scripts.private_engine import (
     remove_tree,
 )
 from tests.rig import nvidia
+from tests.rig.gpu_host import GpuHost
 from tests.rig.mirrors import fill, serve_mirrors
 from tests.rig.site import REAL, REAL_2, Site
 
+# With torch 2, these take about as long as the rest do with torch 1.
+FIRST_WORKER = ("test_lock", "test_sources", "test_faults", "test_publish", "test_gate", "test_gitlab")
+
 
 def pytest_addoption(parser):
-    parser.addoption("--large", action="store_true", help="also build real torch 2 images (3 GB of downloads)")
+    parser.addoption("--large", action="store_true", help="also run the slowest cases")
     parser.addoption(
         "--engine-path", action="append", default=[], type=Path, help="a folder with another dockerd or containerd"
     )
@@ -31,13 +35,15 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if "real_2" in item.fixturenames:
-            item.add_marker("large")
         if "engine" in item.fixturenames:
             item.add_marker("engine")
         # Each worker has an engine of its own, so tests that share images must share a worker.
-        real = {"real", "real_2", "torch_2_on_cpu"} & set(item.fixturenames)
-        first = real or item.path.stem in ("test_lock", "test_faults") or "engine" not in item.fixturenames
+        if "real_2" in item.fixturenames:
+            first = True
+        elif "real" in item.fixturenames:
+            first = False
+        else:
+            first = item.path.stem in FIRST_WORKER or "engine" not in item.fixturenames
         item.add_marker(pytest.mark.xdist_group("first" if first else "second"))
         if item.get_closest_marker("large") and not config.getoption("--large"):
             item.add_marker(pytest.mark.skip(reason="needs --large"))
@@ -71,10 +77,23 @@ def hub(scratch, x86_64):
 
 
 @pytest.fixture(scope="session")
-def engine(scratch, hub, pytestconfig):
+def gpu_hook(scratch, hub):
+    return GpuHost(scratch / "hook")
+
+
+@pytest.fixture
+def gpu_host(gpu_hook):
+    """The engine's host has two healthy stand-in cards during this test, and none otherwise."""
+    gpu_hook.has()
+    yield gpu_hook
+    gpu_hook.has(cards=0)
+
+
+@pytest.fixture(scope="session")
+def engine(scratch, hub, gpu_hook, pytestconfig):
     """The variables that point envbuild at a private engine, and at a mirror with stand-ins for nvidia/cuda."""
     option = pytestconfig.option
-    with private_engine(scratch / "engine", option.engine_path, option.containerd_store) as host:
+    with private_engine(scratch / "engine", [gpu_hook.folder, *option.engine_path], option.containerd_store) as host:
         nvidia.publish_bases(host, hub, scratch / "base")
         config = docker_config(scratch / "docker")
         yield {
@@ -134,8 +153,9 @@ def real(scratch, engine):
 
 
 @pytest.fixture(scope="session")
-def real_2(scratch, engine):
-    return _built(scratch, engine, "real2", REAL_2)
+def real_2(scratch, engine, hub):
+    """The same with torch 2.4.1, which the stand-in GPUs can run."""
+    return _built(scratch, engine, "real2", REAL_2 + f"image: {hub}/team/real\n")
 
 
 @pytest.fixture(scope="session")

@@ -227,6 +227,7 @@ def test_it_is_a_good_base_for_pip(site, mirrors):
     assert site("validate", derived, "--no-gpu", "--json").check("packages").startswith("warn: not in the lock")
 
 
+@pytest.mark.large
 def test_two_builds_of_one_lock_hold_the_same_files(site):
     site.build(SMALL + "packages: [torchvision]\n")
     elsewhere = site.folder.parent / "another folder"

@@ -93,7 +93,9 @@ def test_every_fix_passes_check_or_says_that_no_build_does():
 @pytest.mark.parametrize(
     ("fine", "warnings"),
     [
-        (profile("1.11", "11.5", "3.7", gpus=("RTX 4080",)), []),
+        (profile("1.11", "11.5", "3.7", gpus=("RTX 3080",)), []),
+        (profile("1.11", "11.5", "3.7", gpus=("RTX 4080",)), ["nvrtc"]),
+        (profile("2.0.1", "11.7", gpus=("RTX 4080",)), []),
         (profile("2.2.2", "12.1", packages=(Requirement("numpy", ">1.20,<1.25"),)), []),
         (profile("2.14.1", "13.0", packages=(Requirement("torchvision", "==0.29.2"),)), []),
         (profile("2.8.0", "12.8", driver="550.144.03"), ["driver-minor"]),

@@ -14,7 +14,7 @@ from envbuild import InputError, Settings, check, documents, load_profiles, rend
 from envbuild.bundle import BundleManifest
 from envbuild.hpc.job import JobRecord
 from envbuild.hpc.sif import SifRecord
-from envbuild.lock.inputs import current_lock
+from envbuild.lock.freshness import current_lock
 from envbuild.profile.writer import dump_profile
 from envbuild.render.recipe import Recipe
 from envbuild.validation.report import parse_report

@@ -2,36 +2,54 @@
 
 import os
 import pty
+import shutil
 import subprocess
 import sys
 
 import pytest
 
 from scripts.private_engine import client, daemon, private_engine, wait_until
-from tests.rig import nvidia
 from tests.rig.site import SMALL
 
 
-def test_the_engine_is_asked_for_gpus_and_seeing_none_is_not_passed(site, docker, scratch):
+def test_the_engine_is_asked_for_gpus_and_seeing_none_is_not_passed(site, gpu_host):
     image = site.build(SMALL).report["image"]
-    hook = nvidia.recording_hook(scratch / "hook")
-    with private_engine(scratch / "hooked", [hook]) as host:
+    gpu_host.has(cards=0)
+    done = site("validate", image, "--json", status=3)
+    assert gpu_host.last_call()["NVIDIA_VISIBLE_DEVICES"] == "all"
+    assert done.report["verdict"] == "static-only" and "no GPU is visible" in done.check("gpu")
+
+    site.tool("nvidia-smi", "echo '1, GPU-aaaa'; echo '2, GPU-bbbb'")
+    for flags, env, devices in (
+        (["--gpus", "device=2,1"], {}, "2,1"),
+        ([], {"CUDA_VISIBLE_DEVICES": "2,1"}, "2,1"),
+        (["--gpus", "device=GPU-bbbb,GPU-aaaa"], {}, "GPU-bbbb,GPU-aaaa"),
+    ):
+        site("run", image, *flags, "--", "true", **env)
+        asked = gpu_host.last_call()
+        assert (asked["NVIDIA_VISIBLE_DEVICES"], asked["CUDA_VISIBLE_DEVICES"]) == (devices, "1,0")
+
+    gpu_host.has(refusal="nvidia-container-cli: requirement error: unsatisfied condition: cuda>=12.8")
+    done = site("validate", image, "--json", status=3)
+    assert done.report["verdict"] == "static-only" and "upgrade the driver" in done.check("gpu")
+    assert "too old" in site("run", image, "--", "true", status=3).err
+
+
+@pytest.mark.skipif(bool(shutil.which("nvidia-container-runtime-hook")), reason="this host has NVIDIA's toolkit")
+def test_without_the_toolkit_the_status_is_3_with_the_remedy(site, docker, scratch):
+    image = site.build(SMALL).report["image"]
+    with private_engine(scratch / "plain") as host:
         list(client(host).load_image(docker.get_image(image)))
-        site.env["DOCKER_HOST"] = host
-        done = site("validate", image, "--json", status=3)
-        assert nvidia.last_hook_call(hook)["NVIDIA_VISIBLE_DEVICES"] == "all"
-        assert done.report["verdict"] == "static-only" and "no GPU is visible" in done.check("gpu")
-
-        for flags, env in ((["--gpus", "device=2,1"], {}), ([], {"CUDA_VISIBLE_DEVICES": "2,1"})):
-            site("run", image, *flags, "--", "true", **env)
-            asked = nvidia.last_hook_call(hook)
-            assert (asked["NVIDIA_VISIBLE_DEVICES"], asked["CUDA_VISIBLE_DEVICES"]) == ("2,1", "1,0")
-
-        (hook / "refuse").write_text("nvidia-container-cli: requirement error: unsatisfied condition: cuda>=12.8")
-        done = site("validate", image, "--json", status=3)
-        assert done.report["verdict"] == "static-only" and "upgrade the driver" in done.check("gpu")
-        assert "too old" in site("run", image, "--", "true", status=3).err
+        done = site("validate", image, status=3, DOCKER_HOST=host)
+        assert "static-only" in done.out and "nvidia-ctk runtime configure" in done.out and "--no-gpu" in done.err
         assert client(host).containers(all=True) == []
+
+
+@pytest.mark.parametrize("builder", ["buildkit", "classic"])
+def test_build_steps_ask_for_no_gpu_and_the_image_asks_for_all(site, builder):
+    site.build(SMALL + f"run: ['echo {builder} $NVIDIA_VISIBLE_DEVICES >/opt/seen']\n", "--builder", builder)
+    command = ["docker", "run", "--rm", "--network=none", "envbuild/p:1.11.0-cu115-py3.7", "sh", "-c"]
+    assert site.shell(*command, "cat /opt/seen; echo $NVIDIA_VISIBLE_DEVICES").out == f"{builder} void\nall\n"
 
 
 def test_run_gives_the_callers_uid_folder_input_and_status(site):
@@ -107,6 +125,7 @@ def podman(site, scratch, hub):
         yield client(site.env["DOCKER_HOST"])
 
 
+@pytest.mark.large
 def test_podman_builds_runs_and_pushes_and_its_silence_about_gpus_is_noticed(site, podman, hub):
     site.write("p.yaml", SMALL + f"packages: [tiny]\nimage: {hub}/team/podman\n")
     done = site("build", "p.yaml", "--json", status=3)

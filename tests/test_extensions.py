@@ -75,6 +75,7 @@ def test_an_extension_is_built_for_the_targets_and_judged_by_its_binary(site, de
     assert done.check("extension:kernels") == "fail: ops.so has kernels for 7.5, and none for the target A100 (8.0)"
 
 
+@pytest.mark.large
 def test_a_real_torch_extension(real_2, devel, docker):
     modules = (
         "ext_modules=[CUDAExtension('kernels.ops', ['k.cu', 'binding.cpp'])], cmdclass={'build_ext': BuildExtension}"

@@ -4,10 +4,12 @@ import os
 import signal
 import subprocess
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from scripts.private_engine import private_engine, wait_until
+from tests.rig.mirrors import serving
 from tests.rig.site import SMALL
 
 
@@ -29,13 +31,21 @@ def small_disk(folder, size):
         subprocess.run(["umount", "--lazy", folder], check=True)
 
 
-@pytest.mark.parametrize("stage", ["buildkit", "classic", "validation"])
-def test_ctrl_c_stops_the_work_and_leaves_no_container(site, docker, stage):
+@pytest.mark.parametrize(
+    ("stage", "number"),
+    [
+        ("buildkit", signal.SIGINT),
+        ("buildkit", signal.SIGHUP),
+        ("classic", signal.SIGINT),
+        ("validation", signal.SIGINT),
+    ],
+)
+def test_a_signal_stops_the_work_and_leaves_no_container(site, docker, stage, number):
     site.write("slow.py", "import os; os.execlp('sleep', 'sleep', '601')")
     site.write("p.yaml", SMALL + ("checks: slow.py\n" if stage == "validation" else "run: exec sleep 601\n"))
     process = site.start("build", "p.yaml", "--no-gpu", "--builder", "classic" if stage == "classic" else "buildkit")
     wait_until(lambda: running("sleep 601"), "the slow step", 300)
-    process.send_signal(signal.SIGINT)
+    process.send_signal(number)
     assert process.wait(30) == 130 and process.stderr.read().endswith("interrupted\n")
     wait_until(lambda: not running("sleep 601") and not docker.containers(all=True), "the step to stop", 20)
 
@@ -77,6 +87,7 @@ def test_a_full_disk_keeps_the_old_lock(site):
         site("lock", profile)
 
 
+@pytest.mark.large
 def test_an_engine_that_dies_is_the_hosts_fault_and_the_next_run_succeeds(site, scratch):
     site.write("p.yaml", SMALL)
     with private_engine(scratch / "dying") as host:
@@ -87,3 +98,38 @@ def test_an_engine_that_dies_is_the_hosts_fault_and_the_next_run_succeeds(site, 
         assert process.returncode == 3 and "the engine stopped answering" in message
     with private_engine(scratch / "dying") as host:
         assert site("build", "p.yaml", "--no-gpu", "--json", DOCKER_HOST=host).report["verdict"] == "static-only"
+
+
+class _Hangs(BaseHTTPRequestHandler):
+    """An engine that says its version, and then nothing."""
+
+    def log_message(self, *arguments):
+        pass
+
+    def do_GET(self):
+        if self.path != "/version":
+            self.rfile.read(1)  # until the client gives up
+            return
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b'{"ApiVersion": "1.41"}')
+
+
+def test_an_engine_that_hangs_is_named(laptop):
+    with serving(ThreadingHTTPServer(("127.0.0.1", 0), _Hangs)) as address:
+        done = laptop("doctor", "--offline", status=3, DOCKER_HOST=f"tcp://{address}", ENVBUILD_NETWORK_TIMEOUT="30")
+    assert "stopped answering: it was silent for 10 s" in done.out
+
+
+@pytest.mark.large
+def test_an_engine_that_freezes_during_a_build_is_named(site, scratch):
+    site.write("p.yaml", SMALL + "run: exec sleep 602\n")
+    process = site.start("build", "p.yaml", "--no-gpu", ENVBUILD_NETWORK_TIMEOUT="30")
+    wait_until(lambda: running("sleep 602"), "the slow step", 300)
+    engine = int((scratch / "engine/pid").read_text())
+    os.kill(engine, signal.SIGSTOP)
+    try:
+        message = process.communicate(timeout=120)[1]
+    finally:
+        os.kill(engine, signal.SIGCONT)
+    assert process.returncode == 3 and "stopped answering" in message

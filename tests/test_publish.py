@@ -1,4 +1,4 @@
-"""Real registries. Only the reports that say `passed` are made up: there is no GPU to earn one."""
+"""Real registries. The reports that say `passed` are made up here; test_gpu_path.py earns them on stand-in GPUs."""
 
 import json
 import time
@@ -13,7 +13,7 @@ from envbuild import Settings, documents
 from envbuild.publish.evidence import PublishedImage
 from envbuild.reference import Reference
 from envbuild.registry import Repository
-from envbuild.validation.report import keep_report
+from envbuild.validation.kept import keep_report
 from tests.rig import registries
 from tests.rig.nvidia import gpu_report
 from tests.rig.site import SMALL

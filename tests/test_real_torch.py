@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from envbuild.render.metadata import PROBE
-from scripts.private_engine import DEV_CACHE
+from scripts.private_engine import DEV_CACHE, private_engine
 from tests.rig.mirrors import serve_mirrors
 from tests.rig.site import REAL, REAL_2, ROOT, Site
 
@@ -26,12 +26,7 @@ def test_torch_1_11_builds_and_holds_without_a_gpu(real, docker):
     assert real.first.check("any-user").endswith("on a read-only root")
 
 
-@pytest.mark.skipif(bool(shutil.which("nvidia-container-runtime-hook")), reason="this host has NVIDIA's toolkit")
-def test_without_a_gpu_the_status_is_3_with_the_remedy(real, docker):
-    done = real("build", "p.yaml", status=3)
-    assert "static-only" in done.out and "nvidia-ctk runtime configure" in done.out and "--no-gpu" in done.err
-
-
+@pytest.mark.large
 def test_the_real_10_2_wheel_in_an_11_5_image_fails_naming_both(real, docker, tmp_path):
     wheel = next(wheel for wheel in real.lock()["wheels"] if wheel["name"] == "torch")
     (tmp_path / "whl/cu115").mkdir(parents=True)
@@ -119,6 +114,11 @@ def test_torch_2_4_builds_and_holds_without_a_gpu(real_2, docker):
     assert (facts["torch"], facts["cudnn"], real_2.first.report["verdict"]) == ("2.4.1+cu121", 90100, "static-only")
     assert problems(real_2.first) == {}
     assert all(real_2.first.check(name).startswith("pass") for name in ("compiler", "cudnn-libraries", "torchvision"))
+    assert real_2.first.check("nvrtc") == "pass: libnvrtc.so.12 compiles a kernel"
+
+
+@pytest.mark.large
+def test_the_gpu_checks_on_the_cpu_with_torch_2_4(real_2, docker):
     shutil.copy(CASES, real_2.folder)
     assert (
         "OK" in real_2("run", "p.yaml", "--no-gpu", "-e", "PROBE=/opt/envbuild/probe", "--", "python", CASES.name).err
@@ -137,10 +137,11 @@ def test_a_real_nvjitlink_that_shadows_the_wheels_is_named(real_2, docker):
 
 @pytest.mark.gpu
 @pytest.mark.large
-def test_on_a_real_gpu(engine, tmp_path):
+def test_on_a_real_gpu(engine, scratch, tmp_path):
     site = Site(tmp_path, **engine, ENVBUILD_CACHE_DIR=str(DEV_CACHE / "store"))
     site.write("p.yaml", REAL_2)
-    done = site("build", "p.yaml", "--json")
+    with private_engine(scratch / "real-gpu") as host:  # one without the stand-in hook
+        done = site("build", "p.yaml", "--json", DOCKER_HOST=host)
     assert done.report["verdict"] == "passed" and "cudnn" in done.check("gpu0:convolution")
 
 

@@ -15,6 +15,9 @@ DATA = Path(__file__).parent / "data"
 COMPANIONS = ("torchvision", "torchaudio")
 TORCH_FAMILY = ("torch", *COMPANIONS)
 
+_COMMENT = re.compile(r'\s*"?(#|sep=)')
+# The row that a spreadsheet puts under a table.
+_SUMMARY = re.compile(r"(grand |sub)?totals?:?|sum|average|mean|count", re.IGNORECASE)
 _VERSION = r"\d+(\.\d+)+"
 _VERSIONS = rf"({_VERSION}( +|$))*"
 # A table's key columns, and what each column may hold.
@@ -149,18 +152,30 @@ def _rows(table: str, site_folder: Path | None) -> list[dict[str, str]]:
 
 
 def _site_rows(path: Path, columns: list[str]) -> Iterator[tuple[str, dict[str, str]]]:
-    lines = read_text(path).split("\n")
     header: list[str] = []
-    reader = csv.reader(lines, delimiter=max(",;\t", key="".join(lines[:5]).count), skipinitialspace=True)
-    for row in reader:
-        place, cells = f"{shown(path)}:{reader.line_num}", [cell.strip() for cell in row]
-        if not any(cells) or cells[0].startswith(("#", "sep=")):
-            continue
+    for place, cells in _csv_rows(path):
         if not header:
             header = [cell.lower() for cell in cells]
             if unknown := [name for name in header if name not in (*columns, "", "source", "notes", "comment")]:
                 raise InputError(f"unknown column `{unknown[0]}`", "the columns are " + ",".join(columns), place)
+        elif _SUMMARY.fullmatch(next(filter(None, cells))):
+            continue
         elif any(cells[len(header) :]):
             raise InputError("the row has more cells than the header", "separate a cell's values with spaces", place)
         else:
             yield place, {name: cell for name, cell in zip(header, cells, strict=False) if name and cell}
+
+
+def _csv_rows(path: Path) -> Iterator[tuple[str, list[str]]]:
+    """Each row that is no comment, with its place. The header alone decides the delimiter."""
+    lines = ["" if _COMMENT.match(line) else line for line in read_text(path).split("\n")]
+    first = next((line for line in lines if line.strip(",;\t ")), "")
+    reader = csv.reader(lines, delimiter=max(",;\t", key=first.count), skipinitialspace=True)
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells):
+                yield f"{shown(path)}:{reader.line_num}", cells
+    except csv.Error as error:
+        place = f"{shown(path)}:{reader.line_num}"
+        raise InputError(f"this is not a CSV table: {error}", "look for a quote that is not closed", place) from error

@@ -7,6 +7,8 @@ from functools import cache
 
 from envbuild.catalog import Catalog
 
+_CAPABILITY = re.compile(r"(?:sm|compute)[_ -]?(\d{1,2})\.?(\d)[af]?|(\d{1,2})\.(\d)")
+_LONGEST_NAME = 256  # the driver's own limit
 # Brands, form factors, memory sizes and editions. None of them changes the compute capability.
 _NOISE = re.compile(
     r"\b(nvidia|geforce|tesla|grid|laptop|mobile|notebook|gpu|generation|edition|workstation|server|max q|with|design"
@@ -39,9 +41,9 @@ def _keys(catalog: Catalog) -> dict[str, str]:
 
 @cache
 def find_gpu(typed: str, catalog: Catalog) -> Gpu | Unrecognised:
-    if found := re.fullmatch(r"(?:sm|compute)[_ -]?(\d{1,2})\.?(\d)[af]?|(\d{1,2})\.(\d)", typed.strip().lower()):
+    if found := _CAPABILITY.fullmatch(typed.strip().lower()):
         return Gpu(typed, f"{int(found[1] or found[3])}.{found[2] or found[4]}")
-    known, key = _keys(catalog), _key(typed)
+    known, key = _keys(catalog), _key(typed[:_LONGEST_NAME])
     spellings = [key, key.removeprefix("quadro")] if key.startswith("quadrortx") else [key]
     for spelling in (*spellings, "rtx" + key, "gtx" + key):
         if spelling in known:
@@ -53,3 +55,13 @@ def find_gpu(typed: str, catalog: Catalog) -> Gpu | Unrecognised:
         return Unrecognised(typed, tuple(matches[:6]), ambiguous=True)
     close = matches or [known[near] for near in difflib.get_close_matches(key, known, n=3, cutoff=0.5)]
     return Unrecognised(typed, tuple(close[:6]), ambiguous=False)
+
+
+def is_target(card_name: str, capability: str, target: Gpu, catalog: Catalog) -> bool:
+    """Whether a card is the one that a target names. Only a target such as sm_80 is met by any card of its kind."""
+    if capability != target.capability:
+        return False
+    if _CAPABILITY.fullmatch(target.name.lower()):
+        return True
+    known = find_gpu(card_name, catalog)
+    return _key(known.name if isinstance(known, Gpu) else card_name) == _key(target.name)

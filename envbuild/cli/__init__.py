@@ -3,6 +3,7 @@
 import io
 import signal
 import sys
+from contextlib import suppress
 from typing import NoReturn
 
 import click
@@ -34,6 +35,8 @@ def _interrupt(number: int, frame: object) -> NoReturn:
 def main() -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # under nohup, the work is meant to go on
+        signal.signal(signal.SIGHUP, _interrupt)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     own_arguments = sys.argv[: sys.argv.index("--")] if "--" in sys.argv else sys.argv
@@ -44,7 +47,8 @@ def main() -> NoReturn:
         error.show()
         status = error.exit_code
     except (click.Abort, KeyboardInterrupt):
-        click.echo("interrupted", err=True)
+        with suppress(OSError):  # the terminal may be gone
+            click.echo("interrupted", err=True)
         status = 130
     except Exception as error:
         status = console.show_error(error).status

@@ -63,7 +63,7 @@ def requirements_command(
     path: str, name: str | None, output: Path | None, settings: Settings, progress: Terminal
 ) -> None:
     """The lock as a hashed requirements file."""
-    from envbuild.lock.inputs import current_lock
+    from envbuild.lock.freshness import current_lock
     from envbuild.lock.requirements_file import requirements_file
 
     emit(requirements_file(current_lock(load_one(path, name))), output)
@@ -110,7 +110,7 @@ def job_command(
     """Print an sbatch script that runs a command in the image."""
     from envbuild.hpc import slurm
     from envbuild.hpc.job import Job, job_again, job_script
-    from envbuild.hpc.sif import identify, sif_of
+    from envbuild.hpc.sif import identify, sif_of, warn_if_failed
 
     subject = profile_or_name(target, name) if target else None
     sif = (
@@ -136,6 +136,7 @@ def job_command(
     job = replace(
         job, resources=job.resources | resources, **{key: value for key, value in flags.items() if value is not None}
     )
+    warn_if_failed(image, settings, progress)
     script = job_script(job, sif, image, settings.cluster, workdir)
     if output or not submit:
         emit(script, output)

@@ -14,8 +14,8 @@ import click
 
 from envbuild.errors import EnvbuildError, from_os_error
 from envbuild.files import human_size
+from envbuild.masking import mask
 from envbuild.progress import Progress
-from envbuild.urls import redact
 
 CANCELLED = threading.Event()
 debug = False
@@ -34,7 +34,7 @@ def coloured(word: str) -> str:
 
 def show_error(error: Exception, name: str = "") -> EnvbuildError:
     if debug:
-        print(redact("".join(traceback.format_exception(error))), file=sys.stderr)
+        print(mask("".join(traceback.format_exception(error))), file=sys.stderr)
     if isinstance(error, OSError):
         error = from_os_error(error)
     if not isinstance(error, EnvbuildError):
@@ -104,7 +104,7 @@ class Terminal(Progress):
     def _say(self, text: str) -> None:
         clear = "\r\x1b[K" if self.live and not _BARS.display else ""
         # One write, newline included, so that the lines of two threads do not run together.
-        print(f"{clear}{self.prefix}{redact(text)}\n", end="", file=sys.stderr, flush=True)
+        print(f"{clear}{self.prefix}{mask(text)}\n", end="", file=sys.stderr, flush=True)
 
     def step(self, text: str) -> None:
         self._say(text)
@@ -118,7 +118,7 @@ class Terminal(Progress):
         if self.verbose and not transient:
             self._say(f"  {text}")
         elif self.live and not _BARS.display:  # one line that the next one overwrites
-            line = f"  {self.prefix}{redact(text)}".split("\r")[-1][: shutil.get_terminal_size().columns - 1]
+            line = f"  {self.prefix}{mask(text)}".split("\r")[-1][: shutil.get_terminal_size().columns - 1]
             print(f"\r\x1b[K{line}\r", end="", file=sys.stderr, flush=True)
 
     @contextmanager

@@ -44,10 +44,10 @@ def doctor_command(
 @site()
 def cache_group(settings: Settings, progress: Terminal) -> None:
     """Show or prune the store of downloads."""
-    from envbuild.cache import size_of
+    from envbuild.cache import store_size
 
     if click.get_current_context().invoked_subcommand is None:
-        click.echo(f"{human_size(size_of(settings.cache_dir))} in {settings.cache_dir}")
+        click.echo(f"{human_size(store_size(settings.cache_dir))} in {settings.cache_dir}")
 
 
 @cache_group.command("dir")
@@ -61,9 +61,9 @@ def dir_command(settings: Settings, progress: Terminal) -> None:
 @site()
 def size_command(settings: Settings, progress: Terminal) -> None:
     """Print its size."""
-    from envbuild.cache import size_of
+    from envbuild.cache import store_size
 
-    click.echo(human_size(size_of(settings.cache_dir)))
+    click.echo(human_size(store_size(settings.cache_dir)))
 
 
 @cache_group.command("prune")
@@ -78,7 +78,11 @@ def prune_command(days: float, everything: bool, images: bool, settings: Setting
     from envbuild.cache import prune_files, prune_images
     from envbuild.engine.client import connect
 
-    click.echo(f"freed {human_size(prune_files(settings.cache_dir, 0 if everything else days))}")
+    pruned = prune_files(settings.cache_dir, 0 if everything else days)
+    click.echo(f"freed {human_size(pruned.freed)}")
+    if pruned.left:
+        folders = ", ".join(sorted({str(path.parent) for path in pruned.left}))
+        progress.step(f"left {len(pruned.left)} entries that envbuild cannot show that it made, in {folders}")
     if images:
         click.echo(f"removed {prune_images(connect(settings))} images")
 

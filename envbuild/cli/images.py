@@ -51,7 +51,7 @@ def lock_command(
     progress: Terminal,
 ) -> int:
     """Write NAME.lock beside each profile, keeping the pins that still fit."""
-    from envbuild.lock.inputs import current_lock
+    from envbuild.lock.local_projects import check_lock
 
     # In `lock --upgrade a.yaml`, the file is no package.
     paths += tuple(value for value in upgrade if value and looks_like_profile(value))
@@ -62,7 +62,7 @@ def lock_command(
     for profile in profiles:
         try:
             if only_check:
-                current_lock(profile)
+                check_lock(profile, settings, progress)
                 click.echo(f"{shown(profile.lock_path)} is up to date")
             else:
                 _lock(profile, len(packages) < len(upgrade) or packages, dry_run, settings, progress)
@@ -81,7 +81,9 @@ def _lock(profile: Profile, upgrade: bool | list[str], dry_run: bool, settings: 
     except InputError:
         before = None  # lock_profile says so, unless everything is upgraded
     lock = lock_profile(profile, settings, upgrade=upgrade, write=not dry_run, progress=progress)
-    state = "is up to date" if lock == before else "would change" if dry_run else "written"
+    state = (
+        "is up to date" if before and lock.ordered() == before.ordered() else "would change" if dry_run else "written"
+    )
     contents = f"torch {lock.torch}+{lock.variant}, Python {lock.python}, {len(lock.packages)} packages"
     click.echo(f"{shown(profile.lock_path)} {state}: {contents}")
     if before:
@@ -137,7 +139,7 @@ def build_command(
         profiles += [
             bundles.enter_context(opened_bundle(Path(path), settings, progress)) for path in paths if is_bundle(path)
         ]
-        _refuse_contradictions(profiles, options)
+        _refuse_contradictions(profiles, options, settings)
         several = len(profiles) > 1
 
         def one(profile: Profile) -> Result:
@@ -152,19 +154,16 @@ def build_command(
     return worst_status([status, finish(results, bool(options["gpus"]), as_json, junit)])
 
 
-def _refuse_contradictions(profiles: list[Profile], options: dict[str, Any]) -> None:
+def _refuse_contradictions(profiles: list[Profile], options: dict[str, Any], settings: Settings) -> None:
     if len(profiles) > 1 and (options["tags"] or options["dotenv"]):
         raise InputError("--tag and --dotenv are for one image", "choose it with --name")
     for flag in ("to", "allow_unverified", "candidate", "skip_published", "dotenv"):
         if options[flag] and not options["push"]:
             raise InputError(f"--{flag.replace('_', '-')} has no effect without --push", "add --push")
-    if options["push"] and not options["candidate"]:
-        tags = [(options["to"] or p.image, p.torch, p.cuda[:4], p.python) for p in profiles if options["to"] or p.image]
-        if len(set(tags)) < len(tags):
-            raise InputError(
-                "two images would be pushed under one readable tag",
-                "give each an `image` of its own, or pass --candidate",
-            )
+    if not options["candidate"] and len(profiles) > 1:
+        from envbuild.publish.collisions import refuse_shared_tags
+
+        refuse_shared_tags(profiles, options["to"], settings)
 
 
 def _build(
@@ -181,19 +180,22 @@ def _build(
     **options: Any,
 ) -> None:
     from envbuild.building import build
+    from envbuild.publish.gate import Policy
     from envbuild.publish.release import Release, ci_variables
 
     if not push:
         result.report = build(profile, settings, progress=progress, **options)
         return
-    release = Release(profile, to, options["tags"], settings, progress)
-    if skip_published and (existing := release.existing(options["locked"])):
-        result.report, pushed = existing
+    policy = Policy(allow_unverified=allow_unverified, candidate=candidate)
+    release = Release(profile, to, options["tags"], policy, settings, progress)
+    existing = release.existing(options["locked"]) if skip_published else []
+    if existing:
+        result.report = release.judge_existing(existing, options["gpus"])
     else:
         result.report = build(profile, settings, progress=progress, **options)
-        if result.report.verdict == "failed":
-            return
-        pushed = release.push(allow_unverified, candidate)
+    if result.report.verdict == "failed":
+        return
+    pushed = release.tag_existing(existing, result.report) if existing else release.push(result.report)
     result.published = asdict(pushed)
     if dotenv:
         write_text(dotenv, ci_variables(pushed, settings))

@@ -44,7 +44,10 @@ def site(*listed: str) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def wrapper(verbose: bool, **arguments: Any) -> Any:
-            settings = load_settings(**{key: arguments.pop(key) for key in _SITE_FLAGS})
+            # A flag may also stand before a subcommand, as in `cache --cache-dir X prune`.
+            parent = click.get_current_context().parent
+            inherited = parent.params if parent else {}
+            settings = load_settings(**{key: arguments.pop(key) or inherited.get(key) for key in _SITE_FLAGS})
             return command(settings=settings, progress=Terminal(verbose), **arguments)
 
         wrapper = click.option("--debug", is_flag=True, expose_value=False, hidden=True)(wrapper)

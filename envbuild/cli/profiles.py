@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from envbuild.catalog import load_catalog
+from envbuild.checking import check
 from envbuild.cli.console import Terminal, coloured, show_json, show_table
 from envbuild.cli.options import (
     FILE,
@@ -21,7 +22,7 @@ from envbuild.cli.options import (
 )
 from envbuild.errors import InputError
 from envbuild.files import absolute
-from envbuild.plan.advice import Assessment, check
+from envbuild.plan.advice import Assessment
 from envbuild.plan.choose import matching_builds, newest_profile
 from envbuild.profile import keys
 from envbuild.profile.model import Profile
@@ -147,7 +148,7 @@ def init_command(
     from envbuild.profile.importer import import_profile
     from envbuild.profile.writer import dump_profile
 
-    if output and output.exists() and not force:
+    if output and output.is_file() and not force:
         raise InputError(f"{output} exists", "name another file, or pass --force")
     catalog, wishes = load_catalog(settings.catalog_dir), _wishes(output or Path("profile.yaml"), gpus, **flags)
     if source:

@@ -92,7 +92,7 @@ def promote_command(reference: str, as_json: bool, settings: Settings, progress:
 def inspect_command(reference: str, folder: Path | None, as_json: bool, settings: Settings, progress: Terminal) -> None:
     """Show a published image's evidence, without pulling it."""
     from envbuild.publish.evidence import SBOM, PublishedImage
-    from envbuild.validation.report import overall_verdict
+    from envbuild.validation.failures import overall_verdict
 
     image = PublishedImage.find(reference, settings)
     reports = image.reports()
@@ -148,7 +148,7 @@ def diff_command(before: str, after: str, as_json: bool, settings: Settings, pro
     """Compare two locks or images."""
     from envbuild.publish.diff import compare, facts_of
 
-    changes = compare(facts_of(before, settings), facts_of(after, settings))
+    changes = compare(facts_of(before, settings, progress), facts_of(after, settings, progress))
     if as_json:
         show_json(list(map(asdict, changes)))
     else:
@@ -181,9 +181,10 @@ def gitlab_command(
     progress: Terminal,
 ) -> None:
     """Check, build, validate on a GPU runner, and promote. Run it in the repository's root."""
+    from envbuild.folders.recognition import head_of
     from envbuild.publish import gitlab
 
-    if output and output.exists() and not output.read_text("utf-8", "replace").startswith(gitlab.MARK):
+    if output and output.is_file() and not head_of(output).startswith(gitlab.MARK.encode()):
         raise InputError(f"{output} exists, and envbuild did not write it", "write another file, and `include` it")
     parsed = [gitlab.parse_runner(runner, settings) for runner in runners]
     emit(gitlab.pipeline(paths, load_profiles(*paths), parsed, engine == "dind", install, settings, progress), output)

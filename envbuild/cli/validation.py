@@ -27,6 +27,7 @@ from envbuild.settings import Settings
 
 if TYPE_CHECKING:
     from envbuild.publish.evidence import PublishedImage
+    from envbuild.validation.report import Report
 
 
 @click.command("validate")
@@ -56,12 +57,15 @@ def validate_command(
     """Validate a profile's image, any image by name, or a SIF."""
     from envbuild import documents
     from envbuild.publish.lookup import published_image_of
+    from envbuild.validation.failures import with_retests
     from envbuild.validation.targets import is_sif, validate
 
     if partitions and not slurm:
         raise InputError("--partition has no effect without --slurm", "add --slurm")
 
-    def keep(result: Result, published: "PublishedImage | None") -> None:
+    def keep(result: Result, published: "PublishedImage | None", earlier: list["Report"]) -> None:
+        if result.report and published:
+            result.report = with_retests(result.report, earlier)
         if result.report and folder:
             write_text(folder / f"{image_name(result.name)}.json", documents.dump(result.report))
         if result.report and published:
@@ -70,18 +74,20 @@ def validate_command(
 
     def one(subject: Profile | str, result: Result) -> None:
         published = published_image_of(subject, settings, progress) if attach else None
+        earlier = published.known_reports() if published else []
         # A tag may have moved since this engine pulled it, so the registry's own digest is what gets validated.
         exact = str(published.reference) if published and not is_sif(subject) else subject
         result.report = validate(exact, settings, gpus=gpus, progress=progress)
-        keep(result, published)
+        keep(result, published, earlier)
 
     status = 0
     if slurm:
         subject = profile_or_name(target, name)
         published = published_image_of(subject, settings, progress) if attach else None
+        earlier = published.known_reports() if published else []
         results = _on_slurm(subject, [p for typed in partitions for p in typed.split(",")], gpus, settings, progress)
         for result in results:
-            result.attempt(lambda result: keep(result, published), named=True)
+            result.attempt(lambda result: keep(result, published, earlier), named=True)
     elif looks_like_profile(target):
         profiles, status = readable_profiles([target], name)
         results = [Result(p.name).attempt(partial(one, p), len(profiles) > 1) for p in profiles]
@@ -140,11 +146,13 @@ def run_command(
     from envbuild.engine.client import connect
     from envbuild.engine.gpus import select_gpus
     from envbuild.engine.interactive import run_interactive
+    from envbuild.publish.known_failures import failure_of, published_places, warn_of_failure
     from envbuild.validation.targets import find_image
 
     subject, selection = profile_or_name(target, name), select_gpus(gpus)
     engine = connect(settings)
-    image, _ = find_image(subject, engine, progress)
+    image, shown_as = find_image(subject, engine, progress)
+    warn_of_failure(shown_as, failure_of(image.id, published_places(image), settings), progress)
     return run_interactive(engine, image.id, list(command) or ["bash"], selection, assignments(env), volume)
 
 

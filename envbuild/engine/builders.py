@@ -15,7 +15,6 @@ from typing import Any
 import docker.errors
 
 from envbuild.engine.client import Engine, engine_errors, engine_lost, out_of_space
-from envbuild.engine.streams import watched
 from envbuild.errors import EnvbuildError, HostError
 from envbuild.layout import PLATFORM
 from envbuild.progress import Progress
@@ -36,6 +35,7 @@ _HINTS = (
     ("Unable to locate package", "check the name under `apt`, for this base's release"),
     (r"fatal error: \S+\.h\w*: No such file", "add the -dev package with that header to `apt`"),
     ("detected CUDA version", "set `devel_base` to an image whose nvcc matches `cuda`"),
+    ("max depth exceeded", "the base has many layers: use a flatter one, or fewer `copy` entries and `run` steps"),
     ("NO_PUBKEY", "an apt source's key has expired; leave `nvidia_apt` off, or use a newer base"),
 )
 
@@ -105,7 +105,7 @@ def _buildkit(engine: Engine, request: BuildRequest, progress: Progress) -> Iter
         start_new_session=True,
     )
     try:
-        yield from (line.decode(errors="replace") for line in watched(process.stdout or (), progress) if line)
+        yield from (line.decode(errors="replace") for line in engine.watched(process.stdout or (), progress) if line)
         if process.wait():
             raise _StepFailed
     finally:
@@ -132,7 +132,7 @@ def _classic(engine: Engine, request: BuildRequest, progress: Progress) -> Itera
             yield {"error": str(error.explanation)}
 
     with engine_errors():
-        for event in filter(None, watched(events(), progress)):
+        for event in filter(None, engine.watched(events(), progress)):
             yield from event.get("stream", "").splitlines()
             if failure := event.get("errorDetail", {}).get("message") or event.get("error"):
                 yield failure

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import docker
 import docker.errors
@@ -21,13 +21,17 @@ from envbuild.engine.streams import watched
 from envbuild.errors import EnvbuildError, HostError
 from envbuild.files import human_size
 from envbuild.layout import PLATFORM
-from envbuild.progress import Progress
+from envbuild.progress import SILENT, Progress
 from envbuild.reference import Reference
 from envbuild.registry import AccessDenied, find_login
 from envbuild.settings import Settings
 
 # Committing or removing a layer of several GB is silent for minutes.
 _REQUEST_TIMEOUT = 1800
+_SILENCE_BEFORE_PING = 10
+# Requests that an engine answers at once, however busy it is.
+_QUESTION = re.compile(r"/(_ping|version|info|json)(\?|$)")
+T = TypeVar("T")
 _DENIED = re.compile("unauthorized|no basic auth|denied|authentication required|insufficient_scope", re.IGNORECASE)
 _MISSING = re.compile("manifest unknown|not found|name unknown", re.IGNORECASE)
 
@@ -111,6 +115,43 @@ class Engine:
     def __init__(self, api: docker.APIClient, host: str, context: str, settings: Settings) -> None:
         self.api: Any = api
         self.host, self.context, self.settings = host, context, settings
+        self._hangs = False
+        self._send = self.api.send
+        # Every request of the SDK's goes through `send`.
+        self.api.send = self._send_unless_hung  # type: ignore[method-assign]
+
+    def _send_unless_hung(self, request: requests.PreparedRequest, **options: Any) -> Any:
+        """A question gets little time. Other work gets long, for as long as the engine answers pings."""
+        limit = max(self.settings.network_timeout // 3, _SILENCE_BEFORE_PING)
+        hung = HostError(
+            f"the engine at {self.host} stopped answering: it was silent for {limit} s",
+            "restart it. If it is only slow, raise ENVBUILD_NETWORK_TIMEOUT",
+        )
+        if self._hangs:
+            raise hung
+        if request.method == "GET" and _QUESTION.search(request.path_url):
+            try:
+                return self._send(request, **{**options, "timeout": limit})
+            except requests.Timeout as error:
+                self._hangs = True
+                raise hung from error
+
+        def answer() -> Iterator[Any]:
+            yield self._send(request, **options)
+
+        return next(response for response in self.watched(answer(), SILENT) if response is not None)
+
+    def watched(self, stream: Iterable[T], progress: Progress) -> Iterator[T | None]:
+        """The stream's items, with None for every half second of silence. Raises if the engine hangs."""
+        heard = time.monotonic()
+        for item in watched(stream, progress):
+            if item is not None:
+                heard = time.monotonic()
+            elif time.monotonic() - heard > _SILENCE_BEFORE_PING:
+                with engine_errors():
+                    self.api.ping()
+                heard = time.monotonic()
+            yield item
 
     @cached_property
     def info(self) -> dict[str, Any]:
@@ -129,6 +170,10 @@ class Engine:
     @property
     def is_rootless(self) -> bool:
         return "rootless" in str(self.info.get("SecurityOptions"))
+
+    @property
+    def uses_selinux(self) -> bool:
+        return "selinux" in str(self.info.get("SecurityOptions"))
 
     @property
     def data_root(self) -> Path | None:
@@ -158,7 +203,7 @@ class Engine:
 
     def save(self, image: str, path: Path) -> None:
         with engine_errors(), path.open("wb") as stream:
-            stream.writelines(self.api.get_image(image))
+            stream.writelines(filter(None, self.watched(self.api.get_image(image), SILENT)))
 
     def registry_digest(self, reference: Reference) -> str:
         with engine_errors():

@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 from dataclasses import dataclass
 
 from docker.types import DeviceRequest
@@ -27,6 +28,11 @@ _REFUSALS = (
         "NVIDIA's driver is not installed or not loaded",
         "make `nvidia-smi` work on the host",
     ),
+    (
+        "failed to stat CDI host device|(libcuda|libnv|[/_]nvidia).*(?i:no such file)",
+        "the CDI specification names a file that is gone, as after a driver update",
+        CDI_STEPS,
+    ),
     ("version mismatch", "the driver was updated since the host started", "reboot"),
     (
         "unsatisfied condition: cuda",
@@ -39,7 +45,11 @@ _REFUSALS = (
         "make it the engine's default-runtime",
     ),
     ("unknown device", "there is no such GPU", "see `nvidia-smi -L`"),
-    ("nvidia-container|prestart hook|CDI", "NVIDIA's container hook failed", "run `envbuild doctor`"),
+    (
+        "nvidia-container|nvidia-cdi-hook|nvidia-ctk|(prestart|createContainer|createRuntime) hook|CDI",
+        "NVIDIA's container hook failed",
+        "run `envbuild doctor`",
+    ),
 )
 
 
@@ -54,10 +64,14 @@ class GpuSelection:
     def environment(self) -> dict[str, str]:
         """The toolkit renumbers the chosen cards from 0 in bus order, so the order asked for must be restored."""
         env = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-        if all(device.isdigit() for device in self.devices) and self.devices:
-            inside = sorted(self.devices, key=int)
-            env["CUDA_VISIBLE_DEVICES"] = ",".join(str(inside.index(device)) for device in self.devices)
-        elif self.devices and all(device.startswith(("GPU-", "MIG-")) for device in self.devices):
+        if len(self.devices) < 2:  # the container has no other card
+            return env
+        # torch 1.13 counts no card at all if CUDA_VISIBLE_DEVICES holds a UUID, so numbers are used where known.
+        numbered = [device if device.isdigit() else _index_of(device) for device in self.devices]
+        if all(numbered):
+            inside = sorted(numbered, key=int)
+            env["CUDA_VISIBLE_DEVICES"] = ",".join(str(inside.index(device)) for device in numbered)
+        elif all(device.startswith(("GPU-", "MIG-")) for device in self.devices):
             env["CUDA_VISIBLE_DEVICES"] = ",".join(self.devices)
         return env
 
@@ -75,6 +89,28 @@ class GpuSelection:
             count=0 if self.devices else self.count, device_ids=list(self.devices), capabilities=[["gpu"]]
         )
         return [usual, cdi] if "nvidia.com/gpu" in str(engine.info.get("DiscoveredDevices")) else [usual]
+
+
+def _index_of(uuid: str) -> str:
+    """The host's number for a card, or "" if nvidia-smi does not give one."""
+    command = ["nvidia-smi", "--query-gpu=index,uuid", "--format=csv,noheader"]
+    try:
+        listing = subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    found = re.search(rf"^(\d+), {re.escape(uuid)}", listing, re.MULTILINE)
+    return found[1] if found else ""
+
+
+def nccl_variables() -> dict[str, str]:
+    """The host's settings for NCCL, but for those that name its network, which validation does not use."""
+    network = re.compile(r"NCCL_(SOCKET|IB|NET|OOB|COMM_ID)|.*_FILE$")
+    return {name: value for name, value in os.environ.items() if name.startswith("NCCL_") and not network.match(name)}
+
+
+def security_options(engine: Engine) -> list[str] | None:
+    """SELinux keeps a labelled container from the host's GPUs and folders."""
+    return ["label=disable"] if engine.uses_selinux else None
 
 
 def select_gpus(spec: str | bool) -> GpuSelection | None:

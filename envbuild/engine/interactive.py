@@ -13,7 +13,7 @@ from docker.utils.socket import STDERR, frames_iter
 
 from envbuild.engine.client import Engine
 from envbuild.engine.containers import Container, StartFailed, container
-from envbuild.engine.gpus import GpuSelection, explain_refusal
+from envbuild.engine.gpus import GpuSelection, explain_refusal, security_options
 from envbuild.errors import HostError, InputError
 from envbuild.progress import SILENT
 
@@ -32,6 +32,7 @@ def run_interactive(
     host: dict[str, Any] = {
         "mounts": [Mount(inside, folder, type="bind")],
         "binds": list(volumes),
+        "security_opt": security_options(engine),
         "shm_size": max(engine.info.get("MemTotal", 0) // 2, 1 << 30),
         "init": not engine.is_podman and bool((engine.info.get("InitCommit") or {}).get("ID")),
     }
@@ -47,7 +48,8 @@ def run_interactive(
             try:
                 return _attached(running, terminal)
             except StartFailed as error:
-                if not (refusal := explain_refusal(error.message)):
+                refusal = explain_refusal(error.message) if request else None
+                if not refusal:
                     raise InputError(f"{command[0]} cannot start: {error.message}", "check the command") from error
                 refusals.append(refusal)
     raise HostError(refusals[0][0], f"{refusals[0][1]}; or pass --no-gpu")

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 def watched(stream: Iterable[T], progress: Progress) -> Iterator[T | None]:
     """The stream's items, with None for every half second of silence."""
-    items: queue.Queue[tuple[T] | Exception | None] = queue.Queue()
+    items: queue.Queue[tuple[T] | Exception | None] = queue.Queue(maxsize=64)  # an image is read through here
 
     def read() -> None:
         try:

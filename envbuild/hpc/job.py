@@ -11,7 +11,7 @@ from typing import Any
 
 from envbuild import documents
 from envbuild.errors import InputError
-from envbuild.files import read_text, shown
+from envbuild.files import read_document, shown
 from envbuild.hpc.cluster import READERS, VARIABLE_NAME, Cluster
 from envbuild.hpc.sif import SifRecord, identify
 from envbuild.progress import Progress
@@ -69,7 +69,7 @@ class JobRecord:
 
 def job_again(path: Path, sif: Path | None, progress: Progress) -> tuple[Job, Path, SifRecord, Path]:
     """The recorded job, its SIF, which must be the very same file, and the folder to run in."""
-    record = documents.load(JobRecord, read_text(path), shown(path), "name a record from envbuild-jobs/")
+    record = documents.load(JobRecord, read_document(path), shown(path), "name a record from envbuild-jobs/")
     sif = sif or Path(record.sif)
     found = identify(sif, verify=True).sif_sha256
     if found != record.image.sif_sha256:
@@ -156,7 +156,10 @@ def _directives(job: Job, cluster: Cluster, cpus: int) -> list[str]:
 
 
 def _with_variables(text: str) -> str:
-    """For the site's paths: $SCRATCH is expanded on the cluster, and all else stays text."""
+    """For the site's paths: $SCRATCH and ~ are expanded on the cluster, and all else stays text."""
+    if other_home := re.match(r"~[a-z_][\w.-]*/", text, re.ASCII):
+        return other_home[0] + _with_variables(text[other_home.end() :])
+    text = re.sub(r"(^|(?<=[:,]))~(?=[/:,]|$)", "${HOME}", text)
     parts = re.split(r"\$(?:\{([A-Za-z_]\w*)\}|([A-Za-z_]\w*))", text)
     return "".join(f'"${{{part}}}"' if index % 3 else shlex.quote(part) for index, part in enumerate(parts) if part)
 
@@ -186,5 +189,5 @@ def job_script(job: Job, sif: Path, image: SifRecord, cluster: Cluster, workdir:
         env=env,
         seeding=seeding,
         forwarded=[*_FORWARDED, *cluster.forward],
-        description=f'"job": {json.dumps(asdict(job))},\n "image": {json.dumps(asdict(image))}',
+        description=f'"job": {json.dumps(asdict(job))},\n "image": {json.dumps(documents.as_fields(image))}',
     )

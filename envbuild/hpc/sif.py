@@ -14,16 +14,18 @@ from envbuild import documents, layout
 from envbuild.engine.client import Engine, Image, connect
 from envbuild.engine.oci_layout import save_as_layout
 from envbuild.errors import EnvbuildError, HostError, InputError
-from envbuild.files import read_text, replacing, sha256_of, shown, write_text
+from envbuild.files import read_document, replacing, sha256_of, shown, write_text
 from envbuild.probe.outcomes import last_lines
 from envbuild.profile.model import Profile
 from envbuild.progress import Progress
 from envbuild.publish.evidence import PublishedImage
+from envbuild.publish.known_failures import failure_of, published_places, warn_of_failure
 from envbuild.publish.push import find_published
 from envbuild.registry import find_login
 from envbuild.rendering import locked_recipe
 from envbuild.settings import Settings
-from envbuild.validation.targets import find_image
+from envbuild.validation.kept import kept_reports
+from envbuild.validation.targets import find_image, moved_to
 from envbuild.workspace import scratch_folder
 
 
@@ -38,6 +40,8 @@ class SifRecord:
     lock_hash: str = ""
     torch: str = ""
     format: int = field(default=1)
+    # How the image had failed validation when it was exported, if it had.
+    failure: str = field(default="", metadata=documents.OPTIONAL)
 
 
 def record_path(sif: Path) -> Path:
@@ -50,12 +54,19 @@ def identify(sif: Path, verify: bool) -> SifRecord:
         raise InputError(f"{shown(sif)} does not exist", "make it with `envbuild export sif`")
     if not record_path(sif).exists():
         return SifRecord(sif.stem, sha256_of(sif))
-    record = documents.load(SifRecord, read_text(record_path(sif)), shown(record_path(sif)), "export the SIF again")
+    record = documents.load(SifRecord, read_document(record_path(sif)), shown(record_path(sif)), "export the SIF again")
     if verify and sha256_of(sif) != record.sif_sha256:
         raise InputError(
             f"{shown(sif)} is not the file that {record_path(sif).name} describes", "copy or export it again"
         )
     return record
+
+
+def warn_if_failed(record: SifRecord, settings: Settings, progress: Progress) -> None:
+    image_id = record.image_digest or f"sha256:{record.sif_sha256}"
+    failure = failure_of(image_id, filter(None, [record.reference]), settings)
+    was_retested = any(report.retests for report in kept_reports(image_id, settings.cache_dir))
+    warn_of_failure(record.name, failure or ("" if was_retested else record.failure), progress)
 
 
 def find_runtime(settings: Settings) -> str:
@@ -78,25 +89,30 @@ def export_sif(target: Profile | str, output: Path, settings: Settings, progress
         variables = {} if "APPTAINER_TMPDIR" in os.environ else {"_TMPDIR": str(folder)}
         if isinstance(source, PublishedImage):
             labels, digest, reference = source.labels, source.manifest.digest, str(source.reference)
+            failure = failure_of(digest, [reference], settings)
             login = find_login(source.reference.registry)
             variables |= {f"_DOCKER_{key.upper()}": login[key] for key in ("username", "password") if key in login}
             arguments = [*["--no-https"] * source.repository.is_plain_http, str(scratch), f"docker://{reference}"]
         else:
             engine, image = source
             labels, digest, reference = image.labels, image.id, ""
+            failure = failure_of(image.id, published_places(image), settings)
             # Through a folder: the runtime's own Docker client knows no contexts, and only some engine versions.
             progress.step("reading the image from the engine")
             save_as_layout(engine, image.id, folder / "image")
             arguments = [str(scratch), "oci:image"]
+        name = labels.get(layout.LABEL_NAME, output.stem)
+        warn_of_failure(name, failure, progress)
         progress.step(f"building {shown(output)}")
         _run([runtime, "build", "--disable-cache", *arguments], folder, runtime_variables(variables))
         record = SifRecord(
-            name=labels.get(layout.LABEL_NAME, output.stem),
+            name=name,
             sif_sha256=sha256_of(scratch),
             image_digest=digest,
             reference=reference,
             lock_hash=labels.get(layout.LABEL_LOCK_HASH, ""),
             torch=labels.get(layout.LABEL_TAG, "").partition("-")[0],
+            failure=failure,
         )
     write_text(record_path(output), documents.dump(record))
     return record
@@ -122,7 +138,10 @@ def _source(target: Profile | str, settings: Settings, progress: Progress) -> Pu
         return PublishedImage.find(target, settings)
     try:
         engine = connect(settings)
-        return engine, find_image(target, engine, progress, pull=False)[0]
+        image = find_image(target, engine, progress, pull=False)[0]
+        if isinstance(target, str) and (moved := moved_to(target, image, settings, progress)):
+            return PublishedImage.find(str(moved), settings)
+        return engine, image
     except (HostError, InputError):
         if isinstance(target, str):
             return PublishedImage.find(target, settings)

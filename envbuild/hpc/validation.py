@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from envbuild import layout
-from envbuild.engine.gpus import GpuSelection
+from envbuild.engine.gpus import GpuSelection, nccl_variables
 from envbuild.errors import EnvbuildError, HostError
 from envbuild.files import absolute, shown
 from envbuild.hpc import slurm
@@ -18,7 +18,8 @@ from envbuild.probe.outcomes import last_lines
 from envbuild.progress import Progress
 from envbuild.render.metadata import probe_files
 from envbuild.settings import Settings
-from envbuild.validation.report import Report, keep_report, parse_report
+from envbuild.validation.kept import keep_report
+from envbuild.validation.report import Report, parse_report
 
 _EITHER_PROBE = f'probe=$1; shift; [ -x {layout.VALIDATOR} ] && exec {layout.VALIDATOR} "$@"; exec sh "$probe" "$@"'
 
@@ -46,14 +47,13 @@ def _read(folder: Path, log: str, sif: Path, record: SifRecord, settings: Settin
     report = parse_report((folder / "report.json").read_bytes(), "the probe's report")
     image_id = record.image_digest or f"sha256:{record.sif_sha256}"
     report = replace(report, name=record.name, image=shown(sif), image_id=image_id, partition=partition)
-    keep_report(report, settings.cache_dir)
-    return report
+    return keep_report(report, settings.cache_dir)
 
 
 def validate_sif(sif: Path, settings: Settings, gpus: GpuSelection | None, progress: Progress) -> Report:
     sif = absolute(sif)
     record, runtime = identify(sif, verify=True), find_runtime(settings)
-    variables = {"ENV_PYTHONNOUSERSITE": "1"}
+    variables = {"ENV_PYTHONNOUSERSITE": "1", **{f"ENV_{name}": value for name, value in nccl_variables().items()}}
     if gpus and (gpus.devices or gpus.count >= 0):
         variables["ENV_CUDA_VISIBLE_DEVICES"] = ",".join(gpus.devices or map(str, range(gpus.count)))
         variables["ENV_CUDA_DEVICE_ORDER"] = os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID")

@@ -76,6 +76,8 @@ def main() -> None:
     sys.path[:1] = request["backend_path"]  # and this script's folder goes, whose modules could shadow others
     if Path(request["original"], ".git").exists():  # for versions that come from git
         Path(".git").symlink_to(Path(request["original"], ".git"))
+    if request["scm_version"]:
+        os.environ["SETUPTOOLS_SCM_PRETEND_VERSION"] = request["scm_version"]
     if request["torch"]:
         _stand_in_for_torch(request["torch"], request["cuda"], output)
     module, _, attribute = request["backend"].partition(":")

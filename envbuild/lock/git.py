@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from envbuild.archives import pack, walk
+from envbuild.archives import checkout_files, pack
 from envbuild.errors import HostError, InputError
 from envbuild.lock.sources import Sources
 from envbuild.net import tool_environment
@@ -48,5 +48,5 @@ def check_out(location: str, commit: str, folder: Path, sources: Sources) -> str
 
 def store_checkout(folder: Path, sources: Sources) -> str:
     archive = folder.with_suffix(".tar")
-    pack(folder, list(walk(folder, ignored=(".git",))), archive)
+    pack(checkout_files(folder), archive)
     return sources.store.add(archive)

@@ -3,11 +3,11 @@
 These are the profile's values as typed, so a newer catalog never makes a lock stale.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
-from envbuild.errors import InputError
-from envbuild.files import sha256_of, sha256_of_text, shown
-from envbuild.lock.model import Lock, read_lock
+from envbuild.files import sha256_of, sha256_of_text
+from envbuild.lock.model import Lock
 from envbuild.profile.model import Profile, portable
 from envbuild.urls import is_url
 
@@ -30,7 +30,7 @@ def lock_inputs(profile: Profile) -> dict[str, tuple[str, ...]]:
     local = set()
     for key in ("packages", "constraints", "extensions", "build_packages"):
         requirements = getattr(profile, key)
-        inputs[key] = tuple(sorted({requirement.text(folder) for requirement in requirements}))
+        inputs[key] = tuple(sorted({replace(r, no_index=False).text(folder) for r in requirements}))
         local |= {r.location for r in requirements if r.location and not is_url(r.location)}
     for key in ("find_links", "indexes"):
         inputs[key] = tuple(portable(location, folder) for location in getattr(profile, key))
@@ -47,18 +47,9 @@ def _fingerprint(path: Path) -> str:
 
 
 def stale_keys(lock: Lock, profile: Profile) -> list[str]:
-    now = lock_inputs(profile)
-    return [key for key in {**now, **lock.inputs} if now.get(key) != lock.inputs.get(key)]
-
-
-def current_lock(profile: Profile) -> Lock:
-    """The profile's lock, which must exist and be up to date."""
-    fix = f"run `envbuild lock {shown(profile.path)}`"
-    lock = read_lock(profile.lock_path)
-    if lock is None:
-        raise InputError(f"there is no lock at {shown(profile.lock_path)}", fix)
-    if stale := stale_keys(lock, profile):
-        raise InputError(
-            f"{shown(profile.lock_path)} is stale: {', '.join(stale)} changed", f"{fix}; it keeps the pins that fit"
-        )
-    return lock
+    now, then = lock_inputs(profile), dict(lock.inputs)
+    # Locks with no `names_hash` list a requirements file's -i index where it stood, and not after the others.
+    if not lock.names_hash and any(requirement.no_index for requirement in profile.packages):
+        for inputs in (now, then):
+            inputs["indexes"] = tuple(sorted(inputs.get("indexes", ())))
+    return [key for key in {**now, **then} if now.get(key) != then.get(key)]

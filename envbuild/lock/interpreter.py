@@ -18,6 +18,7 @@ from envbuild.lock.sources import PYPI, Sources, conda_url
 from envbuild.net import tool_environment
 from envbuild.urls import login_of, without_login
 from envbuild.versions import numbers
+from envbuild.workspace import tool_cache_for
 
 _NO_SOLUTION = 2
 
@@ -34,12 +35,13 @@ def lock_python(python: str, glibc: str, sources: Sources) -> tuple[tuple[Packag
         "headers": {"Authorization": "Basic " + base64.b64encode(":".join(login).encode()).decode()} if login else {},
         "glibc": glibc,
         "timeout": max(sources.settings.network_timeout, 600),
-        "cache": str(sources.settings.cache_dir / "conda"),
         "environments": [[f"python {python}.* {build}"], ["micromamba >=2,<3"]],
     }
     command = [sys.executable, "-m", "envbuild.lock.conda_solver"]
     env = tool_environment(sources.settings)
-    done = subprocess.run(command, input=json.dumps(request), env=env, capture_output=True, text=True)
+    with tool_cache_for(without_login(channel), sources.settings.cache_dir, "conda") as cache:
+        order = json.dumps(request | {"cache": str(cache)})
+        done = subprocess.run(command, input=order, env=env, capture_output=True, text=True)
     if done.returncode == _NO_SOLUTION:
         message = f"conda-forge has no Python {python} for glibc {glibc}: {done.stdout.strip()[:600]}"
         raise InputError(message, "leave out the patch release, or choose another Python")
@@ -65,7 +67,7 @@ def lock_uv(platform: Platform, sources: Sources) -> Package:
     releases = by_version(sources.links(PYPI, "uv"), "uv")
     for version in [*(v for v in releases if v <= own), *reversed(releases)]:
         if link := platform.best_wheel(releases[version]):
-            return pin("uv", str(version), link, sources.store)
+            return pin("uv", str(version), link, sources)
     raise HostError(
         f"{sources.address(PYPI)} has no uv, which installs the wheels", "check the index's URL, or add uv to it"
     )

@@ -6,17 +6,20 @@ from dataclasses import replace
 from packaging.version import Version
 
 from envbuild import documents
-from envbuild.catalog import TORCH_FAMILY
+from envbuild.catalog import COMPANIONS, TORCH_FAMILY, load_catalog
+from envbuild.checking import assess_locked
 from envbuild.errors import InputError, did_you_mean
 from envbuild.files import write_text
 from envbuild.lock.base import lock_base
+from envbuild.lock.freshness import faults, rebuilt_files
 from envbuild.lock.inputs import BASE_INPUTS, lock_inputs, stale_keys
 from envbuild.lock.interpreter import lock_python, lock_uv
-from envbuild.lock.model import Lock, LockedBase, read_lock
+from envbuild.lock.local_projects import changed_projects
+from envbuild.lock.model import Lock, LockedBase, hash_of_names, read_lock
 from envbuild.lock.packages import PackageResolver
 from envbuild.lock.selection import Platform
 from envbuild.lock.sources import Sources
-from envbuild.plan.advice import check, checked_plan
+from envbuild.plan.advice import accepted_plan, assess
 from envbuild.plan.compatibility import glibc_findings
 from envbuild.plan.model import Plan
 from envbuild.profile.model import Profile
@@ -35,32 +38,40 @@ def lock_profile(
 ) -> Lock:
     """Write NAME.lock beside the profile. `upgrade` is True for everything, or names: packages, `python`, `base`."""
     settings = settings or load_settings()
-    plan = checked_plan(profile, settings, progress)
     previous = None if upgrade is True else read_lock(profile.lock_path)
     names = set() if isinstance(upgrade, bool) else {canonical(name) for name in upgrade}
     if previous and not stale_keys(previous, profile):
-        if not names:
-            return previous
         known = ["base", "python", *(package.name for package in previous.packages)]
         for name in names.difference(known):
             raise InputError(f"the lock has no {name} to upgrade", did_you_mean(name, known, "name a locked package"))
-    lock = make_lock(plan, settings, progress, previous, names)
+        if not names:
+            plan = accepted_plan(assess_locked(profile, previous, settings), progress)
+            changed = dict(changed_projects(plan, previous, Sources(profile, settings, progress)))
+            if not changed and not any(faults(previous, profile)):
+                return previous
+    lock = make_lock(profile, settings, progress, previous, names)
     if write:
         write_text(profile.lock_path, documents.dump(lock))
     return lock
 
 
 def make_lock(
-    plan: Plan, settings: Settings, progress: Progress, previous: Lock | None = None, upgrade: Collection[str] = ()
+    profile: Profile,
+    settings: Settings,
+    progress: Progress,
+    previous: Lock | None = None,
+    upgrade: Collection[str] = (),
 ) -> Lock:
-    profile = plan.profile
     stale = set(stale_keys(previous, profile) if previous else ())
-    sources = Sources(profile, settings, progress)
     same_torch = previous if not stale & {"torch", "cuda"} and "torch" not in upgrade else None
-    if same_torch and same_torch.torch != plan.build.torch:  # `torch: 2.4` stays on its patch until it is upgraded
-        plan = replace(plan, build=check(replace(profile, torch=same_torch.torch), settings).plan.build)
+    same_base = previous if not stale & set(BASE_INPUTS) and "base" not in upgrade else None
+    # `torch: 2.4` stays on its patch release until it is upgraded.
+    judged = replace(profile, torch=same_torch.torch) if same_torch else profile
+    assessment = assess(judged, load_catalog(settings.catalog_dir), settled=("no-base",) if same_base else ())
+    plan = replace(accepted_plan(assessment, progress), profile=profile)
+    sources = Sources(profile, settings, progress)
 
-    base, devel = _bases(plan, settings, progress, None if stale & set(BASE_INPUTS) or "base" in upgrade else previous)
+    base, devel = _bases(plan, settings, progress, same_base)
 
     if previous and "python" not in (*stale, *upgrade) and base.glibc == previous.base.glibc:
         interpreter, installers, python = previous.interpreter, previous.installers, previous.python
@@ -72,13 +83,16 @@ def make_lock(
 
     progress.step(f"resolving torch {plan.build} and the packages")
     platform = Platform(python, base.glibc)
-    kept = {package.name: package for package in (previous.packages if previous else ()) if package.name not in upgrade}
+    rebuilt = {name for name, _ in rebuilt_files(previous, profile)} if previous else set()
+    dropped = {*upgrade, *rebuilt}
+    kept = {package.name: package for package in (previous.packages if previous else ()) if package.name not in dropped}
     for name in TORCH_FAMILY:
         if name in kept and not (same_torch and platform.rank(kept[name].filename) is not None):
             del kept[name]
     tools = {tool.name: tool for build in (previous.builds if previous else ()) for tool in build.build_requires}
+    tools = {name: tool for name, tool in tools.items() if name not in dropped}
     wheels, builds = PackageResolver(plan, platform, sources, kept).resolve(tools)
-    return Lock(
+    lock = Lock(
         inputs=lock_inputs(profile),
         torch=next(Version(wheel.version).public for wheel in wheels if wheel.name == "torch"),
         variant=plan.build.variant,
@@ -92,7 +106,11 @@ def make_lock(
         installers=installers,
         wheels=wheels,
         builds=builds,
+        companions={name: plan.build.version_of(name) for name in COMPANIONS if plan.build.version_of(name)},
+        gpus={gpu.name: gpu.capability for gpu in plan.targets if gpu.name in load_catalog(settings.catalog_dir).gpus},
+        names_hash=hash_of_names([*wheels, *(build.package for build in builds)]),
     )
+    return lock.ordered()
 
 
 def _bases(

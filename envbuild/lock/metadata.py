@@ -18,6 +18,7 @@ class Metadata:
     name: str
     version: str
     requires: tuple[str, ...]
+    requires_python: str = ""
 
 
 def parse_metadata(text: str, origin: str) -> Metadata:
@@ -26,7 +27,10 @@ def parse_metadata(text: str, origin: str) -> Metadata:
         version = str(Version(fields.get("Version", "")))
     except InvalidVersion as error:
         raise EnvbuildError(f"{origin} has no valid version", "repair the package's metadata") from error
-    return Metadata(canonical(fields.get("Name", "")), version, tuple(fields.get_all("Requires-Dist", ())))
+    name = canonical(fields.get("Name", ""))
+    if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name):
+        raise EnvbuildError(f"{origin} has no valid name", "repair the package's metadata")
+    return Metadata(name, version, tuple(fields.get_all("Requires-Dist", ())), fields.get("Requires-Python", ""))
 
 
 def wheel_metadata(path: Path, filename: str) -> Metadata:

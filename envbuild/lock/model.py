@@ -1,12 +1,19 @@
 """The lock file. It names sources, not addresses, so that one lock serves every site."""
 
 import re
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from envbuild import documents
-from envbuild.files import shown
+from envbuild.files import read_document, sha256_of_text, shown
 from envbuild.reference import REFERENCE
+
+_INPUT_ORDER = (
+    *("torch", "python", "cuda", "base", "devel_base", "flavor", "os"),
+    *("packages", "constraints", "extensions", "build_packages", "find_links", "indexes", "local files"),
+)
 
 
 def _require(pattern: str, value: str, what: str) -> None:
@@ -19,8 +26,9 @@ def _require(pattern: str, value: str, what: str) -> None:
 class Package:
     """One file.
 
-    `source` is pypi, torch, conda-forge, index, find-links, url, git or path. `location` is the profile's own URL or
-    path for the last five, and the subfolder for torch and conda-forge. A local folder has no hash: it is the user's
+    `source` is pypi, site, torch, conda-forge, index, find-links, url, git or path; site is any of the site's extra
+    indexes. `location` is the profile's own URL or path for the last five, and the subfolder for torch and conda-forge.
+    A local folder has no hash: it is the user's
     code, and counts towards the image's input hash instead.
     """
 
@@ -85,8 +93,29 @@ class Lock:
     wheels: tuple[Package, ...]
     builds: tuple[SourceBuild, ...] = ()
     format: int = field(default=1)
+    # What the catalog said when the lock was made: the companions' versions, and the targets' capabilities.
+    companions: dict[str, str] = field(default_factory=dict, metadata=documents.OPTIONAL)
+    gpus: dict[str, str] = field(default_factory=dict, metadata=documents.OPTIONAL)
+    # One hash of all the packages' names, which shows if a merge has dropped one.
+    names_hash: str = field(default="", metadata=documents.OPTIONAL)
 
     def __post_init__(self) -> None:
+        _require(r"2\.\d+", self.base.glibc, "a glibc version")
+        _require(r"\d+\.\d+(\.\d+)* \d+\.\d+ 3\.\d+[\w.]*", f"{self.torch} {self.cuda} {self.python}", "a build")
+        for architecture in self.architectures:
+            _require(r"\d+\.\d[af]?(\+PTX)?", architecture, "an architecture")
+        for name, version in self.companions.items():
+            _require(r"\w+ [\d.]+", f"{name} {version}", "a companion and its version")
+        for capability in self.gpus.values():
+            _require(r"\d+\.\d", capability, "a compute capability")
+        parts = {"torch": self.wheels, "python": self.interpreter, "micromamba": self.installers, "uv": self.installers}
+        for name, packages in parts.items():
+            if not any(package.name == name for package in packages):
+                raise ValueError(f"it has no {name}")
+        for package in (*self.interpreter, *self.installers, *self.wheels):
+            _require(".+", package.sha256, f"the sha256 of {package.name}")
+        if any(build.extension for build in self.builds) and not self.devel_base:
+            raise ValueError("it has an extension, but no devel base")
         _require(r"[\d.]+ cu\d+ [\d.]+ [\w.]+", f"{self.torch} {self.variant} {self.cuda} {self.python}", "a build")
 
     @property
@@ -99,10 +128,46 @@ class Lock:
         tools = [tool for build in self.builds for tool in build.build_requires]
         return [package for package in (*self.interpreter, *self.installers, *self.packages, *tools) if package.sha256]
 
+    def ordered(self) -> "Lock":
+        """The same lock for the same content, in whatever order a tool or a merge has left it."""
+        return replace(
+            self,
+            inputs={key: self.inputs[key] for key in (*_INPUT_ORDER, *sorted(self.inputs)) if key in self.inputs},
+            interpreter=_by_name(self.interpreter),
+            installers=_by_name(self.installers),
+            wheels=_by_name(self.wheels),
+            builds=tuple(sorted(self.builds, key=lambda build: build.package.name)),
+            companions=dict(sorted(self.companions.items())),
+            gpus=dict(sorted(self.gpus.items())),
+        )
+
+
+def _by_name(packages: tuple[Package, ...]) -> tuple[Package, ...]:
+    return tuple(sorted(packages, key=lambda package: package.name))
+
+
+def hash_of_names(packages: Iterable[Package]) -> str:
+    return sha256_of_text(" ".join(sorted(package.name for package in packages)))[:16]
+
+
+def with_dependencies(names: Iterable[str], needed_by: Mapping[str, Iterable[str]]) -> set[str]:
+    """These packages and all that they need, given the packages that need each one."""
+    needs = defaultdict(list)
+    for name, parents in needed_by.items():
+        for parent in parents:
+            needs[parent].append(name)
+    found, waiting = set(), list(names)
+    while waiting:
+        name = waiting.pop()
+        if name not in found:
+            found.add(name)
+            waiting += needs[name]
+    return found
+
 
 def parse_lock(text: str | bytes, origin: str) -> Lock:
     return documents.load(Lock, text, origin, "restore it from git, or make it anew with `envbuild lock --upgrade`")
 
 
 def read_lock(path: Path) -> Lock | None:
-    return parse_lock(path.read_bytes(), shown(path)) if path.exists() else None
+    return parse_lock(read_document(path), shown(path)) if path.exists() else None

@@ -2,26 +2,25 @@
 
 import json
 import re
-import shutil
 import sys
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from envbuild.archives import project_files
 from envbuild.errors import InputError
+from envbuild.folders.local import Local
 from envbuild.lock.metadata import Metadata, parse_metadata
+from envbuild.lock.project_sources import read_pyproject
 from envbuild.lock.sources import Sources
 from envbuild.lock.uv import MOVE_TO_EXTENSIONS, explain, run_uv
 from envbuild.plan.model import Plan
 from envbuild.profile.requirements import canonical
 from envbuild.workspace import scratch_folder
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
+_BACKEND_FIX = (
+    "if its setup imports a package, add that to `build_packages`; if it misses a file that is left out of the folder, "
+    "add `!PATH` under `ignore`"
+)
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".pyx", ".cu")
 # An extension builds against the image's own, whatever it asks for.
 _FROM_THE_IMAGE = ("torch", "torchvision", "torchaudio", "numpy", "oldest-supported-numpy")
@@ -32,15 +31,15 @@ def requirement_name(line: str) -> str:
 
 
 class Project:
-    def __init__(self, root: Path, label: str, extension: bool, place: str) -> None:
-        self.root, self.label, self.extension = root, label, extension
-        setup, pyproject = root / "setup.py", root / "pyproject.toml"
-        if not setup.is_file() and not pyproject.is_file():
-            raise InputError(f"{label} has no pyproject.toml or setup.py", "name the project's own folder", place)
-        try:
-            self.toml: dict[str, Any] = tomllib.loads(pyproject.read_text("utf-8-sig")) if pyproject.is_file() else {}
-        except ValueError as error:
-            raise InputError(f"the pyproject.toml of {label} is not valid: {error}", "repair it", place) from error
+    """`files` are those that count in the folder `root`, by their paths below it."""
+
+    def __init__(self, root: Path, files: Mapping[str, Local], label: str, extension: bool, place: str) -> None:
+        self.root, self.files, self.label, self.extension = root, files, label, extension
+        setup = root / "setup.py"
+        if not {"setup.py", "pyproject.toml"} & set(files):
+            fix = "name the project's own folder, and keep those files out of .dockerignore and `ignore`"
+            raise InputError(f"{label} has no pyproject.toml or setup.py", fix, place)
+        self.toml = read_pyproject(root, place)
         self.declared: list[str] = self.toml.get("build-system", {}).get("requires", ["setuptools"])
         uses_torch = setup.is_file() and re.search(
             r"^(import|from) torch\b|torch\.utils\.cpp_extension", setup.read_text("latin-1"), re.M
@@ -50,7 +49,7 @@ class Project:
 
     @property
     def compiles(self) -> bool:
-        return any(path.suffix in _COMPILED for path in project_files(self.root))
+        return any(name.endswith(_COMPILED) for name in self.files)
 
     @property
     def build_requires(self) -> list[str]:
@@ -59,11 +58,13 @@ class Project:
         own = [line for line in self.declared if requirement_name(line) not in _FROM_THE_IMAGE]
         return [*own, "wheel", "ninja", "packaging", "psutil"]  # which extensions commonly import undeclared
 
-    def metadata(self, plan: Plan, sources: Sources, released: bool) -> Metadata:
-        """From static files where they can be trusted. A working copy's PKG-INFO may be old; a release's is not."""
-        return (
-            (self._from_release() if released else None) or self._from_pyproject() or self._from_backend(plan, sources)
-        )
+    def metadata(self, plan: Plan, sources: Sources, released: bool, scm_version: str = "") -> Metadata:
+        """From static files where they can be trusted. A working copy's PKG-INFO may be old; a release's is not.
+
+        `scm_version` stands in for a version that comes from git, which every commit would change.
+        """
+        static = (self._from_release() if released else None) or self._from_pyproject()
+        return static or self._from_backend(plan, sources, scm_version)
 
     def _from_release(self) -> Metadata | None:
         if not (self.root / "PKG-INFO").is_file():
@@ -83,17 +84,19 @@ class Project:
         for extra, lines in project.get("optional-dependencies", {}).items():
             requires += [_only_if(line, f'extra == "{extra}"') for line in lines]
         header = f"Name: {project.get('name', '')}\nVersion: {project['version']}\n"
-        return replace(parse_metadata(header, self.label), requires=tuple(requires))
+        found = parse_metadata(header, self.label)
+        return replace(found, requires=tuple(requires), requires_python=project.get("requires-python", ""))
 
-    def _from_backend(self, plan: Plan, sources: Sources) -> Metadata:
+    def _from_backend(self, plan: Plan, sources: Sources, scm_version: str) -> Metadata:
         system = self.toml.get("build-system", {})
         tools = [line for line in self.declared if not (self.extension and requirement_name(line) in _FROM_THE_IMAGE)]
-        tools += ["wheel", "packaging", *(r.text(self.root) for r in plan.profile.build_packages if not r.location)]
+        tools += ["wheel", "packaging", *(r.pep508 for r in plan.profile.build_packages if not r.location)]
         with scratch_folder(sources.settings.cache_dir) as folder:
             # Backends write into the tree, and the user's folder is not ours to write in.
             tree = folder / "tree"
-            junk = shutil.ignore_patterns(".git", ".venv", "*.sif", "__pycache__")
-            shutil.copytree(self.root, tree, symlinks=True, ignore=junk)
+            tree.mkdir()
+            for name, local in self.files.items():
+                local.copy_to(tree / name)
             request = {
                 "backend": system.get("build-backend", "setuptools.build_meta:__legacy__"),
                 "backend_path": system.get("backend-path", []),
@@ -101,6 +104,7 @@ class Project:
                 "torch": str(plan.build) if self.extension else "",
                 "cuda": plan.build.cuda,
                 "output": str(folder),
+                "scm_version": scm_version,
             }
             script = Path(__file__).with_name("backend_metadata.py")
             arguments = [
@@ -114,7 +118,7 @@ class Project:
             done = run_uv(sources, [*arguments, "python", str(script), json.dumps(request)], tree)
             if done.returncode:
                 error = explain(done.stderr)
-                fix = error.fix if error.status != 1 else "if its setup imports a package, add that to `build_packages`"
+                fix = error.fix if error.status != 1 else _BACKEND_FIX
                 raise type(error)(f"cannot read the metadata of {self.label}: {error.message}", fix)
             return parse_metadata((folder / "METADATA").read_text("utf-8", "replace"), self.label)
 

@@ -2,6 +2,7 @@
 
 from envbuild.lock.model import Lock, Package
 from envbuild.settings import TORCH_INDEX
+from envbuild.urls import at_commit
 from envbuild.versions import major_minor
 
 
@@ -22,12 +23,7 @@ def requirements_file(lock: Lock) -> str:
             package.source, f"{package.name}=={package.version}"
         )
         if package.source == "git":
-            scheme, _, rest = package.location.partition("://")
-            address, mark, fragment = rest.partition("#")
-            host, _, path = address.partition("/")
-            requirement = (
-                f"{package.name} @ {scheme}://{host}/{path.partition('@')[0]}@{package.commit}{mark}{fragment}"
-            )
+            requirement = f"{package.name} @ {at_commit(package.location, package.commit)}"
         if package.source == "git" or not package.sha256 or package.name in extensions:
             unhashable.append(f"#   {requirement}")
         else:

@@ -10,8 +10,7 @@ from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel
 from packaging.version import Version
 
 from envbuild.lock.model import Package
-from envbuild.lock.sources import Link
-from envbuild.store import Store
+from envbuild.lock.sources import Link, Sources
 from envbuild.versions import major_minor, numbers
 
 _MANYLINUX_ALIASES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
@@ -87,10 +86,12 @@ def by_version(links: Iterable[Link], project: str) -> dict[Version, list[Link]]
     return dict(sorted(found.items(), reverse=True))
 
 
-def pin(name: str, version: str, link: Link, store: Store) -> Package:
+def pin(name: str, version: str, link: Link, sources: Sources) -> Package:
     """The file is downloaded only if its index does not give its hash and size."""
+    store = sources.store
     sha256, size = link.sha256, link.size or (store.size_of(link.url) if link.sha256 else None)
     if not (sha256 and size):
         sha256 = store.download(link.url, sha256)
         size = store.path(sha256).stat().st_size
-    return Package(name, version, link.filename, size, sha256, link.source.name, link.source.location)
+    source = sources.most_public(link, name, sha256).source
+    return Package(name, version, link.filename, size, sha256, source.name, source.location)

@@ -28,7 +28,7 @@ def pick(name: str, specifier: str, torch: str, plan: Plan, platform: Platform, 
         link = platform.best_wheel(links)
         if not link or version.local != suffix or version.is_prerelease or not admits(wanted, str(version)):
             continue
-        package = pin(name, str(version), link, sources.store)
+        package = pin(name, str(version), link, sources)
         package = replace(package, requires=_metadata(package, link, sources).requires)
         if exact or name == "torch" or _accepts(package, torch):
             return package

@@ -1,5 +1,6 @@
 """Runs uv on the host, with this site's indexes."""
 
+import json
 import re
 import subprocess
 import sys
@@ -11,9 +12,10 @@ from uv import find_uv_bin
 
 from envbuild.errors import EnvbuildError, HostError, InputError
 from envbuild.lock.selection import Platform
-from envbuild.lock.sources import Sources
+from envbuild.lock.sources import PYPI, Source, Sources
 from envbuild.net import tool_environment
-from envbuild.workspace import scratch_folder
+from envbuild.urls import without_login
+from envbuild.workspace import scratch_folder, tool_cache_for
 
 MOVE_TO_EXTENSIONS = "move it from `packages` to `extensions`, which are compiled with nvcc against this torch"
 
@@ -27,23 +29,44 @@ class Pin:
 
 
 def run_uv(sources: Sources, arguments: list[str], folder: Path) -> subprocess.CompletedProcess[str]:
-    # Addresses travel in the environment, where other users of the host cannot read their credentials.
+    configuration = _configuration(sources)
     env = tool_environment(sources.settings) | {
-        "UV_DEFAULT_INDEX": sources.address(sources.indexes[-1]),
-        "UV_INDEX": " ".join(map(sources.address, sources.indexes[:-1])),
-        "UV_FIND_LINKS": ",".join(map(sources.address, sources.find_links)),
-        "UV_CACHE_DIR": str(sources.settings.cache_dir / "uv"),
+        # The addresses travel through a pipe, where other users of the host cannot read their credentials.
+        "UV_CONFIG_FILE": "/dev/stdin",
         "UV_HTTP_TIMEOUT": str(sources.settings.network_timeout),
-        "UV_NO_CONFIG": "1",
         "UV_PYTHON_DOWNLOADS": "never",
         "UV_NO_WRAP": "1",
         "NO_COLOR": "1",
     }
-    env = {name: value for name, value in env.items() if value or not name.startswith("UV_")}
-    command = [find_uv_bin(), *arguments]
-    return subprocess.run(
-        command, cwd=folder, env=env, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL
-    )
+    # uv keeps logins out of its cache, but not the tokens in a URL's path or query.
+    with tool_cache_for(without_login(configuration), sources.settings.cache_dir, "uv") as cache:
+        return subprocess.run(
+            [find_uv_bin(), *arguments],
+            cwd=folder,
+            env=env | {"UV_CACHE_DIR": str(cache)},
+            input=configuration,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+
+
+def _configuration(sources: Sources) -> str:
+    """uv's settings, as TOML. It searches the indexes in this order."""
+
+    def address(source: Source) -> str:
+        return json.dumps(sources.address(source), ensure_ascii=False)
+
+    first = sources.find_links if sources.prefers_find_links else []
+    merged = [] if sources.prefers_find_links else sources.find_links
+    lines = [f"find-links = [{', '.join(map(address, merged))}]"]
+    if first or sources.site_extras:
+        # These often hold a few old copies of public packages, so a later index may give a version that they lack.
+        lines.append('index-strategy = "unsafe-first-match"')
+    for source in (*first, *sources.indexes, *sources.site_extras):
+        lines += ["[[index]]", f"url = {address(source)}", f'format = "{"flat" if source.is_one_page else "simple"}"']
+    lines += ["[[index]]", f"url = {address(PYPI)}", "default = true"]
+    return "\n".join(lines) + "\n"
 
 
 def resolve(

@@ -50,18 +50,25 @@ def finish_python() -> None:
 
 
 def link_nvrtc() -> list[str]:
-    """cuDNN 8 opens an unversioned libnvrtc.so at its first convolution, and wheels ship only a versioned one."""
-    links = []
+    """cuDNN 8 opens an unversioned libnvrtc.so at its first convolution, and wheels ship only a versioned one.
+
+    NVRTC looks for its builtins beside the name that it was opened by, so they are linked too.
+    """
     nvrtc = glob.glob(SITE + "/torch/lib/libnvrtc-????????.so.*") or glob.glob(SITE + "/nvidia/*/lib/libnvrtc.so.*")
     nvrtc = sorted(path for path in nvrtc if "builtins" not in path)
-    cudnn = glob.glob(SITE + "/torch/lib/libcudnn_cnn_infer*.so.8") + glob.glob(
-        SITE + "/nvidia/*/lib/libcudnn_cnn_infer.so.8"
-    )
+    if not nvrtc:
+        return []
+    builtins = glob.glob(os.path.dirname(nvrtc[0]) + "/libnvrtc-builtins*.so*")
+    targets = {"libnvrtc.so": nvrtc[0], **{os.path.basename(path): path for path in builtins}}
+    cudnn = glob.glob(SITE + "/torch/lib/libcudnn_cnn_infer*.so.8")
+    cudnn += glob.glob(SITE + "/nvidia/*/lib/libcudnn_cnn_infer.so.8")
+    links = []
     for folder in map(os.path.dirname, cudnn):
-        link = os.path.join(folder, "libnvrtc.so")
-        if nvrtc and not os.path.lexists(link):
-            os.symlink(os.path.relpath(nvrtc[0], folder), link)
-            links.append(link)
+        for name, target in targets.items():
+            link = os.path.join(folder, name)
+            if not os.path.lexists(link):
+                os.symlink(os.path.relpath(target, folder), link)
+                links.append(link)
     return links
 
 

@@ -1,17 +1,17 @@
 """`check`: every finding about a profile, each error with a change that cures it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-from envbuild.catalog import Build, Catalog, load_catalog
+from envbuild.catalog import Build, Catalog
 from envbuild.errors import InputError
+from envbuild.masking import mask
 from envbuild.plan.compatibility import TargetVerdict, compatibility_findings, target_verdicts
 from envbuild.plan.contents import content_findings, pins_against
 from envbuild.plan.model import Finding, Plan
 from envbuild.plan.resolve import resolve
 from envbuild.profile.model import Profile
 from envbuild.progress import Progress
-from envbuild.settings import Settings
 from envbuild.versions import major_minor, numbers
 
 _UNCERTAIN = ("ptx-only", "base-unconfirmed", "executable-stack")
@@ -28,21 +28,22 @@ class Assessment:
         return [finding for finding in self.findings if finding.level == "error"]
 
 
-def check(profile: Profile, settings: Settings | None = None) -> Assessment:
-    """What the profile resolves to, and whether it runs on its targets. Needs no network and no engine."""
-    catalog = load_catalog(settings.catalog_dir if settings else None)
+def assess(profile: Profile, catalog: Catalog, settled: Collection[str] = ()) -> Assessment:
+    """What the profile resolves to, and whether it runs on its targets. `settled` are findings that a lock answers."""
     plan, findings = judge(profile, catalog)
+    findings = [finding for finding in findings if finding.code not in settled]
     contents = list(content_findings(plan))
     if any(not finding.fix for finding in findings):
         fix, better = _other_build(plan, catalog)
         findings = [replace(finding, fix=finding.fix or fix) for finding in findings]
         if better:  # pins are advised on with that build, so that the fixes do not contradict each other
             contents = [replace(item, fix=fix) if item.code == "package-mismatch" else item for item in contents]
-    return Assessment(plan, (*findings, *contents), tuple(target_verdicts(plan, catalog)))
+    masked = tuple(replace(finding, message=mask(finding.message)) for finding in (*findings, *contents))
+    return Assessment(plan, masked, tuple(target_verdicts(plan, catalog)))
 
 
-def checked_plan(profile: Profile, settings: Settings, progress: Progress) -> Plan:
-    assessment = check(profile, settings)
+def accepted_plan(assessment: Assessment, progress: Progress) -> Plan:
+    """The plan, after its warnings have been shown. Errors are raised."""
     if errors := assessment.errors:
         message = "\n".join(f"{error.place}: {error.message}" for error in errors)
         raise InputError(message, "; ".join(dict.fromkeys(error.fix for error in errors)))

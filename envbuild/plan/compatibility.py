@@ -106,9 +106,21 @@ def _gpus(plan: Plan, catalog: Catalog) -> Iterator[Finding]:
         elif found.verdict == "unknown" and plan.build.known:
             message = f"whether {plan.build} runs on {subject} is unknown: {found.reason}"
             yield Finding("warning", "unknown-architectures", message, "`envbuild build` reads the real wheel", place)
+        if found.verdict != "fails" and _outgrows_nvrtc(plan, gpu):
+            message = (
+                f"the NVRTC of CUDA {plan.build.cuda} does not know {subject}, so what this torch compiles "
+                "at run time (TorchScript's fused kernels, operators such as `prod`) may fail there"
+            )
+            yield Finding("warning", "nvrtc", message, "use torch 2.0 or later, with CUDA 11.8 or later", place)
         if gpu.name.startswith(_ARM_ONLY):
             message = f"{gpu.name} comes only in Arm machines, and envbuild builds linux/amd64 images"
             yield Finding("warning", "arm-only", message, "remove this target", place)
+
+
+def _outgrows_nvrtc(plan: Plan, gpu: Gpu) -> bool:
+    """torch before 2.0 may ask NVRTC for the card's own architecture (pytorch/pytorch#87595)."""
+    is_old = numbers(plan.build.torch) < (2,) and (11, 1) <= numbers(plan.build.cuda) <= (11, 7)
+    return is_old and numbers(gpu.capability) >= (8, 9)
 
 
 def _driver(plan: Plan, catalog: Catalog) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """Mistakes in what a profile adds to torch: packages, variables and files."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,18 +8,23 @@ from pathlib import Path
 from envbuild.catalog import COMPANIONS, Build
 from envbuild.files import shown
 from envbuild.layout import ENV_BIN
+from envbuild.masking import remember
 from envbuild.plan.model import Finding, Plan, undeclared_constraints
 from envbuild.profile.model import Profile, Requirement
-from envbuild.urls import is_url
+from envbuild.urls import credentials_in, is_torch_index, is_url
 from envbuild.versions import numbers
 
 # From these releases on, one version of the companion serves every later torch.
 _INDEPENDENT_FROM = {"torchvision": "0.29.1", "torchaudio": "2.11.0"}
+# A value, and no variable or path, after a name or an option that says it is secret.
+_TYPED_SECRET = re.compile(
+    r"""(?: (?:TOKEN|PASSWORD|PASSWD|SECRET|API_KEY|ACCESS_KEY|SECRET_KEY)= | --(?:token|password)[= ]
+          | (?i:Authorization):\ (?:Bearer|Basic|token)\  | (?i:PRIVATE-TOKEN):[ ]
+          | \bcurl\b[^\n|;]{0,200}\ (?:-u|--user)\ [\w.@-]+: )
+        ["']? ([^\s"'$/][^\s"']{5,})""",
+    re.VERBOSE,
+)
 _PER_JOB_VARIABLES = ("CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS", "NCCL_DEBUG")
-
-
-def is_torch_index(location: str) -> bool:
-    return re.search(r"download\.pytorch\.org/|/whl/(cu\d+|cpu|torch_stable\.html)/?$", location) is not None
 
 
 def admits(specifier: str, version: str) -> bool:
@@ -60,6 +66,7 @@ def pins_against(profile: Profile, build: Build) -> Iterator[tuple[Requirement, 
 def content_findings(plan: Plan) -> Iterator[Finding]:
     yield from _packages(plan)
     yield from _environment(plan.profile)
+    yield from _logins(plan.profile)
     yield from _files(plan.profile)
 
 
@@ -87,7 +94,8 @@ def _packages(plan: Plan) -> Iterator[Finding]:
             "error", "extension-targets", message, "name the GPUs under `targets`", profile.place("extensions")
         )
     for option in profile.ignored_options:
-        yield Finding("warning", "ignored-option", f"{option} has no effect here", "remove it, and pin what you need")
+        fix = "name that host's CA in `ca_bundle`" if "--trusted-host" in option else "remove it, and pin what you need"
+        yield Finding("warning", "ignored-option", f"{option} has no effect here", fix)
     if profile.flavor.startswith("cudnn") and not profile.base:
         message = "this flavor adds a second cuDNN, which torch does not use and may clash with"
         yield Finding(
@@ -101,12 +109,37 @@ def _environment(profile: Profile) -> Iterator[Finding]:
         if name == "PATH" and not {ENV_BIN, "/usr/bin"} <= set(value.split(":")):
             fix = f"spell out the whole PATH, as YOUR_FOLDER:{ENV_BIN}:/usr/local/cuda/bin:/usr/local/bin:/usr/bin:/bin"
             yield Finding("error", "path", "this PATH would hide Python, since $PATH is not expanded", fix, place)
+        elif name == "PATH" and (before := _python_folders_before_ours(value)):
+            message = f"a `python` in {before[0]} would come before the image's own, and fail validation"
+            yield Finding("warning", "path", message, f"put {ENV_BIN} before it", place)
         elif re.search(r"\$\{?(PATH|HOME|\w+_(PATH|HOME)|PYTHONPATH)\b", value):
             message = f"{name} is taken literally: variables in it are not expanded"
             yield Finding("warning", "literal-variable", message, "spell out the whole value", place)
         if name in _PER_JOB_VARIABLES:
             message = f"{name} in an image overrides the scheduler's value under Apptainer"
             yield Finding("warning", "per-job-variable", message, "set it when the job starts instead", place)
+
+
+def _python_folders_before_ours(path: str) -> list[str]:
+    folders = path.split(":")
+    usual = ("/bin", "/usr/bin", "/usr/local/bin")
+    return [
+        folder for folder in folders[: folders.index(ENV_BIN)] if folder in usual or re.search("conda|venv", folder)
+    ]
+
+
+def _logins(profile: Profile) -> Iterator[Finding]:
+    """`env` and `run` are in the image's history and in its published profile, for all who may pull it."""
+    texts = [("env", name, f"{name}={value}") for name, value in profile.env.items()]
+    texts += [("run", f"step {number}", step) for number, step in enumerate(profile.run, 1)]
+    for key, what, text in texts:
+        secrets = [*credentials_in(text), *(found[1] for found in _TYPED_SECRET.finditer(text))]
+        for secret in secrets:
+            remember(secret)
+        if secrets:
+            message = f"{what} under `{key}` holds a login or a secret, which anyone who can pull the image can read"
+            fix = "name private indexes under `indexes`, and pass secrets when the image runs (`envbuild run -e NAME`)"
+            yield Finding("warning", "secret-in-image", message, fix, profile.place(key))
 
 
 def _files(profile: Profile) -> Iterator[Finding]:
@@ -118,8 +151,14 @@ def _files(profile: Profile) -> Iterator[Finding]:
         *((Path(r.location), r.place) for r in requirements if r.location and not is_url(r.location)),
     ]
     for path, place in named:
-        if not path.exists():
+        if os.path.islink(path) and not os.path.exists(path):
+            message = f"{shown(path)} is a link that leads nowhere, or round in a loop"
+            yield Finding("error", "missing-file", message, "repair the link", place)
+        elif not os.path.exists(path):
             fix = "correct the path; it is relative to the file that names it"
             yield Finding("error", "missing-file", f"{shown(path)} does not exist", fix, place)
+        elif not path.is_file() and not path.is_dir():
+            message = f"{shown(path)} is a FIFO, a socket or a device"
+            yield Finding("error", "missing-file", message, "name a file or a folder", place)
         elif path in profile.checks and not path.is_file():
             yield Finding("error", "missing-file", f"{shown(path)} is not a file", "name a Python script", place)

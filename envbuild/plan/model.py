@@ -7,6 +7,8 @@ from envbuild.catalog.gpus import Gpu
 from envbuild.profile.model import Profile
 from envbuild.versions import major_minor, numbers
 
+ALWAYS_INSTALLED = ("numpy", "pip", "setuptools")
+
 
 @dataclass(frozen=True)
 class Finding:

@@ -71,7 +71,7 @@ def _targets(profile: Profile, catalog: Catalog, findings: list[Finding]) -> tup
 def _base_row(profile: Profile, catalog: Catalog, findings: list[Finding]) -> Base | None:
     cuda = major_minor(profile.cuda)
     alive = [row for row in catalog.bases if row.status != "deleted"]
-    oldest = major_minor(alive[0].cuda)
+    oldest = major_minor(alive[0].cuda) if alive else cuda
     orphan = numbers(cuda) < numbers(oldest)
     series = [row for row in alive if major_minor(row.cuda) == (oldest if orphan else cuda)]
     fitting = [

@@ -44,3 +44,8 @@ def serving(architectures: Iterable[str], capability: str, cuda: str = "") -> Ke
         if architecture.endswith("+PTX"):
             ptx = ptx or Kernels(name, True)
     return ptx
+
+
+def needs_numa_calls(nccl: tuple[int, ...]) -> bool:
+    """Whether this NCCL makes system calls that Docker forbids, unless NCCL_CUMEM_HOST_ENABLE is 0."""
+    return (2, 24) <= nccl[:3] <= (2, 26, 4)

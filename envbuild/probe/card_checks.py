@@ -9,13 +9,19 @@ import torch
 import torch.cuda.nccl
 
 from . import kernel_checks
-from .architectures import release
-from .outcomes import Caution, Context, Failure, HostFault, NotApplicable, require
+from .architectures import needs_numa_calls, release
+from .outcomes import NCCL_REMEDY, Caution, Context, Failure, HostFault, NotApplicable, require
 
 _NEEDED_BYTES = 1 << 30
 
 
+def count_as_cuda_does() -> None:
+    """torch asks NVML, which counts a card with MIG instances once, and in 1.13 knows no UUIDs."""
+    torch.cuda.device_count = torch._C._cuda_getDeviceCount
+
+
 def check_device(context: Context) -> str:
+    count_as_cuda_does()
     if not torch.cuda.is_available():
         _explain_unavailable(context)
     count, current = torch.cuda.device_count(), torch.cuda.current_device()
@@ -29,7 +35,10 @@ def check_device(context: Context) -> str:
     # On a full card, cuDNN and cuBLAS fail with errors that do not mention memory.
     free = torch.cuda.mem_get_info(0)[0] if hasattr(torch.cuda, "mem_get_info") else memory
     if free < _NEEDED_BYTES:
-        raise HostFault(f"{name} is full: {free >> 20} MiB are free, and the checks need {_NEEDED_BYTES >> 20}")
+        raise HostFault(
+            f"the host's {name} is full: {free >> 20} MiB are free, and the checks need {_NEEDED_BYTES >> 20}. "
+            "Stop what runs there (`nvidia-smi`), or choose another card with --gpus"
+        )
     where = f"{context.card['uuid']} at {context.card['pci_bus']}"
     return f"{name}, capability {capability}, {memory >> 20} MiB, {processors} multiprocessors ({where})"
 
@@ -42,7 +51,10 @@ def _explain_unavailable(context: Context) -> None:
     except Exception as error:
         reason = str(error).splitlines()[0]
     if release(offered) < release(built):
-        raise HostFault(f"the driver has CUDA {offered}, too old for this CUDA {built} build; upgrade it ({reason})")
+        raise HostFault(
+            f"the host's driver has CUDA {offered}, too old for this CUDA {built} build. Upgrade it, or choose an "
+            f"older `cuda` ({reason})"
+        )
     raise Failure(f"torch.cuda.is_available() is False although the driver shows this card: {reason}")
 
 
@@ -74,6 +86,7 @@ def check_memory(device: Any) -> str:
 
 
 def check_set_device(context: Context) -> str:
+    count_as_cuda_does()
     count = torch.cuda.device_count()
     require(count == context.card["count"], f"torch counts {count} of the {context.card['count']} cards shown to it")
     for index in reversed(range(count)):
@@ -84,18 +97,25 @@ def check_set_device(context: Context) -> str:
 
 
 def check_nccl(context: Context) -> str:
+    """Only a wrong sum is surely the image's fault. An error, a crash or a hang is as a rule the host's."""
+    count_as_cuda_does()
     count = torch.cuda.device_count()
+    if context.card.get("mig"):
+        raise NotApplicable(
+            "the host's cards are MIG instances, which NCCL refuses; turn MIG off to use several at once"
+        )
     if count < 2:
         raise NotApplicable("it needs two cards")
     tensors = [torch.full((1024,), index + 1.0, device=torch.device("cuda", index)) for index in range(count)]
     require(torch.cuda.nccl.is_available(tensors), "this torch was built without NCCL")
+    version = torch.cuda.nccl.version() if hasattr(torch._C, "_nccl_version") else ()
+    if isinstance(version, tuple) and needs_numa_calls(version):
+        os.environ.setdefault("NCCL_CUMEM_HOST_ENABLE", "0")
     try:
         torch.cuda.nccl.all_reduce(tensors)
+        found = sorted({value for tensor in tensors for value in tensor.tolist()})
     except RuntimeError as error:
-        if "system error" in str(error):
-            raise Caution(f"the host refused NCCL; look at /dev/shm and NCCL_DEBUG=INFO: {error}") from error
-        raise
+        raise Caution(f"{str(error).strip().splitlines()[0]}. {NCCL_REMEDY}") from error
     wanted = count * (count + 1) / 2
-    found = sorted({value for tensor in tensors for value in tensor.tolist()})
     require(found == [wanted], f"an all-reduce over {count} cards gave {found[:4]}, not {wanted}")
     return f"an all-reduce over {count} cards gives the right sum on each"

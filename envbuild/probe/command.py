@@ -37,8 +37,16 @@ def main() -> int:
     text = json.dumps(report, indent=1) + "\n"
     for path, content in ((options.report, text), (options.junit, output.junit([report]))):
         if path:
-            with open(path + ".tmp", "w", encoding="utf-8") as file:
-                file.write(content)
-            os.replace(path + ".tmp", path)
+            _write(path, content)
     print(text if options.json else output.table(report).encode("ascii", "backslashreplace").decode())
     return exit_status(report["verdict"], not options.no_gpu)
+
+
+def _write(path: str, content: str) -> None:
+    """An ordinary file is written whole or not at all. A link, a device or a FIFO is written through."""
+    is_special = os.path.islink(path) or (os.path.exists(path) and not os.path.isfile(path))
+    scratch = path if is_special else f"{path}.{os.urandom(4).hex()}.tmp"
+    with open(scratch, "w", encoding="utf-8") as file:
+        file.write(content)
+    if not is_special:
+        os.replace(scratch, path)

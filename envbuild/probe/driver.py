@@ -7,7 +7,7 @@ import re
 import uuid
 
 from .libraries import loaded
-from .outcomes import Context, Failure, HostFault, Json
+from .outcomes import LINK_REMEDY, Caution, Context, Failure, HostFault, Json
 
 _STUB = 34
 _ERRORS = {
@@ -49,20 +49,31 @@ def check_driver(context: Context) -> str:
     return f"{library} (CUDA {context.facts['driver_cuda']}) shows {count.value} card(s)"
 
 
+def check_driver_link(context: Context) -> str:
+    """cuDNN 8.5 opens the driver by its unversioned name, and Triton links against that name."""
+    try:
+        ctypes.CDLL("libcuda.so")
+    except OSError as error:
+        context.facts["lacks_driver_link"] = True
+        raise Caution(f"cuDNN 8.5 and Triton will fail: {LINK_REMEDY}") from error
+    return "libcuda.so is there too"
+
+
 def _card(cuda: ctypes.CDLL, index: int) -> Json:
     device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
     name, bus, identity = (ctypes.create_string_buffer(size) for size in (256, 32, 16))
     cuda.cuDeviceGet(ctypes.byref(device), index)
     cuda.cuDeviceGetName(name, len(name), device)
     cuda.cuDeviceGetPCIBusId(bus, len(bus), device)
-    cuda.cuDeviceGetUuid(identity, device)
+    # Only the second version tells the MIG instances of one card apart.
+    getattr(cuda, "cuDeviceGetUuid_v2", cuda.cuDeviceGetUuid)(identity, device)
     cuda.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, device)
     cuda.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, device)
     return {
         "index": index,
         "name": name.value.decode(),
         "capability": f"{major.value}.{minor.value}",
-        "uuid": f"GPU-{uuid.UUID(bytes=identity.raw)}",
+        "uuid": f"{'MIG' if b' MIG ' in name.value else 'GPU'}-{uuid.UUID(bytes=identity.raw)}",
         "pci_bus": bus.value.decode(),
         "validated": False,
     }

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from .architectures import from_flags
 
 _NEEDED, _RPATH, _RUNPATH = 1, 15, 29
+_LONGEST_NAME = 4096
 _FATBIN_MAGIC = 0xBA55ED50
 
 
@@ -20,6 +21,14 @@ class Library(NamedTuple):
 
 
 def read_library(path: str) -> Library:
+    """A file that is no whole 64-bit library reads as one that holds nothing. Loading it says what is wrong."""
+    try:
+        return _read(path)
+    except (struct.error, IndexError, KeyError, OverflowError, ValueError):
+        return Library([], False, [])
+
+
+def _read(path: str) -> Library:
     with open(path, "rb") as stream:
         if stream.read(5) != b"\x7fELF\x02":
             return Library([], False, [])
@@ -34,7 +43,7 @@ def read_library(path: str) -> Library:
 
 
 def _string(data: mmap.mmap, offset: int) -> str:
-    return data[offset : data.find(b"\0", offset)].decode(errors="replace")
+    return data[offset : offset + _LONGEST_NAME].partition(b"\0")[0].decode(errors="replace")
 
 
 def _sections(data: mmap.mmap) -> dict[str, tuple[int, int]]:

@@ -30,6 +30,16 @@ os.makedirs(cache, exist_ok=True)
 tempfile.TemporaryFile(dir=cache).close()
 """
 _SKIP_STATUS = 77
+# What torch raises for want of a driver or a device.
+_NO_GPU = re.compile(
+    r"(RuntimeError|AssertionError|ValueError|torch\.\w*Error): (CUDA error: )?("
+    r"Found no NVIDIA driver|No CUDA GPUs are available|no CUDA-capable device is detected"
+    r"|The NVIDIA driver on your system is too old|CUDA driver version is insufficient"
+    r"|CUDA driver initialization failed|Unexpected error from cudaGetDeviceCount"
+    r"|Attempting to deserialize object on a CUDA device but torch\.cuda\.is_available\(\) is False"
+    r"|ProcessGroupNCCL is only supported with GPUs, no GPUs found)"
+)
+_WHICH_TORCH = "import importlib.util as u, sys; s = u.find_spec('torch'); print(sys.version, s and s.origin)"
 
 
 def _run(command: list[str], **options: Any) -> tuple[int, str]:
@@ -92,6 +102,23 @@ def check_requirements(context: Context) -> str:
     if status and "not supported on this platform" not in output:
         raise Caution(f"pip check did not run: {last_lines(output)}")
     return "every package has what it requires"
+
+
+def check_path(context: Context) -> str:
+    """Users start `python`, and the other checks are only of this one."""
+    if not context.built_by_envbuild:
+        raise NotApplicable("only envbuild's own images are checked")
+    ours = _run([sys.executable, "-c", _WHICH_TORCH])
+    for name in ("python", "python3"):
+        found = shutil.which(name)
+        if found is None:
+            raise Failure(f"there is no `{name}` on PATH; put {os.path.dirname(sys.executable)} on it")
+        if found != sys.executable and _run([found, "-c", _WHICH_TORCH]) != ours:
+            raise Failure(
+                f"`{name}` is {found}, which does not have this Python and this torch. "
+                f"Put {os.path.dirname(sys.executable)} before it on PATH"
+            )
+    return f"`python` is {shutil.which('python')}"
 
 
 def check_compiler(context: Context) -> str:
@@ -174,11 +201,19 @@ def _top_level_modules(files: list[str]) -> list[str]:
 
 def check_script(context: Context, path: str) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        status, output = _run([sys.executable, path], cwd=folder)
+        # Unbuffered, so that what it printed comes before the error that ended it.
+        status, output = _run([sys.executable, "-u", path], cwd=folder)
     if status == _SKIP_STATUS:
         raise NotApplicable(last_lines(output, 1) or "the script skipped itself")
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") == ""
-    if status and hidden and re.search("cuda|nvidia|gpu", last_lines(output).replace(path, ""), re.IGNORECASE):
-        raise NotApplicable(f"it needs a GPU: {last_lines(output, 1)}")
+    if status == 1 and hidden and _NO_GPU.match(_final_exception(output)):
+        raise NotApplicable(f"it needs a GPU: {_final_exception(output)}")
     require(status == 0, f"exit status {status}: {last_lines(output)}")
     return last_lines(output, 1) or "exit status 0"
+
+
+def _final_exception(output: str) -> str:
+    """The line that names the exception of the last traceback, or ""."""
+    _, found, traceback = output.rpartition("Traceback (most recent call last):\n")
+    lines = [line for line in traceback.splitlines() if line and not line[0].isspace()]
+    return lines[0] if found and lines else ""

@@ -30,6 +30,7 @@ def bundled() -> dict[str, str]:
         return {}
     site = glob.escape(os.path.dirname(os.path.dirname(spec.origin)))
     paths = glob.glob(site + "/nvidia/*/lib/*.so*") + glob.glob(site + "/torch/lib/*.so*")
+    paths.sort(key=os.path.islink, reverse=True)  # of two with one name, the file wins over the link
     return {os.path.basename(path): path for path in paths if _CUDA_LIBRARY.match(os.path.basename(path))}
 
 

@@ -6,6 +6,15 @@ from typing import Any, Dict, Iterable
 
 Json = Dict[str, Any]
 
+LINK_REMEDY = (
+    "this host gives the container libcuda.so.1 but no libcuda.so, as CDI does under WSL2. Update "
+    "nvidia-container-toolkit and run `nvidia-ctk cdi generate` again, or mount the driver under that name too"
+)
+NCCL_REMEDY = (
+    "NCCL does not work between this host's cards, which is not the image's fault. Run again with NCCL_DEBUG=INFO; "
+    "NCCL_P2P_DISABLE=1 avoids a faulty IOMMU or ACS setting, and /dev/shm must have room"
+)
+
 
 class Outcome(Exception):
     status = ""

@@ -7,7 +7,7 @@ import socket
 import time
 
 from .architectures import serving
-from .outcomes import Json, verdict_of
+from .outcomes import NCCL_REMEDY, Json, verdict_of
 from .supervisor import Step, Supervisor
 
 REPORT_FORMAT = 1
@@ -21,6 +21,7 @@ _WITH_TORCH = [
     Step("torchaudio", "torch_checks.check_torchaudio"),
 ]
 _WITHOUT_TORCH = [
+    Step("path", "environment_checks.check_path"),
     Step("loader-path", "libraries.check_loader_path"),
     Step("packages", "environment_checks.check_packages"),
     Step("requirements", "environment_checks.check_requirements"),
@@ -41,7 +42,10 @@ _MORE_ON_CARD = [
     Step("memory", "card_checks.check_memory", takes_device=True),
     Step("compile", "kernel_checks.check_compile", takes_device=True, advisory=True),
 ]
-_ACROSS_CARDS = [Step("set-device", "card_checks.check_set_device"), Step("nccl", "card_checks.check_nccl")]
+_ACROSS_CARDS = [
+    Step("set-device", "card_checks.check_set_device"),
+    Step("nccl", "card_checks.check_nccl", host_remedy=NCCL_REMEDY),
+]
 
 
 def run_suite(expected: Json, gpu: bool, quick: bool, timeout: float) -> Json:
@@ -55,11 +59,13 @@ def run_suite(expected: Json, gpu: bool, quick: bool, timeout: float) -> Json:
     else:
         list(supervisor.results([Step("gpu", "driver.check_driver")], None))
         cards = supervisor.facts.pop("cards", [])
+    if cards:
+        list(supervisor.results([Step("driver-link", "driver.check_driver_link")], None))
     for card in cards:
         card["validated"] = _card_checks(supervisor, card, quick)
     good = [card for card in cards if card["validated"]]
     if good and not quick:
-        list(supervisor.results(_ACROSS_CARDS, _visible(good), {"count": len(good)}))
+        list(supervisor.results(_ACROSS_CARDS, _visible(good), {"count": len(good), "mig": _has_mig(good)}))
     if "torch" in supervisor.facts and not quick:
         _scripts(supervisor, good)
     # A job needs every card that it was given.
@@ -89,8 +95,15 @@ def _static_checks(supervisor: Supervisor, quick: bool) -> None:
         if result["name"] == "torch" and "torch" not in supervisor.facts:
             break
     else:
+        if not quick:  # in a process of its own, where torch has not loaded it already
+            list(supervisor.results([Step("nvrtc", "nvrtc.check_nvrtc")], ""))
         return
     list(supervisor.results([step for step in rest if step in _WITHOUT_TORCH], ""))
+
+
+def _has_mig(cards: list[Json]) -> bool:
+    buses = [card["pci_bus"] for card in cards if card.get("pci_bus")]
+    return any(" MIG " in card["name"] for card in cards) or len(set(buses)) < len(buses)
 
 
 def _visible(cards: list[Json]) -> str:

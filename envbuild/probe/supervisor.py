@@ -12,15 +12,18 @@ import sys
 import tempfile
 from typing import Generator, Iterator, NamedTuple
 
-from .outcomes import Json, last_lines
+from .outcomes import LINK_REMEDY, Json, last_lines
 
 
 class Step(NamedTuple):
+    """A failure of an `advisory` step is a warning. So is a crash or a hang of a step that has a `host_remedy`."""
+
     name: str
     function: str
     arguments: tuple[str, ...] = ()
     takes_device: bool = False
     advisory: bool = False
+    host_remedy: str = ""
 
 
 class Supervisor:
@@ -46,6 +49,7 @@ class Supervisor:
 
     def _worker(self, steps: list[Step], visible: str | None, card: Json | None) -> Generator[Json, None, None]:
         env = dict(os.environ, PYTHONDONTWRITEBYTECODE="1")
+        env.pop("PYTHONOPTIMIZE", None)  # it would turn off the assertions of torch and of the `checks` scripts
         if visible is not None:
             env["CUDA_VISIBLE_DEVICES"] = visible
         order = {"expected": self.expected, "facts": self.facts, "card": card, "steps": [s._asdict() for s in steps]}
@@ -65,15 +69,15 @@ class Supervisor:
             )
             os.close(writer)
             try:
-                for _ in steps:
+                for step in steps:
                     if not select.select([pipe], [], [], self.timeout)[0]:
-                        yield _lost(f"no answer after {self.timeout:g} s")
+                        yield self._lost(step, f"no answer after {self.timeout:g} s.", card)
                         return
                     line = pipe.readline()
                     if not line.endswith(b"\n"):
                         status = process.wait()
                         log.seek(0)
-                        yield _lost(_describe_death(status, log.read().decode(errors="replace")))
+                        yield self._lost(step, _describe_death(status, log.read().decode(errors="replace")), card)
                         return
                     result = json.loads(line)
                     self.facts.update(result["facts"])
@@ -88,9 +92,15 @@ class Supervisor:
                 with contextlib.suppress(subprocess.TimeoutExpired):  # a process stuck in the driver cannot be killed
                     process.wait(10)
 
-
-def _lost(detail: str) -> Json:
-    return {"status": "fail", "detail": detail, "host_fault": False}
+    def _lost(self, step: Step, detail: str, card: Json | None) -> Json:
+        """The result of a step that crashed or hung."""
+        if step.host_remedy:
+            return {"status": "warn", "detail": f"{detail} {step.host_remedy}", "host_fault": False}
+        # cuDNN 8 aborts, at times without a word, when it cannot open the driver.
+        cudnn_aborted = "SIGABRT" in detail and self.facts.get("cudnn", 0) < 9000 and "Could not load" not in detail
+        if card and self.facts.get("lacks_driver_link") and (cudnn_aborted or "libcuda.so:" in detail):
+            return {"status": "skip", "detail": f"{LINK_REMEDY} ({detail})", "host_fault": True}
+        return {"status": "fail", "detail": detail, "host_fault": False}
 
 
 def _describe_death(status: int, log: str) -> str:

@@ -9,12 +9,21 @@ import os
 import re
 from typing import Callable
 
-from .outcomes import Context, Failure, HostFault, Json, Outcome
+from .outcomes import LINK_REMEDY, Context, Failure, HostFault, Json, Outcome
 
-_HOST_FAULTS = re.compile(
-    "out of memory|_ALLOC_FAILED|busy or unavailable|ECC error|driver on your system is too old"
-    "|driver version is insufficient|unsupported toolchain|system not yet initialized|No space left on device"
-)
+# What torch says of a host's trouble, and the remedy.
+_HOST_FAULTS = {
+    "out of memory|_ALLOC_FAILED|busy or unavailable": (
+        "the host's card is busy or full. Stop what runs there (`nvidia-smi`), or choose another card with --gpus"
+    ),
+    "ECC error": "the host's card has a memory fault. Reset it, or have it replaced",
+    "driver on your system is too old|driver version is insufficient|unsupported toolchain": (
+        "the host's driver is too old for this build. Upgrade it, or choose an older `cuda`"
+    ),
+    "system not yet initialized": "the host is not ready. Start nvidia-fabricmanager there",
+    "No space left on device": "the host's disk or shared memory is full. Free some",
+    r"libcuda\.so: cannot open": LINK_REMEDY,
+}
 
 
 def run_check(check: Callable[[], str], on_gpu: bool) -> Json:
@@ -25,14 +34,17 @@ def run_check(check: Callable[[], str], on_gpu: bool) -> Json:
     except Exception as error:
         outcome = Failure(f"{type(error).__name__}: {error}")
     detail = " ".join(str(outcome).split())[:1500]
-    if on_gpu and isinstance(outcome, Failure) and _HOST_FAULTS.search(detail):
-        outcome, detail = HostFault(), f"the card is busy, full or at fault: {detail}"
+    remedy = next((text for pattern, text in _HOST_FAULTS.items() if re.search(pattern, detail)), "")
+    if on_gpu and isinstance(outcome, Failure) and remedy:
+        outcome, detail = HostFault(), f"{remedy} ({detail})"
     return {"status": outcome.status, "detail": detail, "host_fault": isinstance(outcome, HostFault)}
 
 
 def _call(step: Json, context: Context) -> str:
     module, function = step["function"].split(".")
     check = getattr(importlib.import_module(f"{__package__}.{module}"), function)
+    if step["takes_device"]:
+        importlib.import_module(f"{__package__}.card_checks").count_as_cuda_does()  # this may be a new worker
     subject = importlib.import_module("torch").device("cuda", 0) if step["takes_device"] else context
     return str(check(subject, *step["arguments"]))
 

@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from envbuild.profile.requirements import RequirementsFile, canonical, read_lines
+from envbuild.profile.requirements import canonical
+from envbuild.profile.requirements_file import RequirementsFile, read_lines
 from envbuild.yamltext import Node, read_yaml
 
 _PYPI_NAMES = {
@@ -22,6 +23,7 @@ _PYPI_NAMES = {
     "pytorch-cluster": "torch-cluster",
     "brotli-python": "brotli",
 }
+_LONGEST_SPECIFICATION = 200
 _CUDA_PACKAGES = ("cudatoolkit", "pytorch-cuda", "cuda-version", "cuda", "cuda-toolkit")
 # Native libraries and conda's own plumbing, which an exported environment lists and wheels do not need.
 _NOT_PYTHON = re.compile(
@@ -48,6 +50,9 @@ def read_conda_file(path: Path) -> CondaFile:
     for item in fields["dependencies"].items():
         if isinstance(item.value, dict):
             lines += [line for section in item.value.values() for line in section.items()]
+            continue
+        if len(item.text()) > _LONGEST_SPECIFICATION:
+            result.pip.unreadable.append(item)
             continue
         found = re.fullmatch(
             r"(?:[\w./-]+::)?([\w.-]+)\s*(?:([=<>!~]*)\s*([\w.*,<>=!]*?\d[\w.*]*|\*)(?:[= ](\S+))??)?", item.text()
@@ -76,7 +81,9 @@ def read_conda_file(path: Path) -> CondaFile:
             native.append(match[1])
         else:
             lines.append(Node(_PYPI_NAMES.get(name, name) + _specifier(operator, version), item.file, item.line))
-    read_lines(iter(lines), result.pip, lenient=True)
+    unreadable = result.pip.unreadable
+    result.pip = read_lines(lines, lenient=True)
+    result.pip.unreadable += unreadable
     result.notes.append("assumed: conda packages have the same names and versions on PyPI")
     if native:
         result.notes.append(f"not carried over (add any that you need under `apt`): {', '.join(native)}")

@@ -7,16 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from envbuild import limits
 from envbuild.errors import InputError
-from envbuild.files import absolute, shown
+from envbuild.files import absolute, real_path, shown
 from envbuild.profile.keys import ALIASES, KEYS, MATRIX_AXES
 from envbuild.profile.model import Profile, Requirement
 from envbuild.settings import SETTINGS_FILE
 from envbuild.versions import cuda_of_variant, major_minor, variant_of_cuda
 from envbuild.yamltext import Node, read_yaml
 
-MAX_IMAGES = 1000
-_MAX_ANCESTORS = 50
 _EXAMPLES = {"torch": "2.4.1", "cuda": "12.1", "python": "3.11"}
 
 
@@ -97,7 +96,7 @@ def _files_at(path: Path) -> list[Path]:
 
 
 def _read(path: Path, children: tuple[Path, ...], named_at: str) -> _Family:
-    if path.resolve() in map(Path.resolve, children) or len(children) > _MAX_ANCESTORS:
+    if real_path(path) in map(real_path, children) or len(children) > limits.ANCESTORS:
         chain = " -> ".join(file.name for file in (*children, path))
         raise InputError(f"`extends` makes a cycle, or too long a chain: {chain}", "remove one `extends`", named_at)
     fields = read_yaml(path, named_at).fields([*KEYS, "extends", "matrix", "exclude"], ALIASES)
@@ -136,14 +135,14 @@ def _read_matrix(matrix: Node, family: _Family) -> None:
             family.axes[key] = list(dict.fromkeys(map(KEYS[key].read, fields[key].split(","))))
             family.places[key] = fields[key].place
     count = math.prod(map(len, family.axes.values()))
-    if count > MAX_IMAGES:
-        matrix.refuse(f"the matrix has {count:,} images", f"keep it to {MAX_IMAGES:,}")
+    if count > limits.MATRIX_IMAGES:
+        matrix.refuse(f"the matrix has {count:,} images", f"keep it to {limits.MATRIX_IMAGES:,}")
     if "exclude" in fields:
         _read_exclusions(fields["exclude"], family)
 
 
 def _read_exclusions(node: Node, family: _Family) -> None:
-    for entry in node.items():
+    for entry in node.few_items():
         rule = {key: KEYS[key].read(value) for key, value in entry.fields(MATRIX_AXES, ALIASES).items()}
         for key, value in rule.items():
             if value not in family.axes.get(key, [family.values.get(key)]):
@@ -161,10 +160,31 @@ def _expand(family: _Family) -> list[Profile]:
         values = family.values | dict(zip(axes, choice, strict=True))
         if not any(rule.items() <= values.items() for rule in family.excluded):
             values["name"] = "-".join([values.get("name", family.path.stem), *map(_label, axes, choice)])
+            if "image" in values:
+                parts = [values.get("tag_suffix", ""), *_tag_labels(family, values)]
+                values["tag_suffix"] = "-".join(filter(None, parts))
             profiles.append(_profile(family, values))
     if not profiles:
         raise InputError("`exclude` leaves no image", "exclude less", shown(family.path))
     return profiles
+
+
+def _tag_labels(family: _Family, values: dict[str, Any]) -> list[str]:
+    """What sets this image apart from others of its matrix that would get the same readable tag."""
+    labels = []
+    for axis, choices in family.axes.items():
+        value = values[axis]
+        others = [other for other in choices if other != value]
+        if axis in ("os", "flavor"):
+            is_ambiguous = bool(others)
+        elif axis == "torch":  # 2.4 may come to mean 2.4.1
+            release, plus, variant = value.partition("+")
+            is_ambiguous = any(other.startswith(f"{release}.") and other.endswith(plus + variant) for other in others)
+        else:  # the tag has no patch release of CUDA or Python
+            is_ambiguous = value != major_minor(value) and major_minor(value) in map(major_minor, others)
+        if is_ambiguous:
+            labels.append(_label(axis, value))
+    return labels
 
 
 def _label(axis: str, value: str) -> str:

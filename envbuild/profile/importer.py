@@ -8,12 +8,12 @@ from urllib.parse import unquote
 from envbuild.catalog import TORCH_FAMILY, Catalog
 from envbuild.errors import InputError
 from envbuild.files import shown
+from envbuild.masking import mask
 from envbuild.plan.choose import matching_builds, newest_profile
-from envbuild.plan.contents import is_torch_index
 from envbuild.profile.conda import read_conda_file
 from envbuild.profile.model import Profile, Requirement
-from envbuild.profile.requirements import RequirementsFile, read_requirements
-from envbuild.urls import is_url, redact
+from envbuild.profile.requirements_file import RequirementsFile, read_requirements
+from envbuild.urls import is_torch_index, is_url, redact
 from envbuild.versions import cuda_of_variant, major_minor, numbers
 from envbuild.yamltext import Node
 
@@ -60,7 +60,7 @@ def import_profile(path: Path, wishes: Profile, catalog: Catalog) -> tuple[Profi
     for location in filter(is_torch_index, (*file.indexes, *file.find_links)):
         _read_cuda(location, f"the index {location}", clues)
     clues.notes += [
-        f"not carried over: {line.place}: {redact(line.text())}" for line in (*file.unreadable, *file.ignored)
+        f"not carried over: {line.place}: {mask(line.raw())[:200]}" for line in (*file.unreadable, *file.ignored)
     ]
     if clues.value("cuda") == "cpu":
         clues.notes.append(f"assumed: a CUDA build, although {clues.stated.pop('cuda')[1]} asks for the CPU one")

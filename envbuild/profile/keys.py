@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from envbuild import limits
 from envbuild.profile.model import Requirement
-from envbuild.profile.requirements import parse_location, parse_requirement, read_requirements
+from envbuild.profile.requirements import parse_location, parse_requirement
+from envbuild.profile.requirements_file import RequirementsFile, read_requirements
 from envbuild.reference import REFERENCE, REPOSITORY
 from envbuild.versions import cuda_of_variant
 from envbuild.yamltext import Node
@@ -50,7 +52,25 @@ def _requirements(node: Node) -> tuple[Requirement, ...]:
 
 
 def _locations(node: Node) -> tuple[str, ...]:
-    return tuple(map(parse_location, node.split(r"\n")))
+    return tuple(map(parse_location, _lines(node)))
+
+
+def _lines(node: Node) -> list[Node]:
+    return Node(node.split(r"\n"), node.file, node.line).few_items()
+
+
+def _requirements_files(node: Node) -> tuple[RequirementsFile, ...]:
+    by_path = {item.raw().strip(): item for item in node.few_items()}
+    files: list[RequirementsFile] = []
+    for item in by_path.values():
+        files.append(read_requirements(item))
+        if sum(len(file.packages) + len(file.constraints) for file in files) > limits.REQUIREMENTS:
+            item.refuse(f"there are over {limits.REQUIREMENTS:,} requirements", "name fewer files")
+    return tuple(files)
+
+
+def _ignore(node: Node) -> tuple[str, ...]:
+    return tuple(item.text() for item in _lines(node))
 
 
 def _apt(node: Node) -> tuple[str, ...]:
@@ -73,7 +93,7 @@ def _pairs(node: Node, separator: str) -> list[tuple[Node, Node]]:
 def _one_line(node: Node) -> str:
     if re.search("[\0-\x08\n-\x1f\x7f\x85\u2028\u2029]", node.raw()):
         node.refuse("a Dockerfile cannot hold a line break or control character here", "keep the value on one line")
-    if len(node.raw().encode()) > 10_000:
+    if len(node.raw().encode()) > limits.VALUE_CHARACTERS:
         node.refuse("the value is over 10 kB", "put it in a file, and `copy` that")
     return node.raw()
 
@@ -90,6 +110,8 @@ def _env(node: Node) -> dict[str, str]:
 
 def _copy(node: Node) -> tuple[tuple[Path, str], ...]:
     pairs = _pairs(node, ":")
+    if len(pairs) > limits.LIST_ENTRIES:
+        node.refuse(f"`copy` has {len(pairs):,} entries", f"keep it to {limits.LIST_ENTRIES:,}, and copy whole folders")
     for _, target in pairs:
         if not _one_line(target).strip().startswith("/"):
             target.refuse(f"the destination {target.text()!r} is not absolute", "start it with /, as in /opt/app")
@@ -97,8 +119,8 @@ def _copy(node: Node) -> tuple[tuple[Path, str], ...]:
 
 
 def _run(node: Node) -> tuple[str, ...]:
-    for step in node.items():
-        if len(step.raw().encode()) > 10_000:
+    for step in node.few_items():
+        if len(step.raw().encode()) > limits.VALUE_CHARACTERS:
             step.refuse("the step is over 10 kB", "put it in a script, and `copy` that")
     return tuple(step.raw().strip() for step in node.items())
 
@@ -120,7 +142,8 @@ def _targets(node: Node) -> dict[str, Any]:
     given = {key: item for key, item in node.fields(("gpus", "driver"), {"gpu": "gpus"}).items() if not item.empty}
     targets: dict[str, Any] = {}
     if "gpus" in given:
-        targets["gpus"] = tuple(item.text() for item in given["gpus"].split(r"[,\n]"))
+        names = Node(given["gpus"].split(r"[,\n]"), node.file, node.line).few_items()
+        targets["gpus"] = tuple(item.text() for item in names)
     if "driver" in given:
         targets["driver"] = read_driver(given["driver"])
     return targets
@@ -145,7 +168,7 @@ KEYS = {
     "cuda": Key(read_cuda, "text", "12.1 or cu121; 12.1.1 also chooses the base's patch release."),
     "python": Key(read_python, "text", "3.11, or 3.11.9 for one patch release."),
     "packages": Key(_requirements, "list", "PEP 508 requirements, URLs, git URLs and folders."),
-    "requirements": Key(lambda node: tuple(map(read_requirements, node.items())), "list", "pip requirements files."),
+    "requirements": Key(_requirements_files, "list", "pip requirements files."),
     "constraints": Key(_requirements, "list", "Version limits that do not install anything."),
     "extensions": Key(_requirements, "list", "Packages, folders or git URLs to compile with nvcc against this torch."),
     "build_packages": Key(_requirements, "list", "Packages that source builds need but do not declare."),
@@ -154,6 +177,7 @@ KEYS = {
     "apt": Key(_apt, "list", "System packages."),
     "env": Key(_env, "map", "Environment variables. Values are literal: $NAME is not expanded."),
     "copy": Key(_copy, "map", "Files and folders, as source: /destination."),
+    "ignore": Key(_ignore, "list", "Patterns, as in .dockerignore, to leave out of copied folders and local packages."),
     "run": Key(_run, "list", "Steps for bash -e, run last."),
     "base": Key(_reference, "text", "Any image to build on, in place of the chosen nvidia/cuda one."),
     "devel_base": Key(_reference, "text", "An image with nvcc, to compile extensions in."),
@@ -162,11 +186,18 @@ KEYS = {
     "compiler": Key(Node.boolean, "boolean", "Keep gcc and g++ for torch.compile. Default: true from torch 2.0."),
     "nvidia_apt": Key(Node.boolean, "boolean", "Keep NVIDIA's apt source. Default: false."),
     "targets": Key(_targets, "targets", "Where the image must run: gpus and driver."),
-    "checks": Key(lambda node: tuple(item.path() for item in node.items()), "list", "Python scripts that must exit 0."),
+    "checks": Key(
+        lambda node: tuple(item.path() for item in node.few_items()), "list", "Python scripts that must exit 0."
+    ),
     "image": Key(
         lambda node: node.matching(REPOSITORY, "a repository", "write REGISTRY/NAME in lower case, with no tag"),
         "text",
         "The repository to publish to.",
+    ),
+    "tag_suffix": Key(
+        lambda node: node.matching(r"\w[\w.-]{0,59}", "part of a tag", "use up to 60 letters, digits and . _ -"),
+        "text",
+        "Added to the readable tag, to tell apart images that share a repository, torch, CUDA and Python.",
     ),
 }
 MATRIX_AXES = ("torch", "cuda", "python", "os", "flavor")

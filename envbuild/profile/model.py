@@ -8,10 +8,16 @@ from pathlib import Path
 from envbuild.files import relative, sha256_of_text, shown
 from envbuild.urls import is_url, redact
 
+# The algorithms that pip's --hash takes, by the length of their digests.
+HASH_BY_LENGTH = {64: "sha256", 96: "sha384", 128: "sha512"}
+
 
 @dataclass(frozen=True)
 class Requirement:
-    """A package from an index, or, with a `location`, from a URL, a git repository or an absolute path."""
+    """A package from an index, or, with a `location`, from a URL, a git repository or an absolute path.
+
+    With `no_index`, neither it nor what it needs may come from the default index.
+    """
 
     name: str
     specifier: str = ""
@@ -20,10 +26,16 @@ class Requirement:
     location: str = ""
     hashes: tuple[str, ...] = ()
     place: str = field(default="", compare=False)
+    no_index: bool = False
 
     @property
     def extras_suffix(self) -> str:
         return f"[{','.join(self.extras)}]" if self.extras else ""
+
+    @property
+    def pep508(self) -> str:
+        """Without the location and the options."""
+        return self.name + self.extras_suffix + self.specifier + (f" ; {self.marker}" if self.marker else "")
 
     def text(self, folder: Path) -> str:
         """One spelling, with no credentials, and with paths relative to the folder."""
@@ -34,7 +46,10 @@ class Requirement:
         else:
             line = portable(self.location, folder) + self.extras_suffix
         marker = f" ; {self.marker}" if self.marker else ""
-        return line + marker + "".join(f" --hash=sha256:{digest}" for digest in self.hashes)
+        options = [f"--hash={HASH_BY_LENGTH[len(digest)]}:{digest}" for digest in self.hashes]
+        if self.no_index:
+            options.append("--no-index")
+        return " ".join([line + marker, *options])
 
 
 def portable(location: str, folder: Path) -> str:
@@ -76,6 +91,8 @@ class Profile:
     image: str = ""
     ignored_options: tuple[str, ...] = field(default=(), compare=False)
     places: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    ignore: tuple[str, ...] = ()
+    tag_suffix: str = ""
 
     @property
     def folder(self) -> Path:

@@ -1,38 +1,21 @@
-"""Requirements and requirements files, as pip reads them."""
+"""One requirement, as pip reads it."""
 
+import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from envbuild.errors import InputError
-from envbuild.files import read_text
-from envbuild.profile.model import Requirement
-from envbuild.urls import is_url
+from envbuild.masking import remember_credentials
+from envbuild.profile.model import HASH_BY_LENGTH, Requirement
+from envbuild.profile.options import Option, split_line
+from envbuild.urls import VARIABLE, encode_login, is_url, is_well_formed
+from envbuild.variables import expand_url, value_of
 from envbuild.yamltext import Node
 
-ARCHIVE_SUFFIXES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
-_HASH = re.compile(r"\s+--hash[= ]sha256:([0-9a-f]{64})")
-_SHORT_OPTIONS = {
-    "-r": "--requirement",
-    "-c": "--constraint",
-    "-e": "--editable",
-    "-f": "--find-links",
-    "-i": "--index-url",
-}
-_WITHOUT_EFFECT = ("--trusted-host", "--prefer-binary", "--require-hashes", "--no-cache-dir", "--use-feature")
-_NOT_FOLLOWED = ("--pre", "--no-index", "--no-binary", "--only-binary", "--no-deps", "--no-build-isolation")
-
-
-@dataclass
-class RequirementsFile:
-    packages: list[Requirement] = field(default_factory=list)
-    constraints: list[Requirement] = field(default_factory=list)
-    find_links: list[str] = field(default_factory=list)
-    indexes: list[str] = field(default_factory=list)
-    ignored: list[Node] = field(default_factory=list)
-    unreadable: list[Node] = field(default_factory=list)
+ARCHIVE_SUFFIXES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
 
 
 def canonical(name: str) -> str:
@@ -40,26 +23,67 @@ def canonical(name: str) -> str:
 
 
 def parse_requirement(node: Node) -> Requirement:
-    text = re.sub(r"^(-e|--editable)[ =]*", "", node.text())
-    hashes = tuple(sorted(_HASH.findall(text)))
-    text = _HASH.sub("", text)
-    if "\n" in text or text.startswith("-"):
-        node.refuse(f"{text!r} is not one requirement", "pip's options go in a file named under `requirements`")
-    named = re.fullmatch(r"([\w.-]+\s*(?:\[[^\]]*\])?)\s*@\s*(.+)", text)
+    """An entry of a profile. Of pip's options, it may have those that concern this one requirement."""
+    text, options = split_line(node)
+    requirement = requirement_on_line(node.with_value(text), options)
+    if requirement is None or any(option.name not in ("--editable", "--hash", "--no-index") for option in options):
+        node.refuse(f"{node.text()!r} is not one requirement", "pip's options go in a file named under `requirements`")
+    return replace(requirement, no_index=any(option.name == "--no-index" for option in options))
+
+
+def requirement_on_line(node: Node, options: list[Option]) -> Requirement | None:
+    """The requirement that stands before the options, or after -e. None if the line has only options."""
+    editable = [option.value for option in options if option.name == "--editable"]
+    named = [*([node] if node.text() else []), *editable]
+    if len(named) > 1 or "\n" in node.text():
+        node.refuse("there are several requirements here", "write one a line")
+    hashes = _hashes(option.value for option in options if option.name == "--hash")
+    if not named:
+        if hashes:
+            node.refuse("--hash has no requirement before it", "end the line above with a backslash")
+        return None
+    return replace(_parse(named[0], editable=bool(editable)), hashes=hashes)
+
+
+def _hashes(values: Iterable[Node]) -> tuple[str, ...]:
+    digests = set()
+    for value in values:
+        algorithm, _, digest = value.text().lower().partition(":")
+        if HASH_BY_LENGTH.get(len(digest)) != algorithm or not re.fullmatch("[0-9a-f]+", digest):
+            value.refuse(f"{value.text()!r} is not a hash", "write --hash=sha256:DIGEST, or sha384 or sha512")
+        digests.add(digest)
+    return tuple(sorted(digests))
+
+
+def _parse(node: Node, editable: bool) -> Requirement:
+    text = _expand_outside_urls(node)
+    named = re.fullmatch(r"([\w.-]+(?:\s*\[[^\]]*\])?)\s*@\s*(.+)", text)
     if named and not text.startswith("git@"):
         head, rest = named.groups()
-    elif _is_location(text):
+    elif editable or _is_location(text):  # after -e, a bare word is a folder
         head, rest = "", text
     else:
-        return replace(_pep508(text, node), hashes=hashes)
+        return _pep508(text, node)
     location, _, marker = rest.partition("; ") if is_url(rest) else rest.partition(";")
     location, extras = location.strip(), ""
     if not head and (suffix := re.search(r"\[[\w ,.-]*\]$", location)):
         location, extras = location[: suffix.start()], suffix[0]
-    head = head or _name_in(location)
+    if not location:
+        node.refuse(f"{text!r} names no folder or URL", "add one")
+    if not is_url(location) or location.startswith("file:"):
+        location, _, egg = location.partition("#egg=")
+        head = head or egg
+    where = parse_location(node.with_value(location))
+    head = head or _name_in(where)
     parsed = _pep508(f"{head or 'unnamed'}{extras}" + (f"; {marker}" if marker else ""), node)
-    where = parse_location(Node(location, node.file, node.line))
-    return replace(parsed, name=parsed.name if head else "", location=where, hashes=hashes)
+    return replace(parsed, name=parsed.name if head else "", location=where)
+
+
+def _expand_outside_urls(node: Node) -> str:
+    """Variables inside a URL stay as they are until it is fetched, since they may be credentials."""
+    before, separator, url = node.text().partition("://")
+    expanded = VARIABLE.sub(lambda variable: value_of(variable[1], node.place), before)
+    return expanded + separator + url
 
 
 def _is_location(text: str) -> bool:
@@ -68,7 +92,9 @@ def _is_location(text: str) -> bool:
 
 
 def _name_in(location: str) -> str:
-    parts = urlsplit(location)
+    if not is_url(location):
+        return os.path.basename(location).partition("-")[0] if location.endswith(".whl") else ""
+    parts = urlsplit(VARIABLE.sub("1", location))
     if parts.path.endswith(".whl"):
         return parts.path.replace("\\", "/").rpartition("/")[2].partition("-")[0]
     return parse_qs(parts.fragment).get("egg", [""])[0]
@@ -82,9 +108,11 @@ def _pep508(text: str, node: Node) -> Requirement:
 
     try:
         parsed = Pep508(text)
-    except InvalidRequirement as error:
+    except (InvalidRequirement, RecursionError) as error:
         cause = str(error).splitlines()[0]
         node.refuse(f"{text!r} is not a requirement: {cause}", "write one an entry, as `name` or `name==1.2`")
+    if parsed.url:
+        node.refuse(f"{text!r} is not a requirement", "write it as `name @ URL`")
     extras = tuple(sorted(canonical(extra) for extra in parsed.extras))
     return Requirement(
         canonical(parsed.name), str(parsed.specifier), extras, str(parsed.marker or ""), place=node.place
@@ -94,66 +122,29 @@ def _pep508(text: str, node: Node) -> Requirement:
 def parse_location(node: Node) -> str:
     """A URL, or an absolute path."""
     text = node.text()
-    if text.startswith("file:"):
-        return str(Node(unquote(urlsplit(text).path), node.file, node.line).path())
+    if variable := VARIABLE.match(text):
+        # A variable that holds an index's address stays in the profile and the lock, so it may hold a login too.
+        if is_url(os.environ.get(variable[1], "https://")) and not os.environ.get(variable[1], "").startswith("file:"):
+            return _with_known_secrets(text)
+        text = _expand_outside_urls(node)
+    if text.startswith("file:") and is_well_formed(text):
+        path = VARIABLE.sub(lambda found: value_of(found[1], node.place), text.removeprefix("file:"))
+        return str(node.with_value(unquote(urlsplit("file:" + path).path)).path())
     if text.startswith("git@"):
         node.refuse(f"{text!r} is git's short form", "write it as git+ssh://git@HOST/PATH")
     if not is_url(text):
-        return str(node.path())
+        return str(node.with_value(text).path() if variable else node.path())
+    url = _with_known_secrets(encode_login(text))
     pattern = r"(git\+(https?|ssh|file|git)|https?)://\S+"
-    return node.matching(pattern, "a URL that envbuild can fetch", "use https://, git+https:// or git+ssh://")
+    node.with_value(url).matching(pattern, "a URL that envbuild can fetch", "use https://, git+https:// or git+ssh://")
+    if not is_well_formed(url):
+        node.refuse(f"{url!r} has no valid host and port", "write it as https://HOST[:PORT]/PATH")
+    return url
 
 
-def read_requirements(node: Node, lenient: bool = False) -> RequirementsFile:
-    """Read the file that the node names. If lenient, lines that cannot be read are listed instead of refused."""
-    result = RequirementsFile()
-    read_lines(logical_lines(node.path(), node.place), result, lenient, parents=(node.path(),))
-    return result
-
-
-def logical_lines(path: Path, named_at: str) -> Iterator[Node]:
-    pending, start = "", 1
-    for number, line in enumerate([*read_text(path, named_at).split("\n"), ""], 1):
-        line = re.sub(r"(^|\s)#.*", "", line).rstrip()
-        start = start if pending else number
-        if line.endswith("\\"):
-            pending += line[:-1]
-            continue
-        node, pending = Node(pending + line, path, start), ""
-        if node.text():
-            yield node
-
-
-def read_lines(
-    lines: Iterator[Node],
-    result: RequirementsFile,
-    lenient: bool,
-    parents: tuple[Path, ...] = (),
-    constraints: bool = False,
-) -> None:
-    for line in lines:
-        found = re.fullmatch(r"(--[\w-]+|-\w)[ =]*(.*)", line.text())
-        option = _SHORT_OPTIONS.get(found[1], found[1]) if found else ""
-        value = Node(found[2].strip("\"'") if found else line.text(), line.file, line.line)
-        if option in ("--requirement", "--constraint"):
-            if is_url(value.text()):
-                line.refuse("a requirements file at a URL cannot be locked", "download it, and name the file")
-            if value.path() in parents or len(parents) > 20:
-                line.refuse(f"{value.text()} includes itself", "remove this line")
-            inner = logical_lines(value.path(), line.place)
-            read_lines(inner, result, lenient, (*parents, value.path()), constraints or option == "--constraint")
-        elif option == "--find-links":
-            result.find_links.append(parse_location(value))
-        elif option in ("--index-url", "--extra-index-url"):
-            result.indexes.append(parse_location(value))
-        elif option in _NOT_FOLLOWED:
-            result.ignored.append(line)
-        elif option not in _WITHOUT_EFFECT:
-            try:
-                if option not in ("", "--editable"):
-                    line.refuse(f"unknown option {option}", "remove it")
-                (result.constraints if constraints else result.packages).append(parse_requirement(value))
-            except InputError:
-                if not lenient:
-                    raise
-                result.unreadable.append(line)
+def _with_known_secrets(url: str) -> str:
+    """Return the URL, once its credentials are known to `mask`."""
+    remember_credentials(url)
+    with suppress(InputError):  # a variable is needed only when the URL is fetched
+        expand_url(url)
+    return url

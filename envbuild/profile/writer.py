@@ -36,9 +36,11 @@ def dump_profile(profile: Profile, named: bool = True) -> str:
         "nvidia_apt": profile.nvidia_apt or None,
         "env": dict(profile.env),
         "copy": [{relative(source, folder): target} for source, target in profile.copy],
+        "ignore": list(profile.ignore),
         "run": list(profile.run),
         "checks": [relative(script, folder) for script in profile.checks],
         "targets": {key: value for key, value in (("gpus", list(profile.gpus)), ("driver", profile.driver)) if value},
         "image": profile.image,
+        "tag_suffix": profile.tag_suffix,
     }
     return to_yaml({key: value for key, value in fields.items() if value or value is False})

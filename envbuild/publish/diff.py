@@ -8,12 +8,16 @@ from envbuild import layout
 from envbuild.engine.client import connect
 from envbuild.engine.containers import read_file
 from envbuild.errors import HostError, InputError
-from envbuild.files import human_size, read_text
+from envbuild.files import human_size, read_document
 from envbuild.lock.model import Lock, Package, parse_lock
 from envbuild.profile.family import load_one, looks_like_profile
+from envbuild.progress import Progress
 from envbuild.publish.evidence import INPUTS, PublishedImage
 from envbuild.settings import Settings
-from envbuild.validation.report import Report, kept_reports
+from envbuild.validation.failures import current_reports
+from envbuild.validation.kept import kept_reports
+from envbuild.validation.report import Report
+from envbuild.validation.targets import moved_to
 
 
 @dataclass(frozen=True)
@@ -54,16 +58,17 @@ def lock_facts(lock: Lock, reports: list[Report] | None = None) -> Facts:
     }
 
 
-def facts_of(target: str, settings: Settings) -> Facts:
+def facts_of(target: str, settings: Settings, progress: Progress) -> Facts:
     """Of a lock file, a profile's lock, a local image or a published one."""
     if looks_like_profile(target) or target.endswith((".lock", ".json")) or Path(target).is_file():
         path = load_one(target).lock_path if looks_like_profile(target) else Path(target)
-        return lock_facts(parse_lock(read_text(path), str(path)))
+        return lock_facts(parse_lock(read_document(path), str(path)))
     with suppress(HostError):
         engine = connect(settings)
         image = engine.image(target)
-        if image and (text := read_file(engine, image.id, f"{layout.HOME}/lock.json")):
-            facts = lock_facts(parse_lock(text, target), kept_reports(image.id, settings.cache_dir))
+        is_current = image and not moved_to(target, image, settings, progress)
+        if image and is_current and (text := read_file(engine, image.id, f"{layout.HOME}/lock.json")):
+            facts = lock_facts(parse_lock(text, target), current_reports(kept_reports(image.id, settings.cache_dir)))
             return facts | {("stack", "image size"): human_size(image.size)}
     published = PublishedImage.find(target, settings)
     for files in published.attachments(INPUTS):

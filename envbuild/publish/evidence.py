@@ -1,6 +1,7 @@
 """An image in a registry, and what is attached to it there: reports, an SBOM, and its profile and lock."""
 
 import json
+import os
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -10,10 +11,13 @@ from envbuild import documents, layout
 from envbuild.catalog.gpus import Gpu
 from envbuild.errors import InputError
 from envbuild.files import write_text
+from envbuild.folders.recognition import head_of
 from envbuild.reference import Reference
 from envbuild.registry import OCI_INDEX, OCI_MANIFEST, Manifest, Repository
 from envbuild.settings import Settings
-from envbuild.validation.report import Report, parse_report, standing
+from envbuild.validation.failures import current_reports, open_failures
+from envbuild.validation.kept import kept_reports
+from envbuild.validation.report import Report, parse_report
 
 REPORT = "application/vnd.envbuild.report.v1+json"
 INPUTS = "application/vnd.envbuild.inputs.v1"
@@ -54,13 +58,13 @@ class PublishedImage:
         """Compressed, as it is pulled."""
         return sum(layer["size"] for layer in self.image_manifest.body["layers"])
 
-    def has_id(self, image_id: str) -> bool:
+    @property
+    def ids(self) -> set[str]:
         """An engine's image ID is the config's digest, or, in the containerd store, the manifest's."""
-        return image_id in (
-            self.manifest.digest,
-            self.image_manifest.digest,
-            self.image_manifest.body["config"]["digest"],
-        )
+        return {self.manifest.digest, self.image_manifest.digest, self.image_manifest.body["config"]["digest"]}
+
+    def has_id(self, image_id: str) -> bool:
+        return image_id in self.ids
 
     @property
     def _fallback_tag(self) -> str:
@@ -127,12 +131,21 @@ class PublishedImage:
         if not self.has_id(report.image_id):
             message = f"the report is for image {report.image_id[:19] or 'unknown'}, which is not {self.reference}"
             raise InputError(message, "validate that digest itself")
-        self.attach(REPORT, {"report.json": documents.dump(report).encode()})
+        self.attach(REPORT, {"report.json": documents.dump(report.masked()).encode()})
 
-    def reports(self) -> list[Report]:
+    def all_reports(self) -> list[Report]:
         origin = f"a report attached to {self.reference}"
         found = (parse_report(data, origin) for files in self.attachments(REPORT) for data in files.values())
-        return standing(report for report in found if self.has_id(report.image_id))
+        return [report for report in found if self.has_id(report.image_id)]
+
+    def reports(self) -> list[Report]:
+        return current_reports(self.all_reports())
+
+    def known_reports(self) -> list[Report]:
+        """What is attached, and the failures that this host has seen and not attached."""
+        cache_dir = self.repository.settings.cache_dir
+        kept = [report for image_id in self.ids for report in kept_reports(image_id, cache_dir)]
+        return [*self.all_reports(), *open_failures(kept)]
 
     def extract(self, folder: Path) -> list[Path]:
         """Write the profile and the lock, to rebuild from, and the SBOM."""
@@ -145,7 +158,7 @@ class PublishedImage:
         suffixes = {"profile.yaml": ".yaml", "lock.json": ".lock", "sbom.cdx.json": ".cdx.json"}
         wanted = {folder / (stem + suffix): files[name] for name, suffix in suffixes.items() if name in files}
         for path, data in wanted.items():
-            if path.exists() and path.read_bytes() != data:
+            if os.path.lexists(path) and head_of(path, len(data) + 1) != data:
                 raise InputError(f"{path} exists, and is different", "name another folder")
         for path, data in wanted.items():
             write_text(path, data.decode())

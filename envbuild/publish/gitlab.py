@@ -10,15 +10,18 @@ from typing import Any
 
 from envbuild.catalog import load_catalog
 from envbuild.catalog.gpus import Gpu, find_gpu
+from envbuild.checking import check
 from envbuild.errors import InputError
 from envbuild.files import relative
-from envbuild.plan.advice import checked_plan
+from envbuild.plan.advice import accepted_plan
 from envbuild.plan.model import Plan
 from envbuild.probe.architectures import serving
 from envbuild.profile.model import Profile, image_name
 from envbuild.profile.writer import to_yaml
 from envbuild.progress import Progress
+from envbuild.publish.collisions import refuse_shared_tags
 from envbuild.settings import Settings
+from envbuild.urls import credentials_in, encode_login
 
 _INSTALL = (
     "command -v envbuild || { python3 -m venv /tmp/envbuild-$CI_JOB_ID && PATH=/tmp/envbuild-$CI_JOB_ID/bin:$PATH && "
@@ -88,6 +91,12 @@ def pipeline(
     settings: Settings,
     progress: Progress,
 ) -> str:
+    if credentials_in(encode_login(source)):
+        raise InputError(
+            "--install holds a login, which would be committed with the pipeline",
+            "write it as a variable, such as gitlab-ci-token:${CI_JOB_TOKEN}@, or set ENVBUILD_SOURCE in the project's "
+            "CI variables",
+        )
     everything = shlex.join(relative(path, Path.cwd()) for path in paths)
     common = {
         "image": "python:3.13-trixie",
@@ -109,7 +118,7 @@ def pipeline(
     }
     sharing = Counter(profile.image for profile in profiles if profile.image)
     for profile in profiles:
-        plan, name = checked_plan(profile, settings, progress), image_name(profile.name)
+        plan, name = accepted_plan(check(profile, settings), progress), image_name(profile.name)
         if f"build:{name}" in jobs:
             raise InputError(
                 f"two profiles would both be called {name}", "give each a `name` of its own", profile.place("name")
@@ -120,6 +129,7 @@ def pipeline(
         }
         stable = f"stable-{name}" if sharing[profile.image] > 1 else "stable"
         jobs |= validations | {f"promote:{name}": _promote_job(name, stable, list(validations))}
+    refuse_shared_tags(profiles, None, settings)
     return _HEADER + "".join("\n" + to_yaml({key: value}) for key, value in jobs.items())
 
 

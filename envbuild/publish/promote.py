@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from envbuild.catalog import load_catalog
+from envbuild.catalog.gpus import is_target
 from envbuild.errors import EnvbuildError, InputError
-from envbuild.files import read_text, shown
+from envbuild.files import read_document, shown
 from envbuild.publish.evidence import PublishedImage
-from envbuild.publish.push import move_tags, require_movable
+from envbuild.publish.gate import Policy, decide
+from envbuild.publish.tags import move_tags, require_movable
 from envbuild.reference import Reference
 from envbuild.registry import Manifest, Repository
 from envbuild.settings import Settings, load_settings
-from envbuild.validation.report import overall_verdict, parse_report
+from envbuild.validation.report import parse_report
 
 
 @dataclass(frozen=True)
@@ -40,18 +43,22 @@ def promote(
     settings = settings or load_settings()
     image = PublishedImage.find(reference, settings)
     for path in reports:
-        image.attach_report(parse_report(read_text(path), shown(path)))
-    standing = image.reports()
-    verdict = overall_verdict(standing)
-    if verdict != "passed":
-        failed = [report.hardware or "the checks that need no GPU" for report in standing if report.verdict == "failed"]
-        problem = f"failed on {', '.join(failed)}" if failed else f"has not passed on a GPU ({verdict or 'no report'})"
+        image.attach_report(parse_report(read_document(path), shown(path)))
+    known = image.known_reports()
+    decision = decide(known, Policy())
+    if decision.refusal:
+        # `promote` has no flag that lets an image through, so the remedy is always the same.
+        problem = decision.refusal if decision.verdict else "has not passed on a GPU (it has no report)"
+        fix = f"on a GPU host, run `envbuild validate --attach {image.reference}`"
         raise EnvbuildError(
             f"{image.reference} {problem}; no tag was moved",
-            f"on a GPU host, run `envbuild validate --attach {image.reference}`",
+            f"{decision.fix}: {fix}" if decision.verdict == "failed" else fix,
         )
-    cards = [card for report in standing for card in report.gpus if card.validated]
-    run = [gpu.name for gpu in image.targets if gpu.capability in {card.capability for card in cards}]
+    cards = [card for report in known if report.verdict == "passed" for card in report.gpus if card.validated]
+    catalog = load_catalog(settings.catalog_dir)
+    run = [
+        gpu.name for gpu in image.targets if any(is_target(card.name, card.capability, gpu, catalog) for card in cards)
+    ]
     not_run = [gpu.name for gpu in image.targets if gpu.name not in run]
     if not_run and require_targets:
         raise EnvbuildError(
@@ -64,7 +71,7 @@ def promote(
     previous = {
         tag: held.digest for tag in tags if (held := repository.manifest(tag)) and held.digest != image.manifest.digest
     }
-    move_tags(image, tags)
+    move_tags(image, tags, Policy())  # the other repository may hold a failure of its own
     passed_on = tuple(sorted({card.name for card in cards}))
     return Promotion(
         str(image.reference), image.manifest.digest, tuple(tags), previous, passed_on, tuple(run), tuple(not_run)

@@ -1,7 +1,6 @@
 """`push`: sends exactly the image that was validated, with its evidence."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from envbuild import layout
 from envbuild.engine.client import Engine, Image, connect
@@ -11,12 +10,16 @@ from envbuild.lock.model import parse_lock
 from envbuild.profile.model import Profile
 from envbuild.progress import SILENT, Progress
 from envbuild.publish.evidence import INPUTS, SBOM, PublishedImage
+from envbuild.publish.gate import Policy, require_allowed
+from envbuild.publish.tags import immutable_tag, move_tags, own_immutable_tag, require_movable
 from envbuild.reference import Reference
 from envbuild.registry import Repository
 from envbuild.render.metadata import readable_tag
 from envbuild.render.recipe import Recipe
 from envbuild.settings import Settings, load_settings
-from envbuild.validation.report import Report, kept_reports, overall_verdict
+from envbuild.validation.failures import current_reports
+from envbuild.validation.kept import kept_reports
+from envbuild.validation.report import Report
 from envbuild.validation.targets import find_image
 
 _ATTEMPTS = 2  # the second gets a fresh token, and keeps the layers that arrived
@@ -32,10 +35,6 @@ class Pushed:
     verdict: str
 
 
-def immutable_tag(readable: str, input_hash: str) -> str:
-    return f"{readable}-{input_hash[:16]}"
-
-
 def destination(name: str, *choices: str | None) -> Reference:
     chosen = next(filter(None, choices), None)
     if chosen is None:
@@ -46,31 +45,16 @@ def destination(name: str, *choices: str | None) -> Reference:
     return reference
 
 
-def require_movable(tags: Sequence[str], repository: Repository, digest: str = "") -> None:
-    """No tag may be one that an image holds as its immutable one."""
-    for tag in tags:
-        held = repository.manifest(repository.reference.tagged(tag).tag)
-        if held and held.digest != digest:
-            labels = {} if tag.startswith("sha256-") else PublishedImage(repository, held).labels
-            own = immutable_tag(labels.get(layout.LABEL_TAG, ""), labels.get(layout.LABEL_INPUT_HASH, ""))
-            if tag == own or tag.startswith("sha256-"):
-                raise InputError(f"{tag} is an immutable tag", "choose another tag")
-
-
-def move_tags(image: PublishedImage, tags: Sequence[str]) -> None:
-    """By the manifest's own bytes, so the digest cannot change."""
-    for tag in tags:
-        image.repository.put_manifest(tag, image.manifest)
-        if image.repository.existing(tag).digest != image.manifest.digest:
-            raise EnvbuildError(
-                f"{image.repository.reference}:{tag} points elsewhere", "someone else has just moved it"
-            )
+def tags_to_move(labels: dict[str, str], where: Reference, candidate: bool) -> list[str]:
+    """The readable tag, unless this is a candidate, and the tag that the destination names."""
+    tags = [where.tag] if candidate else [labels[layout.LABEL_TAG], where.tag]
+    return [tag for tag in dict.fromkeys(tags) if tag not in ("", own_immutable_tag(labels))]
 
 
 def find_published(recipe: Recipe, to: str | None) -> PublishedImage | None:
     profile = recipe.plan.profile
     repository = Repository(destination(profile.name, to, profile.image), recipe.settings)
-    manifest = repository.manifest(immutable_tag(readable_tag(recipe.lock), recipe.hash("image")))
+    manifest = repository.manifest(immutable_tag(readable_tag(recipe.plan), recipe.hash("image")))
     return PublishedImage(repository, manifest) if manifest else None
 
 
@@ -87,44 +71,27 @@ def push(
     settings = settings or load_settings()
     engine = connect(settings)
     image, name = find_image(target, engine, progress, pull=False)
+    return push_image(engine, image, name, to, Policy(allow_unverified=allow_unverified, candidate=candidate), progress)
+
+
+def push_image(engine: Engine, image: Image, name: str, to: str | None, policy: Policy, progress: Progress) -> Pushed:
     if layout.LABEL_INPUT_HASH not in image.labels:
         raise InputError(f"envbuild did not build {name}", "push it with docker, then run `envbuild validate --attach`")
     where = destination(name, to, image.labels.get(layout.LABEL_REPOSITORY))
-    reports = kept_reports(image.id, settings.cache_dir)
-    _gate(name, reports, allow_unverified or candidate)
+    fixed, moving = own_immutable_tag(image.labels), tags_to_move(image.labels, where, policy.candidate)
+    policy = replace(policy, moves_tags=bool(moving))
+    reports = kept_reports(image.id, engine.settings.cache_dir)
+    require_allowed(name, reports, policy)
     _require_unchanged(image, name)
 
-    repository, readable = Repository(where, settings), image.labels[layout.LABEL_TAG]
-    fixed = immutable_tag(readable, image.labels[layout.LABEL_INPUT_HASH])
-    moving = [tag for tag in dict.fromkeys([*([] if candidate else [readable]), where.tag]) if tag not in ("", fixed)]
+    repository = Repository(where, engine.settings)
     require_movable(moving, repository)
     published = _upload(engine, image, repository, fixed, progress)
     progress.step("attaching the evidence")
     _attach(published, engine, image, reports)
-    verdict = _gate(name, published.reports(), allow_unverified or candidate)  # another host may have seen it fail
-    move_tags(published, moving)
-    return Pushed(
-        image.labels[layout.LABEL_NAME],
-        image.id,
-        str(published.reference),
-        published.manifest.digest,
-        (fixed, *moving),
-        verdict,
-    )
-
-
-def _gate(name: str, reports: list[Report], allow_unverified: bool) -> str:
-    verdict = overall_verdict(reports)
-    if verdict is None:
-        raise EnvbuildError(
-            f"{name} has not been validated on this host, so it is not pushed", "run `envbuild validate` first"
-        )
-    if verdict == "failed":
-        raise EnvbuildError(f"{name} failed validation, so it is not published", "`envbuild validate` shows the check")
-    if verdict == "static-only" and not allow_unverified:
-        fix = "validate it on a GPU host; or pass --candidate or --allow-unverified, and the evidence will say so"
-        raise EnvbuildError(f"{name} has not passed on a GPU, so it is not pushed", fix)
-    return verdict
+    verdict = move_tags(published, moving, policy)  # another host may have seen it fail
+    reference, digest = str(published.reference), published.manifest.digest
+    return Pushed(image.labels[layout.LABEL_NAME], image.id, reference, digest, (fixed, *moving), verdict)
 
 
 def _require_unchanged(image: Image, name: str) -> None:
@@ -175,7 +142,12 @@ def _attach(published: PublishedImage, engine: Engine, image: Image, reports: li
         published.attach(INPUTS, inputs)
         lock = parse_lock(inputs["lock.json"], "the image's lock")
         published.attach(
-            SBOM, {"sbom.cdx.json": make_sbom(published.reference.path, published.manifest.digest, lock, reports[-1])}
+            SBOM,
+            {
+                "sbom.cdx.json": make_sbom(
+                    published.reference.path, published.manifest.digest, lock, current_reports(reports)[-1]
+                )
+            },
         )
     for report in reports:
         published.attach_report(report)

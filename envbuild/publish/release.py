@@ -1,42 +1,82 @@
 """`build --push`: from a profile to a digest in a registry."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from envbuild import layout
 from envbuild.building import prepare
+from envbuild.engine.client import connect
+from envbuild.errors import HostError
 from envbuild.profile.model import Profile
 from envbuild.progress import Progress
 from envbuild.publish.evidence import PublishedImage
-from envbuild.publish.push import Pushed, destination, find_published, push
+from envbuild.publish.gate import Policy
+from envbuild.publish.push import Pushed, destination, find_published, push_image, tags_to_move
+from envbuild.publish.tags import move_tags, require_movable
 from envbuild.settings import Settings
-from envbuild.validation.report import Report, overall_verdict
+from envbuild.validation.failures import current_reports, overall_verdict, with_retests
+from envbuild.validation.report import Report
+from envbuild.validation.targets import validate
 
 
 class Release:
     """Made before the build, so that a missing destination is said first."""
 
     def __init__(
-        self, profile: Profile, to: str | None, tags: Sequence[str], settings: Settings, progress: Progress
+        self,
+        profile: Profile,
+        to: str | None,
+        tags: Sequence[str],
+        policy: Policy,
+        settings: Settings,
+        progress: Progress,
     ) -> None:
-        self.profile, self.settings, self.progress = profile, settings, progress
+        self.profile, self.policy, self.settings, self.progress = profile, policy, settings, progress
         places = [to] if to else tags or [profile.image]
-        self.destinations = [str(destination(profile.name, place)) for place in places]
+        self.destinations = [destination(profile.name, place) for place in places]
 
-    def existing(self, locked: bool) -> tuple[Report, Pushed] | None:
-        """What the registry has under the same input hash."""
-        image = find_published(prepare(self.profile, self.settings, locked, self.progress), self.destinations[0])
-        if not image or not (reports := image.reports()):
-            return None
-        self.progress.step(f"{image.reference} has the same input hash, so nothing is built")
-        report = next(report for report in reports if report.verdict == overall_verdict(reports))
-        return report, Pushed(
-            report.name, report.image_id, str(image.reference), image.manifest.digest, (), report.verdict
-        )
+    def existing(self, locked: bool) -> list[PublishedImage]:
+        """The image at each destination, if all have it under the same input hash, and with a report."""
+        recipe = prepare(self.profile, self.settings, locked, self.progress)
+        found = [find_published(recipe, str(where)) for where in self.destinations]
+        images = [image for image in found if image and image.reports()]
+        if len(images) < len(found):
+            return []
+        self.progress.step(f"{images[0].reference} has the same input hash, so nothing is built")
+        return images
 
-    def push(self, allow_unverified: bool, candidate: bool) -> Pushed:
-        options = {"allow_unverified": allow_unverified, "candidate": candidate}
+    def judge_existing(self, images: list[PublishedImage], gpus: str | bool) -> Report:
+        """The report that decides. An image that has yet to pass is validated now, if a GPU is wanted."""
+        known = images[0].known_reports()
+        verdict = overall_verdict(known)
+        if verdict == "passed" or not gpus:
+            return next(report for report in reversed(current_reports(known)) if report.verdict == verdict)
+        report = validate(str(images[0].reference), self.settings, gpus=gpus, progress=self.progress)
+        report = with_retests(report, known)
+        for image in images:
+            if image.has_id(report.image_id):
+                image.attach_report(report)
+        return report
+
+    def tag_existing(self, images: list[PublishedImage], report: Report) -> Pushed:
+        pushed = []
+        for image, where in zip(images, self.destinations, strict=True):
+            moving = tags_to_move(image.labels, where, self.policy.candidate)
+            require_movable(moving, image.repository, image.manifest.digest)
+            verdict = move_tags(image, moving, replace(self.policy, moves_tags=bool(moving)))
+            reference, digest = str(image.reference), image.manifest.digest
+            pushed.append(Pushed(report.name, report.image_id, reference, digest, tuple(moving), verdict))
+        return pushed[0]
+
+    def push(self, report: Report) -> Pushed:
+        """The very image of the report, whatever has been edited since."""
+        engine = connect(self.settings)
+        image = engine.image(report.image_id)
+        if image is None:
+            raise HostError(f"{report.image} was removed from the engine before it was pushed", "build it again")
         pushed = [
-            push(self.profile, self.settings, to=to, progress=self.progress, **options) for to in self.destinations
+            push_image(engine, image, report.image, str(where), self.policy, self.progress)
+            for where in self.destinations
         ]
         return pushed[0]
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from envbuild.catalog import TORCH_FAMILY
-from envbuild.lock.model import Lock, Package
+from envbuild.lock.model import Lock, Package, with_dependencies
 
 # A layer of its own lets a wheel be pushed, pulled and cached by itself.
 _LARGE = 50_000_000
@@ -21,13 +21,11 @@ class Layer:
 
 
 def _with_dependencies(names: tuple[str, ...], lock: Lock) -> set[str]:
-    found = set(names)
-    while more := {wheel.name for wheel in lock.wheels if found.intersection(wheel.needed_by)} - found:
-        found |= more
-    return found
+    return with_dependencies(names, {wheel.name: wheel.needed_by for wheel in lock.wheels})
 
 
 def _split(stage: str, wheels: list[Package]) -> list[Layer]:
+    wheels = sorted(wheels, key=lambda wheel: wheel.name)
     large = sorted((wheel for wheel in wheels if wheel.size >= _LARGE), key=lambda wheel: -wheel.size)[
         :_MOST_LAYERS_A_STAGE
     ]

@@ -7,14 +7,18 @@ from pathlib import Path
 from envbuild import documents, layout
 from envbuild.catalog import COMPANIONS
 from envbuild.files import sha256_of_text
+from envbuild.folders.local import Local
 from envbuild.lock.model import Lock
 from envbuild.plan.model import Plan, undeclared_constraints
+from envbuild.probe.architectures import needs_numa_calls
+from envbuild.profile.model import image_name
 from envbuild.profile.writer import dump_profile
-from envbuild.render.entries import Entry, Local, Text
+from envbuild.render.entries import Entry, Text
 from envbuild.settings import TORCH_INDEX
-from envbuild.versions import major_minor
+from envbuild.versions import numbers
 
 PROBE = Path(__file__).parent.parent / "probe"
+VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 _VALIDATOR = f'#!/bin/sh\nexec {layout.ENV_BIN}/python {layout.HOME}/probe --expect {layout.HOME}/expected.json "$@"\n'
 
 
@@ -24,8 +28,14 @@ def probe_files() -> dict[str, bytes]:
     }
 
 
-def readable_tag(lock: Lock) -> str:
-    return f"{lock.torch}-{lock.variant}-py{major_minor(lock.python)}"
+def readable_tag(plan: Plan) -> str:
+    parts = [plan.build.torch, plan.build.variant, f"py{plan.python}", plan.profile.tag_suffix]
+    return "-".join(filter(None, parts))
+
+
+def local_name(plan: Plan) -> str:
+    profile = plan.profile
+    return f"{profile.image or f'envbuild/{image_name(profile.name)}'}:{readable_tag(plan)}"
 
 
 def labels(plan: Plan, lock: Lock) -> dict[str, str]:
@@ -33,11 +43,11 @@ def labels(plan: Plan, lock: Lock) -> dict[str, str]:
     return {
         "org.opencontainers.image.title": plan.profile.name,
         "org.opencontainers.image.description": f"torch {lock.torch}, CUDA {lock.cuda}, Python {lock.python}",
-        "org.opencontainers.image.version": readable_tag(lock),
+        "org.opencontainers.image.version": readable_tag(plan),
         "org.opencontainers.image.base.name": lock.base.name,
         "org.opencontainers.image.base.digest": lock.base.digest,
         layout.LABEL_NAME: plan.profile.name,
-        layout.LABEL_TAG: readable_tag(lock),
+        layout.LABEL_TAG: readable_tag(plan),
         layout.LABEL_TARGETS: ", ".join(f"{gpu.name}={gpu.capability}" for gpu in plan.targets),
         layout.LABEL_REPOSITORY: plan.profile.image,
         layout.LABEL_LOCK_HASH: sha256_of_text(documents.dump(lock)),
@@ -52,12 +62,16 @@ def environment(plan: Plan, lock: Lock) -> dict[str, str]:
         "UV_CONSTRAINT": constraints,
         "LANG": "C.UTF-8",
     }
-    if not lock.base.name.startswith("nvidia/cuda"):  # Enroot's GPU hook looks for these
-        own |= {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
+    if not lock.base.name.startswith("nvidia/cuda"):  # Enroot's GPU hook looks for it
+        own["NVIDIA_DRIVER_CAPABILITIES"] = "compute,utility"
+    if not plan.compiler and numbers(lock.torch) >= (2, 13):  # or some eager operators go to Triton, which needs gcc
+        own["TORCH_DISABLE_NATIVE_JIT"] = "1"
+    if any(wheel.name.startswith("nvidia-nccl") and needs_numa_calls(numbers(wheel.version)) for wheel in lock.wheels):
+        own["NCCL_CUMEM_HOST_ENABLE"] = "0"
     torch = next(wheel for wheel in lock.wheels if wheel.name == "torch")
     if torch.source == "torch":  # so that a later `pip install torchvision` finds the matching CUDA build
         own["PIP_FIND_LINKS"] = " ".join(f"{TORCH_INDEX}/{lock.variant}/{name}/" for name in COMPANIONS)
-    return own | dict(plan.profile.env)
+    return own | {name: value for name, value in plan.profile.env.items() if name != VISIBLE_DEVICES}
 
 
 def _constraints(plan: Plan, lock: Lock) -> str:

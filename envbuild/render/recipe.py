@@ -1,27 +1,34 @@
 """Everything that goes into one image, and the hashes that name it and its shared stages."""
 
+import copy
 import json
+import posixpath
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from envbuild import layout
-from envbuild.archives import walk
+from envbuild import layout, limits
+from envbuild.errors import InputError
 from envbuild.files import absolute, sha256_of_text
+from envbuild.folders.listing import Listing, Purpose, list_folder, named_file
+from envbuild.folders.local import Local
 from envbuild.lock.model import Lock, Package, SourceBuild
 from envbuild.plan.model import Plan
 from envbuild.probe.architectures import serving
-from envbuild.profile.model import image_name
 from envbuild.render import metadata
 from envbuild.render.dockerfile import render_dockerfile
-from envbuild.render.entries import Entry, Local, LocalProject, Stored, Text, Tool
+from envbuild.render.entries import Entry, LocalProject, Stored, Text, Tool
 from envbuild.render.layers import Layer, plan_layers
-from envbuild.settings import SETTINGS_FILE, Settings
+from envbuild.settings import Settings
+from envbuild.urls import redact
 
 COMPILER = ["gcc", "g++", "libc6-dev"]
-CONTEXT_MARK = ".envbuild-context"
+# Each `copy` entry and each `run` step is a layer, up to this many of each. The rest share one.
+_OWN_LAYERS = 20
+_OTHER_LAYERS = 12  # the compiler, Python, apt, those shared ones, and envbuild's own files
 _PAYLOAD = Path(__file__).parent.parent / "payload"
 _INSTALLER_SCRIPTS = ("install.py", "compile_shard.py", "install-python.sh", "envbuild_user.py", "envbuild_seed.py")
 
@@ -49,22 +56,59 @@ class Recipe:
     """A `target` is a stage that can be built alone: foundation, devel, stack, or the whole image."""
 
     def __init__(self, plan: Plan, lock: Lock, settings: Settings) -> None:
-        self.plan, self.lock, self.settings = plan, lock, settings
+        self.plan, self.lock, self.settings = plan, lock.ordered(), settings
         self.layers = plan_layers(lock)
-        self.layers["packages"] += [Layer("/built", stage=f"build-{build.package.name}") for build in lock.builds]
+        self.layers["packages"] += [Layer("/built", stage=f"build-{build.package.name}") for build in self.lock.builds]
         self._hashes: dict[str, str] = {}
+        self._listings: dict[tuple[Path, Purpose], Listing] = {}
+        self._refuse_too_many_layers()
+
+    def _refuse_too_many_layers(self) -> None:
+        profile = self.plan.profile
+        steps = min(len(profile.copy), _OWN_LAYERS) + min(len(profile.run), _OWN_LAYERS)
+        count = sum(map(len, self.layers.values())) + steps + _OTHER_LAYERS
+        if count > limits.LAYERS:
+            raise InputError(
+                f"the image would have {count} layers besides its base's, and an engine holds {limits.LAYERS}",
+                "each package that is built from source is a layer: build wheels of some, and name those",
+                profile.place("packages"),
+            )
+
+    def snapshot(self, folder: Path) -> "Recipe":
+        """The same recipe over copies of the user's files, so that what it hashes is what it builds."""
+        frozen = copy.copy(self)
+        frozen._hashes = {}
+        frozen._image_entries = {
+            name: entry.snapshot(folder) if isinstance(entry, Local | LocalProject) else entry
+            for name, entry in self._image_entries.items()
+        }
+        return frozen
+
+    def listings(self) -> list[Listing]:
+        """The user's folders that go in."""
+        folders = [(source, Purpose.COPY) for source, _ in self.plan.profile.copy if source.is_dir()]
+        folders += [(self._folder_of(build), Purpose.PACKAGE) for build in self.lock.builds if not build.package.sha256]
+        return [self._listing(folder, purpose) for folder, purpose in dict.fromkeys(folders)]
+
+    def _folder_of(self, build: SourceBuild) -> Path:
+        return absolute(build.package.location, self.plan.profile.folder)
+
+    def _listing(self, folder: Path, purpose: Purpose) -> Listing:
+        if (folder, purpose) not in self._listings:
+            self._listings[folder, purpose] = list_folder(folder, purpose, self.plan.profile, self.settings.cache_dir)
+        return self._listings[folder, purpose]
 
     def context(self, target: str, bases: Mapping[str, str], prebuilt: Mapping[str, str], buildkit: bool) -> Context:
         """`bases` names `base` and `devel_base` for FROM. `prebuilt` names the stages that exist as images."""
         labels = {layout.LABEL_INPUT_HASH: self.hash("image")} if target == "image" else {}
-        return self._context(target, bases, prebuilt, buildkit, labels)
+        return self._context(target, bases, prebuilt, buildkit, labels, redact(self.settings.apt_mirror))
 
     def hash(self, target: str) -> str:
         """Of every input, and of nothing that differs between sites or builders."""
         if target not in self._hashes:
             devel = self.lock.devel_base
             digests = {"base": self.lock.base.digest, "devel_base": devel.digest if devel else ""}
-            context = self._context(target, digests, {}, True, {})
+            context = self._context(target, digests, {}, buildkit=True, labels={}, apt_mirror="")
             files = {name: entry.fingerprint for name, entry in context.entries.items()}
             self._hashes[target] = sha256_of_text(
                 json.dumps([context.dockerfile, files, self.settings.apt_snapshot], sort_keys=True)
@@ -77,11 +121,16 @@ class Recipe:
 
     @property
     def tag(self) -> str:
-        profile = self.plan.profile
-        return f"{profile.image or f'envbuild/{image_name(profile.name)}'}:{metadata.readable_tag(self.lock)}"
+        return metadata.local_name(self.plan)
 
     def _context(
-        self, target: str, bases: Mapping[str, str], prebuilt: Mapping[str, str], buildkit: bool, labels: dict[str, str]
+        self,
+        target: str,
+        bases: Mapping[str, str],
+        prebuilt: Mapping[str, str],
+        buildkit: bool,
+        labels: dict[str, str],
+        apt_mirror: str,
     ) -> Context:
         profile = self.plan.profile
         whole = target == "image"
@@ -96,11 +145,18 @@ class Recipe:
             "source_compiler": COMPILER * self.needs_source_compiler,
             "devel_compiler": COMPILER,
             "apt_packages": sorted(profile.apt),
+            "apt_mirror": apt_mirror,
+            "apt_snapshot": self.settings.apt_snapshot,
             "layers": self.layers,
             "builds": [self._source_stage(build) for build in self.lock.builds],
             "env": metadata.environment(self.plan, self.lock),
-            "copies": [(f"files/{index}", _destination(*pair)) for index, pair in enumerate(profile.copy)],
-            "steps": profile.run,
+            "copies": [
+                (_copy_name(index), _destination(*pair)) for index, pair in enumerate(profile.copy[:_OWN_LAYERS])
+            ],
+            "more_copies": len(profile.copy) > _OWN_LAYERS,
+            "steps": profile.run[:_OWN_LAYERS],
+            "more_steps": len(profile.run) > _OWN_LAYERS,
+            "visible_devices": profile.env.get(metadata.VISIBLE_DEVICES, "all"),
             "labels": metadata.labels(self.plan, self.lock) | labels,
         }
         entries: dict[str, Entry] = {"apt-install": Text((_PAYLOAD / "apt-install.sh").read_bytes(), 0o755)}
@@ -128,22 +184,21 @@ class Recipe:
         for build in self.lock.builds:
             package, folder = build.package, f"sources/{build.package.name}"
             entries |= {f"{folder}/{tool.filename}": Stored(tool) for tool in build.build_requires}
-            local = absolute(package.location, profile.folder)
-            entries[f"{folder}/{package.filename}"] = (
-                Stored(package) if package.sha256 else LocalProject(local, self._not_content(local))
-            )
+            if package.sha256:
+                entries[f"{folder}/{package.filename}"] = Stored(package)
+            else:
+                listing = self._listing(self._folder_of(build), Purpose.PACKAGE)
+                entries[f"{folder}/{package.filename}"] = LocalProject(listing.files)
         for index, (source, _) in enumerate(profile.copy):
-            entries[f"files/{index}"] = Local(source, follow=True)
-            for path in walk(source, leave_out=self._not_content(source)) if source.is_dir() else ():
-                entries[f"files/{index}/{path.relative_to(source).as_posix()}"] = Local(path)
+            entries[_copy_name(index)] = named_file(source)
+            if source.is_dir():
+                for name, local in self._listing(source, Purpose.COPY).files.items():
+                    entries[f"{_copy_name(index)}/{name}"] = local
+        if len(profile.copy) > _OWN_LAYERS:
+            entries["more-files/script"] = Text(_copy_script(profile.copy).encode())
+        if steps := profile.run[_OWN_LAYERS:]:
+            entries["more-steps/script"] = Text("".join(f"/bin/bash -ec {shlex.quote(s)}\n" for s in steps).encode())
         return entries
-
-    def _not_content(self, folder: Path) -> frozenset[Path]:
-        """envbuild's own files, when they lie in a folder that goes in: they change, or may hold credentials."""
-        profile = self.plan.profile
-        contexts = [mark.parent for mark in folder.glob(f"*/{CONTEXT_MARK}")]
-        settings = [place / SETTINGS_FILE for place in (folder, profile.folder, Path.cwd())]
-        return frozenset([self.settings.cache_dir, profile.path, profile.lock_path, *contexts, *settings])
 
     def _source_stage(self, build: SourceBuild) -> dict[str, Any]:
         # An archive has no .git for setuptools-scm to read.
@@ -158,7 +213,12 @@ class Recipe:
             "name": f"build-{build.package.name}",
             "stage": "devel" if build.extension else "builder",
             "folder": f"sources/{build.package.name}",
-            "env": env | {name: value for name, value in self.plan.profile.env.items() if name != "PATH"},
+            "env": env
+            | {
+                name: value
+                for name, value in self.plan.profile.env.items()
+                if name not in ("PATH", metadata.VISIBLE_DEVICES)
+            },
             "command": command,
         }
 
@@ -169,6 +229,21 @@ class Recipe:
             kernels = serving(own, gpu.capability, self.lock.cuda)
             chosen.add(kernels.architecture + "+PTX" * kernels.compiled_by_driver if kernels else gpu.capability)
         return sorted(chosen) or list(own)
+
+
+def _copy_name(index: int) -> str:
+    return f"files/{index}" if index < _OWN_LAYERS else f"more-files/{index}"
+
+
+def _copy_script(copies: tuple[tuple[Path, str], ...]) -> str:
+    """Does what COPY would for the entries that have no layer of their own."""
+    lines = ["umask 022"]
+    for index, (source, typed) in list(enumerate(copies))[_OWN_LAYERS:]:
+        destination = _destination(source, typed)
+        folder, contents = (destination, "/.") if source.is_dir() else (posixpath.dirname(destination), "")
+        lines.append(f"mkdir -p {shlex.quote(folder)}")
+        lines.append(f"cp -RP --remove-destination /mnt/{_copy_name(index)}{contents} {shlex.quote(destination)}")
+    return "\n".join(lines) + "\n"
 
 
 def _destination(source: Path, destination: str) -> str:

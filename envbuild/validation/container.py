@@ -6,12 +6,13 @@ from typing import Any
 from envbuild import layout
 from envbuild.engine.client import Engine, Image, out_of_space
 from envbuild.engine.containers import StartFailed, container
-from envbuild.engine.gpus import PODMAN_STEPS, GpuSelection, explain_refusal
+from envbuild.engine.gpus import PODMAN_STEPS, GpuSelection, explain_refusal, nccl_variables, security_options
 from envbuild.errors import HostError, InputError
 from envbuild.probe.outcomes import last_lines
 from envbuild.progress import Progress
 from envbuild.render.metadata import probe_files
-from envbuild.validation.report import Report, keep_report, parse_report, probe_failure
+from envbuild.validation.kept import keep_report
+from envbuild.validation.report import Report, parse_report, probe_failure
 
 # A volume, since the root is read-only and a tmpfs is gone when the container stops.
 _EXCHANGE = "/envbuild-exchange"
@@ -34,15 +35,14 @@ def validate_image(
         image_id=image.id,
         host=engine.info["Name"],
     )
-    keep_report(report, engine.settings.cache_dir)
-    return report
+    return keep_report(report, engine.settings.cache_dir)
 
 
 def _with_gpus(engine: Engine, image: Image, gpus: GpuSelection, progress: Progress) -> Report:
     reasons = []
     for request in gpus.requests(engine) if gpus.count else ():
         try:
-            report = _run(engine, image, request, gpus.environment, progress)
+            report = _run(engine, image, request, nccl_variables() | gpus.environment, progress)
         except _GpuRefused as refusal:
             reasons.append(f"{refusal.message}; {refusal.fix}")
             continue
@@ -63,11 +63,14 @@ def _run(engine: Engine, image: Image, request: Any, env: dict[str, str], progre
     ours, timeout = bool(image.labels.get(layout.LABEL_INPUT_HASH)), engine.settings.check_timeout
     command = [layout.VALIDATOR] if ours else ["/bin/sh", f"{_EXCHANGE}/probe/launch.sh"]
     command += ["--report", _REPORT, "--timeout", str(timeout), *([] if request else ["--no-gpu"])]
+    uses_crun = engine.is_podman or "crun" in str(engine.info.get("DefaultRuntime"))
     host = {
         "device_requests": [request] if request else None,
         "network_mode": "none",
         "shm_size": 1 << 30,
-        "read_only": ours,
+        "security_opt": security_options(engine) if request else None,
+        # crun before 1.26 makes the root read-only before NVIDIA's hooks have written to it.
+        "read_only": ours and not (request and uses_crun),
         "tmpfs": {"/tmp": "rw,exec,mode=1777"} if ours else None,
     }
     env = (

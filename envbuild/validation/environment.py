@@ -36,4 +36,4 @@ def validate_python(typed: str, settings: Settings, gpu: bool) -> Report:
         )
         if not report.exists():
             return probe_failure(python, f"the probe gave no report: {last_lines(done.stdout + done.stderr)}")
-        return replace(parse_report(report.read_bytes(), "the probe's report"), name=python)
+        return replace(parse_report(report.read_bytes(), "the probe's report"), name=python).masked()

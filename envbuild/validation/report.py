@@ -1,14 +1,14 @@
-"""The result of one validation, and the reports that are kept for each image ID."""
+"""The result of one validation."""
 
+import json
 import socket
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, Literal
 
 from envbuild import documents
-from envbuild.files import sha256_of_text, shown, write_text
+from envbuild.files import sha256_of_text
+from envbuild.masking import mask
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,10 @@ class Report:
     created: str = field(default_factory=now)
     build_seconds: float | None = None
     format: int = field(default=1)
+    # Tells apart two runs with the same result.
+    run_id: str = field(default="", metadata=documents.OPTIONAL)
+    # The `identity` of each failed report that this run knew of, and whose failed checks it ran again.
+    retests: tuple[str, ...] = field(default=(), metadata=documents.OPTIONAL)
 
     def __post_init__(self) -> None:
         failed = any(check.status == "fail" for check in self.checks)
@@ -61,9 +65,20 @@ class Report:
 
     @property
     def hardware(self) -> str:
-        """The kinds of card that this report speaks for. A later report on the same ones replaces it."""
+        """The kinds of card that this report speaks for."""
         tried = {check.name.partition(":")[0] for check in self.checks if check.status == "fail"}
         return ", ".join(sorted({card.name for card in self.gpus if card.validated or f"gpu{card.index}" in tried}))
+
+    @property
+    def identity(self) -> str:
+        """The same for every copy of this report, under whatever name the image had."""
+        checks = [(check.name, check.status, check.detail) for check in self.checks]
+        cards = [(card.name, card.uuid) for card in self.gpus]
+        return sha256_of_text(json.dumps([self.run_id, self.created, self.host, self.partition, checks, cards]))[:24]
+
+    def masked(self) -> "Report":
+        """Checks quote the output of other programs, which may hold a secret."""
+        return replace(self, checks=tuple(replace(check, detail=mask(check.detail)) for check in self.checks))
 
     def with_gpu_skipped(self, reason: str) -> "Report":
         checks = tuple(Check("gpu", "skip", reason) if check.name == "gpu" else check for check in self.checks)
@@ -76,36 +91,3 @@ def probe_failure(name: str, detail: str) -> Report:
 
 def parse_report(text: str | bytes, origin: str) -> Report:
     return documents.load(Report, text, origin, "validate the image again")
-
-
-def standing(reports: Iterable[Report]) -> list[Report]:
-    """The newest report for each kind of hardware, oldest first.
-
-    Every validation repeats the checks that need no GPU, so any later report replaces one that used no card.
-    """
-    newest: dict[str, Report] = {}
-    for report in sorted(reports, key=lambda report: (report.created, report.verdict == "failed")):
-        newest.pop("", None)
-        newest.pop(report.hardware, None)
-        newest[report.hardware] = report
-    return list(newest.values())
-
-
-def overall_verdict(reports: Iterable[Report]) -> str | None:
-    verdicts = {report.verdict for report in standing(reports)}
-    return next((verdict for verdict in ("failed", "passed", "static-only") if verdict in verdicts), None)
-
-
-def _folder(cache_dir: Path, image_id: str) -> Path:
-    return cache_dir / "reports" / image_id.rpartition(":")[2]
-
-
-def keep_report(report: Report, cache_dir: Path) -> None:
-    name = sha256_of_text(report.hardware)[:12] if report.hardware else "no-gpu"
-    write_text(_folder(cache_dir, report.image_id) / f"{name}.json", documents.dump(report))
-
-
-def kept_reports(image_id: str, cache_dir: Path) -> list[Report]:
-    return standing(
-        parse_report(path.read_bytes(), shown(path)) for path in _folder(cache_dir, image_id).glob("*.json")
-    )

@@ -113,6 +113,7 @@ class Kernels(unittest.TestCase):
 def cuda(**answers):
     """Replaces torch.cuda functions. Each must exist in this torch, and each call must fit its real signature."""
     with contextlib.ExitStack() as patches:
+        patches.enter_context(mock.patch.object(cards, "count_as_cuda_does"))
         for name, answer in answers.items():
             effect = answer if callable(answer) or isinstance(answer, list) else lambda *arguments, value=answer: value
             patches.enter_context(mock.patch.object(torch.cuda, name, autospec=True, side_effect=effect))
@@ -220,6 +221,7 @@ class Cards(unittest.TestCase):
         if torch.version.cuda:
             self.assertLessEqual({"total_memory", "multi_processor_count"}, set(dir(torch._C._CudaDeviceProperties)))
             self.assertTrue(callable(torch._C._nccl_all_reduce))
+            self.assertEqual(torch._C._cuda_getDeviceCount(), 0)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,9 @@
 
 import base64
 import re
+import select
+import socket
+import socketserver
 import ssl
 import threading
 import zipfile
@@ -174,3 +177,27 @@ def serve_mirrors(root, login="", certificate=None):
     with serving(server) as address:
         server.mirrors.url = f"{'https' if certificate else 'http'}://{address}"
         yield server.mirrors
+
+
+class _Socks(socketserver.BaseRequestHandler):
+    def handle(self):
+        client = self.request
+        client.recv(257)
+        client.sendall(b"\x05\x00")  # no login is needed
+        client.recv(262)
+        client.sendall(b"\x05\x00\x00\x01" + bytes(6))  # connected
+        with suppress(OSError), socket.create_connection(self.server.target) as upstream:
+            other = {client: upstream, upstream: client}
+            while True:
+                for ready in select.select(list(other), [], [])[0]:
+                    data = ready.recv(1 << 16)
+                    if not data:
+                        return
+                    other[ready].sendall(data)
+
+
+def socks_proxy(url):
+    """A SOCKS 5 proxy that sends every connection to the one server at the URL."""
+    server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Socks)
+    server.daemon_threads, server.target = True, ("127.0.0.1", urlsplit(url).port)
+    return serving(server)

@@ -1,6 +1,5 @@
-"""Stand-ins for NVIDIA's base images, container hook and driver, and for a report from a GPU."""
+"""Stand-ins for NVIDIA's base images and a driver with no runtime, and for a report from a GPU."""
 
-import json
 import os
 import subprocess
 
@@ -37,26 +36,6 @@ def publish_bases(host, registry, folder):
     manifest = repository.existing("standin")
     for tag in filter(None, (row.tag("base") for row in load_catalog().bases)):
         repository.put_manifest(tag.partition(":")[2], manifest)
-
-
-def recording_hook(folder):
-    """Records what the engine asks for in `calls`. It fails with the text of `refuse`, if that file exists."""
-    folder.mkdir(parents=True)
-    hook = folder / "nvidia-container-runtime-hook"
-    hook.write_text(
-        "#!/bin/sh\n"
-        """bundle=$(sed 's/.*"bundle":"\\([^"]*\\)".*/\\1/')\n"""
-        f"""{{ cat "$bundle/config.json" | tr -d '\\n'; echo; }} >>{folder}/calls\n"""
-        f"[ ! -f {folder}/refuse ] || {{ cat {folder}/refuse >&2; exit 1; }}\n"
-    )
-    hook.chmod(0o755)
-    return folder
-
-
-def last_hook_call(folder):
-    return dict(
-        entry.split("=", 1) for entry in json.loads((folder / "calls").read_text().splitlines()[-1])["process"]["env"]
-    )
 
 
 def compile_library(path, source, *flags):

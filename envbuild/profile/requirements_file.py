@@ -1,0 +1,143 @@
+"""Requirements files, as pip reads them."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from envbuild import limits
+from envbuild.errors import InputError
+from envbuild.files import read_text, real_path
+from envbuild.profile.model import Requirement
+from envbuild.profile.options import Option, split_line
+from envbuild.profile.requirements import parse_location, requirement_on_line
+from envbuild.urls import VARIABLE, is_pypi, is_torch_index, is_url
+from envbuild.variables import value_of
+from envbuild.yamltext import Node
+
+# envbuild does what these ask for anyway.
+_WITHOUT_EFFECT = ("--prefer-binary", "--require-hashes", "--no-cache-dir", "--editable", "--hash")
+
+
+@dataclass
+class RequirementsFile:
+    """`ignored` has the options that envbuild does not follow, and `unreadable` the lines that it could not read."""
+
+    packages: list[Requirement] = field(default_factory=list)
+    constraints: list[Requirement] = field(default_factory=list)
+    find_links: list[str] = field(default_factory=list)
+    indexes: list[str] = field(default_factory=list)
+    ignored: list[Node] = field(default_factory=list)
+    unreadable: list[Node] = field(default_factory=list)
+
+
+def read_requirements(node: Node, lenient: bool = False) -> RequirementsFile:
+    """Read the file that the node names. If lenient, requirements that cannot be read are listed instead of refused."""
+    reader = _Reader(lenient)
+    reader.include(node, constraints=False)
+    return reader.finish()
+
+
+def read_lines(lines: Iterable[Node], lenient: bool) -> RequirementsFile:
+    reader = _Reader(lenient)
+    for line in lines:
+        reader.read_line(line, constraints=False)
+    return reader.finish()
+
+
+def logical_lines(path: Path, named_at: str) -> Iterator[Node]:
+    """Without comments, and with continued lines joined."""
+    pending: list[str] = []
+    start = 1
+    for number, typed in enumerate([*read_text(path, named_at).split("\n"), ""], 1):
+        line = re.sub(r"(?<!\S)#.*", "", typed).rstrip()
+        if not pending:
+            start = number
+        pending.append(line.removesuffix("\\"))
+        if not line.endswith("\\"):
+            text = "".join(pending).strip()
+            pending = []
+            if text:
+                yield Node(text, path, start)
+
+
+class _Reader:
+    """Reads one file with all that it includes. As in pip, their options hold for all of them together."""
+
+    def __init__(self, lenient: bool) -> None:
+        self.lenient = lenient
+        self.result = RequirementsFile()
+        self.main_index = ""
+        self.no_index = False
+        self.index_options: list[Option] = []
+        self.open_files: list[Path] = []
+        self.finished_files: set[tuple[Path, bool]] = set()
+
+    def include(self, name: Node, constraints: bool) -> None:
+        text = VARIABLE.sub(lambda variable: value_of(variable[1], name.place), name.raw())
+        if is_url(text) and not text.startswith("file:"):
+            name.refuse("a requirements file at a URL cannot be locked", "download it, and name the file")
+        path = Path(parse_location(name.with_value(text)))
+        identity = real_path(path)
+        if identity in self.open_files:
+            name.refuse(f"{name.text()} includes itself", "remove this line")
+        if (identity, constraints) in self.finished_files:
+            return
+        if len(self.open_files) >= limits.INCLUDE_DEPTH or len(self.finished_files) >= limits.INCLUDED_FILES:
+            limit = f"{limits.INCLUDED_FILES:,} files, {limits.INCLUDE_DEPTH} deep"
+            name.refuse("too many files include each other", f"keep it to {limit}")
+        self.open_files.append(identity)
+        for line in logical_lines(path, name.place):
+            self.read_line(line, constraints)
+        self.open_files.pop()
+        self.finished_files.add((identity, constraints))
+
+    def read_line(self, line: Node, constraints: bool) -> None:
+        try:
+            text, options = split_line(line)
+            requirement = requirement_on_line(line.with_value(text), options)
+        except InputError:
+            if not self.lenient:
+                raise
+            self.result.unreadable.append(line)
+            return
+        if requirement:
+            (self.result.constraints if constraints else self.result.packages).append(requirement)
+        if len(self.result.packages) + len(self.result.constraints) > limits.REQUIREMENTS:
+            line.refuse(f"there are over {limits.REQUIREMENTS:,} requirements", "check that this is the file you meant")
+        for option in options:
+            self._follow(option, constraints)
+
+    def _follow(self, option: Option, constraints: bool) -> None:
+        if option.name in ("--requirement", "--constraint"):
+            self.include(option.value, constraints or option.name == "--constraint")
+        elif option.name == "--find-links":
+            self.result.find_links.append(parse_location(option.value))
+        elif option.name == "--extra-index-url":
+            self.result.indexes.append(parse_location(option.value))
+            self.index_options.append(option)
+        elif option.name == "--index-url":
+            if self.main_index:  # pip would forget it, but its author named it too
+                self.result.indexes.append(self.main_index)
+            self.main_index = parse_location(option.value)
+            self.index_options.append(option)
+        elif option.name == "--no-index":
+            self.no_index = True
+        elif option.name not in _WITHOUT_EFFECT:
+            self._ignore(option)
+
+    def _ignore(self, option: Option) -> None:
+        self.result.ignored.append(option.value.with_value(str(option)))
+
+    def finish(self) -> RequirementsFile:
+        result = self.result
+        if self.main_index:  # last, since it is often a copy of PyPI, and the private packages are on the others
+            result.indexes.append(self.main_index)
+        if self.no_index:
+            result.indexes.clear()
+            for option in self.index_options:
+                self._ignore(option)
+        replaces_pypi = self.main_index and not is_torch_index(self.main_index)
+        if self.no_index or (replaces_pypi and not any(map(is_pypi, result.indexes))):
+            result.packages = [replace(requirement, no_index=True) for requirement in result.packages]
+        return result

@@ -1,0 +1,59 @@
+"""The gate: whether an image's reports allow it a tag. Every route to a tag asks `decide`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from envbuild.errors import EnvbuildError
+from envbuild.validation.failures import describe, open_failures, overall_verdict
+from envbuild.validation.report import Report
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What is asked for. An immutable tag does not count as moving."""
+
+    moves_tags: bool = True
+    allow_unverified: bool = False
+    candidate: bool = False
+
+
+# Names in the local engine need no GPU, but never go to an image that has failed.
+LOCAL_NAMES = Policy(allow_unverified=True)
+
+
+@dataclass(frozen=True)
+class Decision:
+    """`refusal` is empty if the image may pass, and else goes on from its name."""
+
+    verdict: str | None
+    refusal: str = ""
+    fix: str = ""
+
+
+def decide(reports: Iterable[Report], policy: Policy) -> Decision:
+    reports = list(reports)
+    verdict = overall_verdict(reports)
+    if verdict is None:
+        return Decision(verdict, "has not been validated", "run `envbuild validate` first")
+    if verdict == "failed":
+        fix = "correct the profile. If the host was at fault, repair it, and validate again on that kind of GPU"
+        return Decision(verdict, describe(open_failures(reports)), fix)
+    if verdict == "passed" or policy.allow_unverified:
+        return Decision(verdict)
+    if policy.candidate and not policy.moves_tags:
+        return Decision(verdict)
+    if policy.candidate:
+        fix = "a candidate gets only its immutable tag. Leave the other tag out, and `promote` it once it has passed"
+    else:
+        fix = (
+            "validate it on a GPU host; or push it with --candidate or --allow-unverified, and the evidence will say so"
+        )
+    return Decision(verdict, "has not passed on a GPU", fix)
+
+
+def require_allowed(name: str, reports: Iterable[Report], policy: Policy) -> str:
+    """Return the image's verdict, or raise the refusal."""
+    decision = decide(reports, policy)
+    if decision.refusal or decision.verdict is None:
+        raise EnvbuildError(f"{name} {decision.refusal}; no tag was moved", decision.fix)
+    return decision.verdict
