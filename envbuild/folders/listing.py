@@ -121,7 +121,7 @@ class _Walk:
         asked_for = self.patterns.asks_for(name, match)
         if not asked_for and (_identities([path]) & self.own or recognition.is_own_output(path, head)):
             return True
-        secrets_wanted = parent.secrets_wanted or asked_for
+        secrets_wanted = parent.secrets_wanted or (asked_for and recognition.is_secret(path, head))
         remark = None if asked_for else self._reason_to_leave_out(path, name, head, follow, secrets_wanted)
         if remark:
             if not ignored:

@@ -78,6 +78,7 @@ class Site:
     def start(self, *arguments, **env):
         command = [sys.executable, "-m", "envbuild", *map(str, arguments)]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        command = ["env", "--default-signal=HUP", *command]  # the tests themselves may run under nohup
         return subprocess.Popen(command, cwd=self.folder, env=self.env | env, text=True, **pipes)
 
     def shell(self, *command, status=0, stdin="", **env):

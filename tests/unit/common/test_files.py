@@ -1,0 +1,45 @@
+import os
+import stat
+import threading
+
+import pytest
+
+from envbuild import InputError
+from envbuild.files import read_document, write_text
+
+
+def test_writing_through_a_link_keeps_the_link(write, tmp_path):
+    real = write("elsewhere/p.lock", "old")
+    (tmp_path / "p.lock").symlink_to(real)
+    write_text(tmp_path / "p.lock", "new")
+    assert ((tmp_path / "p.lock").is_symlink(), real.read_text()) == (True, "new")
+
+
+def test_writing_to_a_fifo_keeps_the_fifo(tmp_path):
+    fifo, received = tmp_path / "out", []
+    os.mkfifo(fifo)
+    reader = threading.Thread(target=lambda: received.append(fifo.read_text()), daemon=True)
+    reader.start()
+    write_text(fifo, "through")
+    reader.join(10)
+    assert (fifo.is_fifo(), received) == (True, ["through"])
+
+
+def test_a_file_that_is_replaced_keeps_its_mode(write):
+    path = write("job.sh")
+    path.chmod(0o750)
+    write_text(path, "new")
+    assert stat.S_IMODE(path.stat().st_mode) == 0o750
+
+
+def test_a_loop_of_links_is_named(tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(InputError, match="loop of links"):
+        write_text(tmp_path / "loop", "")
+
+
+def test_a_huge_lock_is_refused_without_being_read(write):
+    path = write("p.lock")
+    os.truncate(path, 200_000_000_000)  # sparse
+    with pytest.raises(InputError, match="over 50 MB"):
+        read_document(path)
