@@ -13,8 +13,8 @@ import click
 
 from benchmarks import workload
 from benchmarks.startup import ENVBUILD, startup_rows
-from envbuild.cache import size_of
-from envbuild.files import human_size
+from envbuild.common.files import human_size
+from envbuild.store.pruning import size_of
 from scripts.private_engine import client, docker_config, import_base, private_engine, private_registry, remove_tree
 
 

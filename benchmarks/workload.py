@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from envbuild import load_profiles, load_settings, lock_profile
-from envbuild.fetch import fetch
-from envbuild.lock.sources import Sources
-from envbuild.progress import SILENT
+from envbuild.common.progress import SILENT
+from envbuild.sources.fetch import fetch
+from envbuild.sources.indexes import Sources
 from scripts.private_engine import DEV_CACHE, daemon, free_port, wait_for_port
 
 EXTRA_PACKAGE = "six"

@@ -3,19 +3,19 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from envbuild.common.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from envbuild.building import build
-    from envbuild.checking import check
-    from envbuild.errors import EnvbuildError, HostError, InputError
-    from envbuild.lock.locker import lock_profile
+    from envbuild.common.errors import EnvbuildError, HostError, InputError
+    from envbuild.operations.build import build
+    from envbuild.operations.check import check
+    from envbuild.operations.promote import promote
+    from envbuild.operations.push import push
+    from envbuild.operations.render import render_profile
+    from envbuild.operations.targets import validate
     from envbuild.profile.family import load_profiles
-    from envbuild.publish.promote import promote
-    from envbuild.publish.push import push
-    from envbuild.rendering import render_profile
+    from envbuild.resolver.locker import lock_profile
     from envbuild.settings import Settings, load_settings
-    from envbuild.validation.targets import validate
 
 __all__ = [
     "EnvbuildError",
@@ -35,19 +35,19 @@ __all__ = [
 
 # Imported on first use, so that `envbuild check` does not pay for the Docker SDK.
 _HOMES = {
-    "EnvbuildError": "errors",
-    "HostError": "errors",
-    "InputError": "errors",
+    "EnvbuildError": "common.errors",
+    "HostError": "common.errors",
+    "InputError": "common.errors",
     "Settings": "settings",
-    "build": "building",
-    "check": "checking",
+    "build": "operations.build",
+    "check": "operations.check",
     "load_profiles": "profile.family",
     "load_settings": "settings",
-    "lock_profile": "lock.locker",
-    "promote": "publish.promote",
-    "push": "publish.push",
-    "render_profile": "rendering",
-    "validate": "validation.targets",
+    "lock_profile": "resolver.locker",
+    "promote": "operations.promote",
+    "push": "operations.push",
+    "render_profile": "operations.render",
+    "validate": "operations.targets",
 }
 
 

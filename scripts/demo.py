@@ -8,7 +8,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from envbuild.doctor import examine_host
+from envbuild.operations.doctor import examine_host
 from envbuild.settings import load_settings
 from scripts.private_engine import docker_config, import_base, private_engine, remove_tree
 

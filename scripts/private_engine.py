@@ -18,7 +18,7 @@ from typing import Any
 import docker
 from filelock import FileLock
 
-from envbuild.files import replacing
+from envbuild.common.files import replacing
 
 # Downloads that outlive a run. Other users must be able to read it: the Slurm tests run jobs as one.
 DEV_CACHE = Path(os.environ.get("ENVBUILD_DEV_CACHE", "/var/cache/envbuild-dev"))

@@ -16,15 +16,15 @@ import click
 from packaging.version import Version
 
 from envbuild.catalog import DATA
-from envbuild.errors import EnvbuildError
-from envbuild.files import write_text
-from envbuild.lock.selection import by_version
-from envbuild.lock.sources import PYPI, Link, Source, Sources
+from envbuild.common.errors import EnvbuildError
+from envbuild.common.files import write_text
+from envbuild.common.progress import SILENT
+from envbuild.common.versions import cuda_of_variant, numbers, variant_of_cuda
 from envbuild.probe.architectures import from_flags
 from envbuild.profile.model import Profile
-from envbuild.progress import SILENT
+from envbuild.resolver.selection import by_version
 from envbuild.settings import load_settings
-from envbuild.versions import cuda_of_variant, numbers, variant_of_cuda
+from envbuild.sources.indexes import PYPI, Link, Source, Sources
 
 Row = dict[str, str]
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from envbuild.errors import InputError
-from envbuild.files import read_text, shown
-from envbuild.versions import numbers
+from envbuild.common.errors import InputError
+from envbuild.common.files import display_path, read_text
+from envbuild.common.versions import numbers
 
 DATA = Path(__file__).parent / "data"
 COMPANIONS = ("torchvision", "torchaudio")
@@ -175,7 +175,7 @@ def _csv_rows(path: Path) -> Iterator[tuple[str, list[str]]]:
         for row in reader:
             cells = [cell.strip() for cell in row]
             if any(cells):
-                yield f"{shown(path)}:{reader.line_num}", cells
+                yield f"{display_path(path)}:{reader.line_num}", cells
     except csv.Error as error:
-        place = f"{shown(path)}:{reader.line_num}"
+        place = f"{display_path(path)}:{reader.line_num}"
         raise InputError(f"this is not a CSV table: {error}", "look for a quote that is not closed", place) from error

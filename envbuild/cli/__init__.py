@@ -8,8 +8,8 @@ from typing import NoReturn
 
 import click
 
-from envbuild import __version__
 from envbuild.cli import clusters, console, host, images, profiles, publishing, validation
+from envbuild.common.version import __version__
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

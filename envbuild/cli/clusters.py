@@ -8,8 +8,8 @@ import click
 
 from envbuild.cli.console import Terminal
 from envbuild.cli.options import FILE, assignments, emit, name_option, profile_or_name, site
-from envbuild.errors import InputError
-from envbuild.files import absolute, human_size
+from envbuild.common.errors import InputError
+from envbuild.common.files import absolute, human_size
 from envbuild.profile.family import load_one
 from envbuild.profile.model import Profile, image_name
 from envbuild.settings import Settings
@@ -29,7 +29,7 @@ def export_group() -> None:
 @site("cache_dir")
 def sif_command(target: str, name: str | None, output: Path, settings: Settings, progress: Terminal) -> None:
     """An Apptainer image, from the engine or from a registry."""
-    from envbuild.hpc.sif import export_sif
+    from envbuild.operations.export_sif import export_sif
 
     if output.suffix != ".sif":
         raise InputError(f"{output} does not end in .sif", "`validate` and `job` know a SIF by that ending")
@@ -44,7 +44,7 @@ def sif_command(target: str, name: str | None, output: Path, settings: Settings,
 @site("all")
 def bundle_command(path: str, name: str | None, output: Path | None, settings: Settings, progress: Terminal) -> None:
     """Everything that `build --offline` needs, in one file."""
-    from envbuild.bundle import export_bundle, is_bundle
+    from envbuild.operations.bundle import export_bundle, is_bundle
 
     profile = load_one(path, name)
     output = output or Path(f"{profile.name}.bundle.tar")
@@ -63,8 +63,8 @@ def requirements_command(
     path: str, name: str | None, output: Path | None, settings: Settings, progress: Terminal
 ) -> None:
     """The lock as a hashed requirements file."""
-    from envbuild.lock.freshness import current_lock
     from envbuild.lock.requirements_file import requirements_file
+    from envbuild.resolver.freshness import current_lock
 
     emit(requirements_file(current_lock(load_one(path, name))), output)
 
@@ -108,9 +108,9 @@ def job_command(
     **flags: Any,
 ) -> None:
     """Print an sbatch script that runs a command in the image."""
-    from envbuild.hpc import slurm
-    from envbuild.hpc.job import Job, job_again, job_script
-    from envbuild.hpc.sif import identify, sif_of, warn_if_failed
+    from envbuild.jobs import slurm
+    from envbuild.jobs.job import Job, job_again, job_script
+    from envbuild.operations.export_sif import identify, sif_of, warn_if_failed
 
     subject = profile_or_name(target, name) if target else None
     sif = (

@@ -12,10 +12,10 @@ from typing import Any
 
 import click
 
-from envbuild.errors import EnvbuildError, from_os_error
-from envbuild.files import human_size
-from envbuild.masking import mask
-from envbuild.progress import Progress
+from envbuild.common.errors import EnvbuildError, from_os_error
+from envbuild.common.files import human_size
+from envbuild.common.masking import mask
+from envbuild.common.progress import Progress
 
 CANCELLED = threading.Event()
 debug = False

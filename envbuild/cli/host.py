@@ -7,8 +7,8 @@ import click
 from envbuild.cli.console import Terminal, show_json, show_table
 from envbuild.cli.options import json_option, site
 from envbuild.cli.results import Result, finish
-from envbuild.errors import HostError
-from envbuild.files import human_size
+from envbuild.common.errors import HostError
+from envbuild.common.files import human_size
 from envbuild.settings import Settings
 
 
@@ -24,7 +24,7 @@ def doctor_command(
     python: str | None, no_gpu: bool, offline: bool, as_json: bool, settings: Settings, progress: Terminal
 ) -> int:
     """Examine this host, or a Python environment on it."""
-    from envbuild.doctor import examine_host
+    from envbuild.operations.doctor import examine_host
     from envbuild.validation.environment import validate_python
 
     if python:
@@ -44,7 +44,7 @@ def doctor_command(
 @site()
 def cache_group(settings: Settings, progress: Terminal) -> None:
     """Show or prune the store of downloads."""
-    from envbuild.cache import store_size
+    from envbuild.store.pruning import store_size
 
     if click.get_current_context().invoked_subcommand is None:
         click.echo(f"{human_size(store_size(settings.cache_dir))} in {settings.cache_dir}")
@@ -61,7 +61,7 @@ def dir_command(settings: Settings, progress: Terminal) -> None:
 @site()
 def size_command(settings: Settings, progress: Terminal) -> None:
     """Print its size."""
-    from envbuild.cache import store_size
+    from envbuild.store.pruning import store_size
 
     click.echo(human_size(store_size(settings.cache_dir)))
 
@@ -75,8 +75,8 @@ def size_command(settings: Settings, progress: Terminal) -> None:
 @site()
 def prune_command(days: float, everything: bool, images: bool, settings: Settings, progress: Terminal) -> None:
     """Remove downloads that have not been used lately. Reports stay."""
-    from envbuild.cache import prune_files, prune_images
     from envbuild.engine.client import connect
+    from envbuild.store.pruning import prune_files, prune_images
 
     pruned = prune_files(settings.cache_dir, 0 if everything else days)
     click.echo(f"freed {human_size(pruned.freed)}")

@@ -20,8 +20,8 @@ from envbuild.cli.options import (
 )
 from envbuild.cli.publishing import push_options, show_changes
 from envbuild.cli.results import Result, finish
-from envbuild.errors import InputError, worst_status
-from envbuild.files import shown, write_text
+from envbuild.common.errors import InputError, worst_status
+from envbuild.common.files import display_path, write_text
 from envbuild.profile.family import load_one, looks_like_profile
 from envbuild.profile.model import Profile
 from envbuild.settings import Settings
@@ -51,7 +51,7 @@ def lock_command(
     progress: Terminal,
 ) -> int:
     """Write NAME.lock beside each profile, keeping the pins that still fit."""
-    from envbuild.lock.local_projects import check_lock
+    from envbuild.resolver.local_projects import check_lock
 
     # In `lock --upgrade a.yaml`, the file is no package.
     paths += tuple(value for value in upgrade if value and looks_like_profile(value))
@@ -63,7 +63,7 @@ def lock_command(
         try:
             if only_check:
                 check_lock(profile, settings, progress)
-                click.echo(f"{shown(profile.lock_path)} is up to date")
+                click.echo(f"{display_path(profile.lock_path)} is up to date")
             else:
                 _lock(profile, len(packages) < len(upgrade) or packages, dry_run, settings, progress)
         except Exception as error:
@@ -72,9 +72,9 @@ def lock_command(
 
 
 def _lock(profile: Profile, upgrade: bool | list[str], dry_run: bool, settings: Settings, progress: Terminal) -> None:
-    from envbuild.lock.locker import lock_profile
     from envbuild.lock.model import read_lock
-    from envbuild.publish.diff import compare, lock_facts
+    from envbuild.operations.diff import compare, lock_facts
+    from envbuild.resolver.locker import lock_profile
 
     try:
         before = read_lock(profile.lock_path)
@@ -85,7 +85,7 @@ def _lock(profile: Profile, upgrade: bool | list[str], dry_run: bool, settings: 
         "is up to date" if before and lock.ordered() == before.ordered() else "would change" if dry_run else "written"
     )
     contents = f"torch {lock.torch}+{lock.variant}, Python {lock.python}, {len(lock.packages)} packages"
-    click.echo(f"{shown(profile.lock_path)} {state}: {contents}")
+    click.echo(f"{display_path(profile.lock_path)} {state}: {contents}")
     if before:
         show_changes(compare(lock_facts(before), lock_facts(lock)), "  ")
 
@@ -97,7 +97,7 @@ def _lock(profile: Profile, upgrade: bool | list[str], dry_run: bool, settings: 
 @site("builder", "registry_mirror")
 def render_command(path: str, name: str | None, output: Path | None, settings: Settings, progress: Terminal) -> None:
     """Print a locked profile's Dockerfile."""
-    from envbuild.rendering import render_profile
+    from envbuild.operations.render import render_profile
 
     dockerfile = render_profile(load_one(path, name), settings, folder=output, progress=progress)
     click.echo(f"wrote {output}\n" if output else dockerfile, nl=False)
@@ -131,7 +131,7 @@ def build_command(
     """Check, lock, fetch, build and validate images."""
     from concurrent.futures import ThreadPoolExecutor
 
-    from envbuild.bundle import is_bundle, opened_bundle
+    from envbuild.operations.bundle import is_bundle, opened_bundle
 
     with ExitStack() as bundles:
         files = [path for path in paths if not is_bundle(path)]
@@ -161,7 +161,7 @@ def _refuse_contradictions(profiles: list[Profile], options: dict[str, Any], set
         if options[flag] and not options["push"]:
             raise InputError(f"--{flag.replace('_', '-')} has no effect without --push", "add --push")
     if not options["candidate"] and len(profiles) > 1:
-        from envbuild.publish.collisions import refuse_shared_tags
+        from envbuild.operations.collisions import refuse_shared_tags
 
         refuse_shared_tags(profiles, options["to"], settings)
 
@@ -179,9 +179,9 @@ def _build(
     dotenv: Path | None,
     **options: Any,
 ) -> None:
-    from envbuild.building import build
+    from envbuild.operations.build import build
+    from envbuild.operations.release import Release, ci_variables
     from envbuild.publish.gate import Policy
-    from envbuild.publish.release import Release, ci_variables
 
     if not push:
         result.report = build(profile, settings, progress=progress, **options)
@@ -208,7 +208,7 @@ def _build(
 @site("all")
 def reproduce_command(path: str, name: str | None, against: str | None, settings: Settings, progress: Terminal) -> int:
     """Build again with no cache, and compare every file under /opt."""
-    from envbuild.reproduce import reproduce
+    from envbuild.operations.reproduce import reproduce
 
     comparison = reproduce(load_one(path, name), against, settings, progress)
     for different in comparison.different:

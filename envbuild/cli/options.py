@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from envbuild.cli.console import Terminal, show_error
-from envbuild.errors import InputError
-from envbuild.files import write_text
+from envbuild.common.errors import InputError
+from envbuild.common.files import write_text
 from envbuild.profile.family import load_each, load_one, looks_like_profile
 from envbuild.profile.model import Profile
 from envbuild.settings import load_settings

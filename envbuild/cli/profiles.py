@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from envbuild.catalog import load_catalog
-from envbuild.checking import check
 from envbuild.cli.console import Terminal, coloured, show_json, show_table
 from envbuild.cli.options import (
     FILE,
@@ -20,15 +19,16 @@ from envbuild.cli.options import (
     readable_profiles,
     site,
 )
-from envbuild.errors import InputError
-from envbuild.files import absolute
+from envbuild.common.errors import InputError
+from envbuild.common.files import absolute
+from envbuild.common.versions import cuda_of_variant
+from envbuild.common.yamltext import Node
+from envbuild.operations.check import check
 from envbuild.plan.advice import Assessment
 from envbuild.plan.choose import matching_builds, newest_profile
 from envbuild.profile import keys
 from envbuild.profile.model import Profile
 from envbuild.settings import Settings
-from envbuild.versions import cuda_of_variant
-from envbuild.yamltext import Node
 
 
 @click.command("check")
@@ -144,8 +144,8 @@ def init_command(
     **flags: str | None,
 ) -> None:
     """Write the newest profile that fits; with no flags, for this host's GPUs."""
-    from envbuild.host import targeting_this_host
-    from envbuild.profile.importer import import_profile
+    from envbuild.operations.host import targeting_this_host
+    from envbuild.plan.importer import import_profile
     from envbuild.profile.writer import dump_profile
 
     if output and output.is_file() and not force:

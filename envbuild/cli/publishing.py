@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from envbuild import layout
 from envbuild.cli.console import Terminal, coloured, show_json, show_table
 from envbuild.cli.options import (
     FILE,
@@ -22,13 +21,14 @@ from envbuild.cli.options import (
     profiles_argument,
     site,
 )
-from envbuild.errors import InputError
-from envbuild.files import human_size
+from envbuild.common import layout
+from envbuild.common.errors import InputError
+from envbuild.common.files import human_size
 from envbuild.profile.family import load_profiles
 from envbuild.settings import Settings
 
 if TYPE_CHECKING:
-    from envbuild.publish.diff import Change
+    from envbuild.operations.diff import Change
 
 
 def push_options(command: Command) -> Command:
@@ -51,7 +51,7 @@ def push_command(
     target: str, name: str | None, as_json: bool, settings: Settings, progress: Terminal, **options: Any
 ) -> None:
     """Push the validated image, with its evidence."""
-    from envbuild.publish.push import push
+    from envbuild.operations.push import push
 
     pushed = push(profile_or_name(target, name), settings, progress=progress, **options)
     if as_json:
@@ -72,7 +72,7 @@ def push_command(
 @site()
 def promote_command(reference: str, as_json: bool, settings: Settings, progress: Terminal, **options: Any) -> None:
     """Move a tag to a digest that has passed on a GPU."""
-    from envbuild.publish.promote import promote
+    from envbuild.operations.promote import promote
 
     done = promote(reference, settings, **options)
     if as_json:
@@ -146,7 +146,7 @@ def show_changes(changes: Sequence["Change"], indent: str = "") -> None:
 @site()
 def diff_command(before: str, after: str, as_json: bool, settings: Settings, progress: Terminal) -> None:
     """Compare two locks or images."""
-    from envbuild.publish.diff import compare, facts_of
+    from envbuild.operations.diff import compare, facts_of
 
     changes = compare(facts_of(before, settings, progress), facts_of(after, settings, progress))
     if as_json:
@@ -181,8 +181,8 @@ def gitlab_command(
     progress: Terminal,
 ) -> None:
     """Check, build, validate on a GPU runner, and promote. Run it in the repository's root."""
-    from envbuild.folders.recognition import head_of
-    from envbuild.publish import gitlab
+    from envbuild.operations import gitlab
+    from envbuild.profile.folders.recognition import head_of
 
     if output and output.is_file() and not head_of(output).startswith(gitlab.MARK.encode()):
         raise InputError(f"{output} exists, and envbuild did not write it", "write another file, and `include` it")

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from envbuild.cli.console import coloured, show_error, show_json, show_table
-from envbuild.errors import EnvbuildError, worst_status
-from envbuild.files import write_text
+from envbuild.common.errors import EnvbuildError, worst_status
+from envbuild.common.files import write_text
 from envbuild.probe.outcomes import exit_status
 
 if TYPE_CHECKING:

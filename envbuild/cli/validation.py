@@ -19,8 +19,8 @@ from envbuild.cli.options import (
     site,
 )
 from envbuild.cli.results import Result, finish
-from envbuild.errors import EnvbuildError, InputError, worst_status
-from envbuild.files import write_text
+from envbuild.common.errors import EnvbuildError, InputError, worst_status
+from envbuild.common.files import write_text
 from envbuild.profile.family import looks_like_profile
 from envbuild.profile.model import Profile, image_name
 from envbuild.settings import Settings
@@ -55,10 +55,10 @@ def validate_command(
     progress: Terminal,
 ) -> int:
     """Validate a profile's image, any image by name, or a SIF."""
-    from envbuild import documents
-    from envbuild.publish.lookup import published_image_of
+    from envbuild.common import documents
+    from envbuild.operations.targets import is_sif, validate
+    from envbuild.operations.validate import published_image_of
     from envbuild.validation.failures import with_retests
-    from envbuild.validation.targets import is_sif, validate
 
     if partitions and not slurm:
         raise InputError("--partition has no effect without --slurm", "add --slurm")
@@ -104,8 +104,8 @@ def _on_slurm(
     subject: Profile | str, partitions: list[str], gpus: str | bool, settings: Settings, progress: Terminal
 ) -> list[Result]:
     from envbuild.engine.gpus import select_gpus
-    from envbuild.hpc.sif import sif_of
-    from envbuild.hpc.validation import validate_on_slurm
+    from envbuild.operations.export_sif import sif_of
+    from envbuild.validation.sif import validate_on_slurm
 
     sif = sif_of(subject, settings, progress) if isinstance(subject, Profile) else Path(subject)
     outcomes = validate_on_slurm(sif, partitions, settings, select_gpus("1" if gpus is True else gpus), progress)
@@ -146,8 +146,8 @@ def run_command(
     from envbuild.engine.client import connect
     from envbuild.engine.gpus import select_gpus
     from envbuild.engine.interactive import run_interactive
-    from envbuild.publish.known_failures import failure_of, published_places, warn_of_failure
-    from envbuild.validation.targets import find_image
+    from envbuild.operations.known_failures import failure_of, published_places, warn_of_failure
+    from envbuild.operations.targets import find_image
 
     subject, selection = profile_or_name(target, name), select_gpus(gpus)
     engine = connect(settings)

@@ -17,13 +17,13 @@ import urllib3
 from docker.context import ContextAPI
 from docker.credentials import StoreError
 
+from envbuild.common.errors import EnvbuildError, HostError
+from envbuild.common.files import human_size
+from envbuild.common.progress import SILENT, Progress
 from envbuild.engine.streams import watched
-from envbuild.errors import EnvbuildError, HostError
-from envbuild.files import human_size
-from envbuild.layout import PLATFORM
-from envbuild.progress import SILENT, Progress
-from envbuild.reference import Reference
-from envbuild.registry import AccessDenied, find_login
+from envbuild.oci.platform import LINUX_AMD64 as PLATFORM
+from envbuild.oci.reference import Reference
+from envbuild.oci.registry import AccessDenied, find_login
 from envbuild.settings import Settings
 
 # Committing or removing a layer of several GB is silent for minutes.

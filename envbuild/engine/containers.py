@@ -11,11 +11,11 @@ from typing import Any
 
 import docker.errors
 
+from envbuild.common.errors import EnvbuildError
+from envbuild.common.layout import LABEL_OWNER
+from envbuild.common.progress import Progress
 from envbuild.engine.client import Engine, engine_errors
 from envbuild.engine.streams import watched
-from envbuild.errors import EnvbuildError
-from envbuild.layout import LABEL_OWNER
-from envbuild.progress import Progress
 
 
 class StartFailed(EnvbuildError):

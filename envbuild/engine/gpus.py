@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from docker.types import DeviceRequest
 
+from envbuild.common.errors import InputError
 from envbuild.engine.client import Engine
-from envbuild.errors import InputError
 
 TOOLKIT_STEPS = (
     "install NVIDIA's driver and nvidia-container-toolkit, run `sudo nvidia-ctk runtime configure --runtime=docker`, "

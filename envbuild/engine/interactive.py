@@ -11,11 +11,11 @@ from typing import Any
 from docker.types import Mount
 from docker.utils.socket import STDERR, frames_iter
 
+from envbuild.common.errors import HostError, InputError
+from envbuild.common.progress import SILENT
 from envbuild.engine.client import Engine
 from envbuild.engine.containers import Container, StartFailed, container
 from envbuild.engine.gpus import GpuSelection, explain_refusal, security_options
-from envbuild.errors import HostError, InputError
-from envbuild.progress import SILENT
 
 
 def run_interactive(

@@ -5,9 +5,9 @@ import tarfile
 from pathlib import Path
 from typing import Any
 
+from envbuild.common.files import sha256_of
 from envbuild.engine.client import Engine
-from envbuild.files import sha256_of
-from envbuild.registry import OCI_MANIFEST
+from envbuild.oci.registry import OCI_MANIFEST
 
 _COMPRESSIONS = {b"\x1f\x8b": "+gzip", b"\x28\xb5": "+zstd"}
 

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from envbuild.progress import Progress
+from envbuild.common.progress import Progress
 
 T = TypeVar("T")
 

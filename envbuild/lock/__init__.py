@@ -1,1 +1,1 @@
-"""From a plan to a lock: the base digest, Python and every package, each with its hash."""
+"""The lock: its stored format, and what it was made from."""

@@ -6,10 +6,10 @@ These are the profile's values as typed, so a newer catalog never makes a lock s
 from dataclasses import replace
 from pathlib import Path
 
-from envbuild.files import sha256_of, sha256_of_text
+from envbuild.common.files import sha256_of, sha256_of_text
+from envbuild.common.urls import is_url
 from envbuild.lock.model import Lock
 from envbuild.profile.model import Profile, portable
-from envbuild.urls import is_url
 
 BASE_INPUTS = ("cuda", "base", "devel_base", "flavor", "os")
 _METADATA_FILES = (

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from envbuild import documents
-from envbuild.files import read_document, sha256_of_text, shown
-from envbuild.reference import REFERENCE
+from envbuild.common import documents
+from envbuild.common.files import display_path, read_document, sha256_of_text
+from envbuild.oci.reference import REFERENCE
 
 _INPUT_ORDER = (
     *("torch", "python", "cuda", "base", "devel_base", "flavor", "os"),
@@ -170,4 +170,4 @@ def parse_lock(text: str | bytes, origin: str) -> Lock:
 
 
 def read_lock(path: Path) -> Lock | None:
-    return parse_lock(read_document(path), shown(path)) if path.exists() else None
+    return parse_lock(read_document(path), display_path(path)) if path.exists() else None

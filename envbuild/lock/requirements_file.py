@@ -1,9 +1,9 @@
 """`export requirements`: a lock as a file for `pip install --require-hashes -r`."""
 
+from envbuild.common.urls import at_commit
+from envbuild.common.versions import major_minor
 from envbuild.lock.model import Lock, Package
-from envbuild.settings import TORCH_INDEX
-from envbuild.urls import at_commit
-from envbuild.versions import major_minor
+from envbuild.settings.parts import TORCH_INDEX
 
 
 def _source_option(package: Package) -> str:

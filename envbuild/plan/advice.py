@@ -4,15 +4,15 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 from envbuild.catalog import Build, Catalog
-from envbuild.errors import InputError
-from envbuild.masking import mask
+from envbuild.common.errors import InputError
+from envbuild.common.masking import mask
+from envbuild.common.progress import Progress
+from envbuild.common.versions import major_minor, numbers
 from envbuild.plan.compatibility import TargetVerdict, compatibility_findings, target_verdicts
 from envbuild.plan.contents import content_findings, pins_against
 from envbuild.plan.model import Finding, Plan
 from envbuild.plan.resolve import resolve
 from envbuild.profile.model import Profile
-from envbuild.progress import Progress
-from envbuild.versions import major_minor, numbers
 
 _UNCERTAIN = ("ptx-only", "base-unconfirmed", "executable-stack")
 

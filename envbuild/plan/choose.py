@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 
 from envbuild.catalog import Catalog
-from envbuild.errors import InputError
+from envbuild.common.errors import InputError
+from envbuild.common.versions import major_minor
 from envbuild.plan.advice import judge
 from envbuild.plan.contents import pins_against
 from envbuild.plan.model import Finding, Plan
 from envbuild.plan.resolve import resolve
 from envbuild.profile.model import Profile
-from envbuild.versions import major_minor
 
 
 @dataclass(frozen=True)

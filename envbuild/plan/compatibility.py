@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from envbuild.catalog import COMPANIONS, Catalog
 from envbuild.catalog.gpus import Gpu
+from envbuild.common.versions import numbers
 from envbuild.plan.model import Finding, Plan
-from envbuild.probe.architectures import serving
-from envbuild.versions import numbers
+from envbuild.probe.architectures import kernels_for
 
 OLDEST_PYTHON = (3, 7)
 _ARM_ONLY = ("GH200", "GB200", "GB300", "GB10", "Jetson")
@@ -74,7 +74,7 @@ def _kernel_verdict(plan: Plan, gpu: Gpu, catalog: Catalog) -> TargetVerdict:
         return verdict("fails", f"its cuDNN {build.cudnn} needs capability 7.5")
     if not build.architectures:
         return verdict("unknown", "the catalog does not list this build's architectures")
-    kernels = serving(build.architectures, gpu.capability, build.cuda)
+    kernels = kernels_for(build.architectures, gpu.capability, build.cuda)
     if kernels is None:
         return verdict("fails", f"its kernels are for {' '.join(build.architectures)}")
     if not kernels.compiled_by_driver:

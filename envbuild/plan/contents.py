@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from envbuild.catalog import COMPANIONS, Build
-from envbuild.files import shown
-from envbuild.layout import ENV_BIN
-from envbuild.masking import remember
+from envbuild.common.files import display_path
+from envbuild.common.layout import ENV_BIN
+from envbuild.common.masking import remember
+from envbuild.common.urls import credentials_in, is_torch_index, is_url
+from envbuild.common.versions import numbers
 from envbuild.plan.model import Finding, Plan, undeclared_constraints
 from envbuild.profile.model import Profile, Requirement
-from envbuild.urls import credentials_in, is_torch_index, is_url
-from envbuild.versions import numbers
 
 # From these releases on, one version of the companion serves every later torch.
 _INDEPENDENT_FROM = {"torchvision": "0.29.1", "torchaudio": "2.11.0"}
@@ -152,13 +152,13 @@ def _files(profile: Profile) -> Iterator[Finding]:
     ]
     for path, place in named:
         if os.path.islink(path) and not os.path.exists(path):
-            message = f"{shown(path)} is a link that leads nowhere, or round in a loop"
+            message = f"{display_path(path)} is a link that leads nowhere, or round in a loop"
             yield Finding("error", "missing-file", message, "repair the link", place)
         elif not os.path.exists(path):
             fix = "correct the path; it is relative to the file that names it"
-            yield Finding("error", "missing-file", f"{shown(path)} does not exist", fix, place)
+            yield Finding("error", "missing-file", f"{display_path(path)} does not exist", fix, place)
         elif not path.is_file() and not path.is_dir():
-            message = f"{shown(path)} is a FIFO, a socket or a device"
+            message = f"{display_path(path)} is a FIFO, a socket or a device"
             yield Finding("error", "missing-file", message, "name a file or a folder", place)
         elif path in profile.checks and not path.is_file():
-            yield Finding("error", "missing-file", f"{shown(path)} is not a file", "name a Python script", place)
+            yield Finding("error", "missing-file", f"{display_path(path)} is not a file", "name a Python script", place)

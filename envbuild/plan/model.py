@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from envbuild.catalog import Build
 from envbuild.catalog.gpus import Gpu
+from envbuild.common.versions import major_minor, numbers
 from envbuild.profile.model import Profile
-from envbuild.versions import major_minor, numbers
 
 ALWAYS_INSTALLED = ("numpy", "pip", "setuptools")
 

@@ -4,9 +4,9 @@ import re
 
 from envbuild.catalog import Base, Build, Catalog
 from envbuild.catalog.gpus import Gpu, find_gpu
+from envbuild.common.versions import major_minor, numbers, variant_of_cuda
 from envbuild.plan.model import Finding, Plan
 from envbuild.profile.model import Profile
-from envbuild.versions import major_minor, numbers, variant_of_cuda
 
 
 def resolve(profile: Profile, catalog: Catalog) -> tuple[Plan, list[Finding]]:

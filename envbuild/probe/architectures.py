@@ -28,7 +28,7 @@ def from_flags(flags: Iterable[str]) -> list[str]:
     return [name + "+PTX" * found[name] for name in sorted(found, key=release)]
 
 
-def serving(architectures: Iterable[str], capability: str, cuda: str = "") -> Kernels | None:
+def kernels_for(architectures: Iterable[str], capability: str, cuda: str = "") -> Kernels | None:
     """A cubin for X.y runs on X.z where z >= y. Only PTX reaches a later major."""
     card = release(capability)
     integrated = _INTEGRATED - {(7, 2), (8, 7)} if release(cuda) >= (13, 2) else _INTEGRATED

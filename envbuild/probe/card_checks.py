@@ -10,7 +10,7 @@ import torch.cuda.nccl
 
 from . import kernel_checks
 from .architectures import needs_numa_calls, release
-from .outcomes import NCCL_REMEDY, Caution, Context, Failure, HostFault, NotApplicable, require
+from .outcomes import NCCL_REMEDY, CheckWarning, Context, Failure, HostFault, NotApplicable, require
 
 _NEEDED_BYTES = 1 << 30
 
@@ -115,7 +115,7 @@ def check_nccl(context: Context) -> str:
         torch.cuda.nccl.all_reduce(tensors)
         found = sorted({value for tensor in tensors for value in tensor.tolist()})
     except RuntimeError as error:
-        raise Caution(f"{str(error).strip().splitlines()[0]}. {NCCL_REMEDY}") from error
+        raise CheckWarning(f"{str(error).strip().splitlines()[0]}. {NCCL_REMEDY}") from error
     wanted = count * (count + 1) / 2
     require(found == [wanted], f"an all-reduce over {count} cards gave {found[:4]}, not {wanted}")
     return f"an all-reduce over {count} cards gives the right sum on each"

@@ -7,7 +7,7 @@ import re
 import uuid
 
 from .libraries import loaded
-from .outcomes import LINK_REMEDY, Caution, Context, Failure, HostFault, Json
+from .outcomes import LINK_REMEDY, CheckWarning, Context, Failure, HostFault, Json
 
 _STUB = 34
 _ERRORS = {
@@ -55,7 +55,7 @@ def check_driver_link(context: Context) -> str:
         ctypes.CDLL("libcuda.so")
     except OSError as error:
         context.facts["lacks_driver_link"] = True
-        raise Caution(f"cuDNN 8.5 and Triton will fail: {LINK_REMEDY}") from error
+        raise CheckWarning(f"cuDNN 8.5 and Triton will fail: {LINK_REMEDY}") from error
     return "libcuda.so is there too"
 
 

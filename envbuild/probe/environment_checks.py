@@ -18,7 +18,7 @@ from .architectures import release
 from .elf import read_library
 from .installed import distributions
 from .libraries import open_library
-from .outcomes import Caution, Context, Failure, NotApplicable, last_lines, require
+from .outcomes import CheckWarning, Context, Failure, NotApplicable, last_lines, require
 from .torch_checks import require_targets
 
 _STRANGER = 54321
@@ -49,7 +49,7 @@ def _run(command: list[str], **options: Any) -> tuple[int, str]:
 
 def _fault(context: Context, problem: str) -> Exception:
     """envbuild promises these things of its own images. Other images only get advice."""
-    return Failure(problem) if context.built_by_envbuild else Caution(problem)
+    return Failure(problem) if context.built_by_envbuild else CheckWarning(problem)
 
 
 def _same_version(installed: str, locked: str) -> bool:
@@ -80,7 +80,7 @@ def check_packages(context: Context) -> str:
     require(not changed, "; ".join(changed) + ". Install packages through `packages`, not in a `run` step")
     extra = sorted(set(installed) - set(locked))
     if extra:
-        raise Caution(f"not in the lock, so not reproducible: {', '.join(extra)}")
+        raise CheckWarning(f"not in the lock, so not reproducible: {', '.join(extra)}")
     return f"all {len(locked)} are as locked"
 
 
@@ -100,7 +100,7 @@ def check_requirements(context: Context) -> str:
     if broken:
         raise _fault(context, " ".join(broken[:5]))
     if status and "not supported on this platform" not in output:
-        raise Caution(f"pip check did not run: {last_lines(output)}")
+        raise CheckWarning(f"pip check did not run: {last_lines(output)}")
     return "every package has what it requires"
 
 
@@ -184,7 +184,9 @@ def check_extension(context: Context, name: str) -> str:
         if library.architectures
     ]
     if not details:
-        raise Caution("it imports, but holds no CUDA kernels; its setup.py may need a variable in `env` to build them")
+        raise CheckWarning(
+            "it imports, but holds no CUDA kernels; its setup.py may need a variable in `env` to build them"
+        )
     context.facts.setdefault("extensions", {})[name] = next(
         library.architectures for library in libraries.values() if library.architectures
     )

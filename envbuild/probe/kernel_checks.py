@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .outcomes import Caution, NotApplicable, require
+from .outcomes import CheckWarning, NotApplicable, require
 
 # The largest error allowed, as a share of the largest value.
 _TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
@@ -142,7 +142,7 @@ def check_data_loader(device: Any) -> str:
     require(found.tolist() == values.tolist(), "two workers did not deliver every sample in order")
     shared = shutil.disk_usage("/dev/shm").total if os.path.isdir("/dev/shm") else 0
     if shared <= 64 << 20:
-        raise Caution(f"/dev/shm has {shared >> 20} MB, which kills workers on real data; pass --shm-size")
+        raise CheckWarning(f"/dev/shm has {shared >> 20} MB, which kills workers on real data; pass --shm-size")
     return "two workers deliver every sample"
 
 

@@ -11,7 +11,7 @@ import os
 import re
 
 from .elf import read_library
-from .outcomes import Caution, Context, Failure, NotApplicable, require
+from .outcomes import CheckWarning, Context, Failure, NotApplicable, require
 
 _CUDA_LIBRARY = re.compile(r"lib(cudnn|cublas|cudart|cufft|curand|cusolver|cusparse|nccl|nvJitLink|nvrtc)[^/]*\.so")
 _SHADOW_FIX = "remove that folder from LD_LIBRARY_PATH, or the library from the image"
@@ -67,7 +67,7 @@ def check_cuda_libraries(context: Context) -> str:
     ]
     if shadows:
         text = "; ".join(f"{other} was loaded in place of {mine}" for other, mine in shadows)
-        raise (Failure if "libcudnn" in text else Caution)(f"{text}: {_SHADOW_FIX}")
+        raise (Failure if "libcudnn" in text else CheckWarning)(f"{text}: {_SHADOW_FIX}")
     if not paths:
         raise NotApplicable("torch loaded no CUDA library")
     outside = [path for path in paths if path not in real]
@@ -117,5 +117,7 @@ def check_loader_path(context: Context) -> str:
         require(name != "stubs", f"{where}: its empty libraries can hide the real driver; remove it")
     for name, where in named:
         if name == "compat":
-            raise Caution(f"{where}: its libcuda fails on GeForce cards and newer drivers (errors 803, 804); remove it")
+            raise CheckWarning(
+                f"{where}: its libcuda fails on GeForce cards and newer drivers (errors 803, 804); remove it"
+            )
     return "no CUDA stubs or compat folder on it"

@@ -7,7 +7,7 @@ import os
 import re
 
 from .libraries import bundled
-from .outcomes import Caution, Context, Failure, NotApplicable
+from .outcomes import CheckWarning, Context, Failure, NotApplicable
 
 _KERNEL = b'extern "C" __global__ void twice(float *values) { values[threadIdx.x] *= 2; }'
 
@@ -25,7 +25,7 @@ def check_nvrtc(context: Context) -> str:
     missing = re.search(r"libnvrtc-builtins\.so[\d.]*\d", problem)
     if os.path.islink(path) and missing and missing.group() in own:
         raise Failure(f"{path} does not compile: {problem}. Link {own[missing.group()]} beside it")
-    raise Caution(f"{path} does not compile, so operators that torch compiles at run time will fail: {problem}")
+    raise CheckWarning(f"{path} does not compile, so operators that torch compiles at run time will fail: {problem}")
 
 
 def _compile(path: str) -> str:

@@ -24,7 +24,7 @@ class Failure(Outcome):
     status = "fail"
 
 
-class Caution(Outcome):
+class CheckWarning(Outcome):
     status = "warn"
 
 

@@ -6,7 +6,7 @@ import os
 import socket
 import time
 
-from .architectures import serving
+from .architectures import kernels_for
 from .outcomes import NCCL_REMEDY, Json, verdict_of
 from .supervisor import Step, Supervisor
 
@@ -114,7 +114,7 @@ def _visible(cards: list[Json]) -> str:
 
 def _card_checks(supervisor: Supervisor, card: Json, quick: bool) -> bool:
     prefix, architectures = f"gpu{card['index']}", supervisor.facts.get("architectures")
-    if architectures and not serving(architectures, card["capability"], supervisor.facts["cuda"]):
+    if architectures and not kernels_for(architectures, card["capability"], supervisor.facts["cuda"]):
         targeted = any(target["capability"] == card["capability"] for target in supervisor.expected.get("targets", []))
         detail = (
             f"{card['name']} has capability {card['capability']}, and the kernels are for {' '.join(architectures)}"
@@ -136,7 +136,7 @@ def _card_checks(supervisor: Supervisor, card: Json, quick: bool) -> bool:
 
 def _scripts(supervisor: Supervisor, cards: list[Json]) -> None:
     extensions = supervisor.facts.get("extensions", {}).values()
-    cards = [card for card in cards if all(serving(kernels, card["capability"]) for kernels in extensions)]
+    cards = [card for card in cards if all(kernels_for(kernels, card["capability"]) for kernels in extensions)]
     steps = [
         Step(f"check:{os.path.basename(path)}", "environment_checks.check_script", (path,))
         for path in supervisor.expected.get("checks", [])

@@ -8,9 +8,9 @@ import platform
 import sys
 from typing import Any
 
-from .architectures import from_flags, release, serving
+from .architectures import from_flags, kernels_for, release
 from .libraries import shadowing_hint
-from .outcomes import Caution, Context, Failure, NotApplicable, require
+from .outcomes import CheckWarning, Context, Failure, NotApplicable, require
 
 OLDEST_TORCH = (1, 7)
 
@@ -65,7 +65,7 @@ def check_cudnn(context: Context) -> str:
     dotted = f"{major}.{rest // 100}.{rest % 100}"
     listed = context.expected.get("cudnn")
     if listed and release(listed)[:2] != release(dotted)[:2]:
-        raise Caution(f"{found} ({dotted}) loads, but the catalog lists {listed} for this build")
+        raise CheckWarning(f"{found} ({dotted}) loads, but the catalog lists {listed} for this build")
     return f"{found} ({dotted})"
 
 
@@ -83,7 +83,9 @@ def check_architectures(context: Context) -> str:
 def require_targets(context: Context, architectures: list[str], owner: str) -> str:
     targets, listed = context.expected.get("targets", []), " ".join(architectures)
     cuda = context.facts.get("cuda") or ""
-    missed = [f"{t['name']} ({t['capability']})" for t in targets if not serving(architectures, t["capability"], cuda)]
+    missed = [
+        f"{t['name']} ({t['capability']})" for t in targets if not kernels_for(architectures, t["capability"], cuda)
+    ]
     require(not missed, f"{owner} has kernels for {listed}, and none for the target {', '.join(missed)}")
     return f"kernels for {listed}" + (f"; they cover {', '.join(t['name'] for t in targets)}" if targets else "")
 
@@ -126,7 +128,7 @@ def check_torchvision(context: Context) -> str:
     require(kept == [0, 2], f"{mismatch}: nms kept {kept}")
     built = getattr(getattr(torchvision, "version", None), "cuda", True)
     if not built:
-        raise Caution(
+        raise CheckWarning(
             f"torchvision {torchvision.__version__} has no CUDA kernels, so its operators run on the CPU only"
         )
     return f"{torchvision.__version__}; its compiled nms runs"

@@ -4,9 +4,10 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from envbuild.profile.requirements import canonical
+from packaging.utils import canonicalize_name
+
+from envbuild.common.yamltext import Node, read_yaml
 from envbuild.profile.requirements_file import RequirementsFile, read_lines
-from envbuild.yamltext import Node, read_yaml
 
 _PYPI_NAMES = {
     "pytorch": "torch",
@@ -61,7 +62,7 @@ def read_conda_file(path: Path) -> CondaFile:
         if not (match := exported or found):
             result.pip.unreadable.append(item)
             continue
-        name, operator, version, build = canonical(match[1]), match[2] or "=", match[3] or "", match[4] or ""
+        name, operator, version, build = canonicalize_name(match[1]), match[2] or "=", match[3] or "", match[4] or ""
         where, exact = (
             f"{item.place} ({item.text()})",
             operator in ("=", "==") and re.match(r"\d+\.\d+(\.\d+)?", version),

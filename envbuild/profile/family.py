@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from envbuild import limits
-from envbuild.errors import InputError
-from envbuild.files import absolute, real_path, shown
+from envbuild.common import limits
+from envbuild.common.errors import InputError
+from envbuild.common.files import absolute, display_path, real_path
+from envbuild.common.versions import cuda_of_variant, major_minor, variant_of_cuda
+from envbuild.common.yamltext import Node, read_yaml
 from envbuild.profile.keys import ALIASES, KEYS, MATRIX_AXES
 from envbuild.profile.model import Profile, Requirement
 from envbuild.settings import SETTINGS_FILE
-from envbuild.versions import cuda_of_variant, major_minor, variant_of_cuda
-from envbuild.yamltext import Node, read_yaml
 
 _EXAMPLES = {"torch": "2.4.1", "cuda": "12.1", "python": "3.11"}
 
@@ -61,7 +61,7 @@ def load_each(paths: Iterable[str | Path]) -> tuple[list[Profile], list[InputErr
         try:
             for profile in _expand(family):
                 if other := profiles.get(profile.lock_path):
-                    message = f"{shown(other.path)} also makes an image named `{profile.name}`"
+                    message = f"{display_path(other.path)} also makes an image named `{profile.name}`"
                     raise InputError(message, "give each a `name` of its own", profile.place("name"))
                 profiles[profile.lock_path] = profile
         except InputError as error:
@@ -91,7 +91,7 @@ def _profiles_in(folder: Path) -> list[Path]:
 def _files_at(path: Path) -> list[Path]:
     files = _profiles_in(path) if path.is_dir() else [path]
     if not files:
-        raise InputError(f"there is no profile in {shown(path)}", "write one with `envbuild init -o NAME.yaml`")
+        raise InputError(f"there is no profile in {display_path(path)}", "write one with `envbuild init -o NAME.yaml`")
     return files
 
 
@@ -153,7 +153,7 @@ def _read_exclusions(node: Node, family: _Family) -> None:
 def _expand(family: _Family) -> list[Profile]:
     if missing := family.lacks():
         fix = "add " + ", ".join(f"`{key}: {_EXAMPLES[key]}`" for key in missing) + " or the like (`envbuild list`)"
-        raise InputError(f"the profile does not set {' or '.join(missing)}", fix, f"{shown(family.path)}:1")
+        raise InputError(f"the profile does not set {' or '.join(missing)}", fix, f"{display_path(family.path)}:1")
     axes = [axis for axis in MATRIX_AXES if axis in family.axes]
     profiles = []
     for choice in itertools.product(*(family.axes[axis] for axis in axes)):
@@ -165,7 +165,7 @@ def _expand(family: _Family) -> list[Profile]:
                 values["tag_suffix"] = "-".join(filter(None, parts))
             profiles.append(_profile(family, values))
     if not profiles:
-        raise InputError("`exclude` leaves no image", "exclude less", shown(family.path))
+        raise InputError("`exclude` leaves no image", "exclude less", display_path(family.path))
     return profiles
 
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from envbuild import limits
+from envbuild.common import limits
+from envbuild.common.versions import cuda_of_variant
+from envbuild.common.yamltext import Node
+from envbuild.oci.reference import REFERENCE, REPOSITORY
 from envbuild.profile.model import Requirement
 from envbuild.profile.requirements import parse_location, parse_requirement
 from envbuild.profile.requirements_file import RequirementsFile, read_requirements
-from envbuild.reference import REFERENCE, REPOSITORY
-from envbuild.versions import cuda_of_variant
-from envbuild.yamltext import Node
 
 FLAVORS = ("base", "runtime", "devel", "cudnn-runtime", "cudnn-devel")
 ALIASES = {"flavour": "flavor", "pytorch": "torch"}

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from envbuild.files import relative, sha256_of_text, shown
-from envbuild.urls import is_url, redact
+from envbuild.common.files import display_path, relative, sha256_of_text
+from envbuild.common.urls import is_url, redact
 
 # The algorithms that pip's --hash takes, by the length of their digests.
 HASH_BY_LENGTH = {64: "sha256", 96: "sha384", 128: "sha512"}
@@ -103,4 +103,4 @@ class Profile:
         return self.folder / f"{self.name}.lock"
 
     def place(self, key: str) -> str:
-        return self.places.get(key) or shown(self.path)
+        return self.places.get(key) or display_path(self.path)

@@ -4,8 +4,8 @@ import re
 import shlex
 from dataclasses import dataclass
 
-from envbuild import limits
-from envbuild.yamltext import Node, plain_spaces
+from envbuild.common import limits
+from envbuild.common.yamltext import Node, plain_spaces
 
 _SHORT = {
     "-r": "--requirement",

@@ -7,19 +7,17 @@ from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from envbuild.errors import InputError
-from envbuild.masking import remember_credentials
+from packaging.utils import canonicalize_name
+
+from envbuild.common.errors import InputError
+from envbuild.common.masking import remember_credentials
+from envbuild.common.urls import VARIABLE, encode_login, is_url, is_well_formed
+from envbuild.common.variables import expand_url, value_of
+from envbuild.common.yamltext import Node
 from envbuild.profile.model import HASH_BY_LENGTH, Requirement
 from envbuild.profile.options import Option, split_line
-from envbuild.urls import VARIABLE, encode_login, is_url, is_well_formed
-from envbuild.variables import expand_url, value_of
-from envbuild.yamltext import Node
 
 ARCHIVE_SUFFIXES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
-
-
-def canonical(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def parse_requirement(node: Node) -> Requirement:
@@ -102,7 +100,7 @@ def _name_in(location: str) -> str:
 
 def _pep508(text: str, node: Node) -> Requirement:
     if re.fullmatch(r"[A-Za-z0-9]+([._-][A-Za-z0-9]+)*", text):  # most are bare names, and packaging is slow to import
-        return Requirement(canonical(text), place=node.place)
+        return Requirement(canonicalize_name(text), place=node.place)
     from packaging.requirements import InvalidRequirement
     from packaging.requirements import Requirement as Pep508
 
@@ -113,9 +111,9 @@ def _pep508(text: str, node: Node) -> Requirement:
         node.refuse(f"{text!r} is not a requirement: {cause}", "write one an entry, as `name` or `name==1.2`")
     if parsed.url:
         node.refuse(f"{text!r} is not a requirement", "write it as `name @ URL`")
-    extras = tuple(sorted(canonical(extra) for extra in parsed.extras))
+    extras = tuple(sorted(canonicalize_name(extra) for extra in parsed.extras))
     return Requirement(
-        canonical(parsed.name), str(parsed.specifier), extras, str(parsed.marker or ""), place=node.place
+        canonicalize_name(parsed.name), str(parsed.specifier), extras, str(parsed.marker or ""), place=node.place
     )
 
 

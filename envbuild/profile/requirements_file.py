@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from envbuild import limits
-from envbuild.errors import InputError
-from envbuild.files import read_text, real_path
+from envbuild.common import limits
+from envbuild.common.errors import InputError
+from envbuild.common.files import read_text, real_path
+from envbuild.common.urls import VARIABLE, is_pypi, is_torch_index, is_url
+from envbuild.common.variables import value_of
+from envbuild.common.yamltext import Node
 from envbuild.profile.model import Requirement
 from envbuild.profile.options import Option, split_line
 from envbuild.profile.requirements import parse_location, requirement_on_line
-from envbuild.urls import VARIABLE, is_pypi, is_torch_index, is_url
-from envbuild.variables import value_of
-from envbuild.yamltext import Node
 
 # envbuild does what these ask for anyway.
 _WITHOUT_EFFECT = ("--prefer-binary", "--require-hashes", "--no-cache-dir", "--editable", "--hash")

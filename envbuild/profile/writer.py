@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from envbuild.files import relative
+from envbuild.common.files import relative
 from envbuild.profile.model import Profile, portable
 
 

@@ -1,1 +1,1 @@
-"""Registries: the gated push, evidence, promotion and pipelines."""
+"""What decides and records a publication: the gate, tags, evidence and the SBOM."""

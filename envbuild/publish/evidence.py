@@ -7,13 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from envbuild import documents, layout
 from envbuild.catalog.gpus import Gpu
-from envbuild.errors import InputError
-from envbuild.files import write_text
-from envbuild.folders.recognition import head_of
-from envbuild.reference import Reference
-from envbuild.registry import OCI_INDEX, OCI_MANIFEST, Manifest, Repository
+from envbuild.common import documents, layout
+from envbuild.common.errors import InputError
+from envbuild.common.files import write_text
+from envbuild.oci.reference import Reference
+from envbuild.oci.registry import OCI_INDEX, OCI_MANIFEST, Manifest, Repository
+from envbuild.profile.folders.recognition import head_of
 from envbuild.settings import Settings
 from envbuild.validation.failures import current_reports, open_failures
 from envbuild.validation.kept import kept_reports

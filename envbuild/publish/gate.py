@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from envbuild.errors import EnvbuildError
+from envbuild.common.errors import EnvbuildError
 from envbuild.validation.failures import describe, open_failures, overall_verdict
 from envbuild.validation.report import Report
 

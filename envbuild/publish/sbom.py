@@ -9,7 +9,7 @@ from cyclonedx.output.json import JsonV1Dot6
 from packageurl import PackageURL
 
 from envbuild.lock.model import Lock, Package
-from envbuild.reference import Reference
+from envbuild.oci.reference import Reference
 from envbuild.validation.report import Report
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from envbuild import layout
-from envbuild.errors import EnvbuildError, InputError
+from envbuild.common import layout
+from envbuild.common.errors import EnvbuildError, InputError
+from envbuild.oci.registry import Repository
 from envbuild.publish.evidence import PublishedImage
 from envbuild.publish.gate import Policy, require_allowed
-from envbuild.registry import Repository
 
 
 def immutable_tag(readable: str, input_hash: str) -> str:

@@ -3,14 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-from envbuild import layout
+from envbuild.common import layout
+from envbuild.common.errors import HostError, InputError
+from envbuild.common.progress import Progress
 from envbuild.engine.client import Engine, Image, out_of_space
 from envbuild.engine.containers import StartFailed, container
 from envbuild.engine.gpus import PODMAN_STEPS, GpuSelection, explain_refusal, nccl_variables, security_options
-from envbuild.errors import HostError, InputError
 from envbuild.probe.outcomes import last_lines
-from envbuild.progress import Progress
-from envbuild.render.metadata import probe_files
+from envbuild.recipe.metadata import probe_files
 from envbuild.validation.kept import keep_report
 from envbuild.validation.report import Report, parse_report, probe_failure
 

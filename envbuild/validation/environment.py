@@ -8,9 +8,9 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from envbuild.errors import InputError
+from envbuild.common.errors import InputError
 from envbuild.probe.outcomes import last_lines
-from envbuild.render.metadata import PROBE
+from envbuild.recipe.metadata import PROBE
 from envbuild.settings import Settings
 from envbuild.validation.report import Report, parse_report, probe_failure
 

@@ -4,11 +4,11 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from envbuild import documents
-from envbuild.files import read_document, renaming_onto, sha256_of_text, shown
+from envbuild.common import documents
+from envbuild.common.files import display_path, read_document, renaming_onto, sha256_of_text
+from envbuild.store.workspace import store_folder
 from envbuild.validation.failures import with_retests
 from envbuild.validation.report import Report, parse_report
-from envbuild.workspace import store_folder
 
 
 def keep_report(report: Report, cache_dir: Path) -> Report:
@@ -28,7 +28,7 @@ def keep_report(report: Report, cache_dir: Path) -> Report:
 
 def kept_reports(image_id: str, cache_dir: Path) -> list[Report]:
     paths = sorted((cache_dir / "reports" / _hex(image_id)).glob("*.json"))
-    return [parse_report(read_document(path), shown(path)) for path in paths]
+    return [parse_report(read_document(path), display_path(path)) for path in paths]
 
 
 def _hex(image_id: str) -> str:

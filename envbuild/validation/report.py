@@ -6,9 +6,9 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from envbuild import documents
-from envbuild.files import sha256_of_text
-from envbuild.masking import mask
+from envbuild.common import documents
+from envbuild.common.files import sha256_of_text
+from envbuild.common.masking import mask
 
 
 @dataclass(frozen=True)

@@ -97,7 +97,7 @@ class Kernels(unittest.TestCase):
                 kernels.check_data_loader, (spoiled(torch, "cat", lambda result: result.flip(0)), "every sample")
             )
         with mock.patch("shutil.disk_usage", return_value=types.SimpleNamespace(total=64 << 20)):
-            self.assertRaisesRegex(outcomes.Caution, "64 MB", kernels.check_data_loader, CPU)
+            self.assertRaisesRegex(outcomes.CheckWarning, "64 MB", kernels.check_data_loader, CPU)
 
     def test_compile(self):
         if MODERN:

@@ -13,7 +13,7 @@ from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote, urlsplit
 
-from envbuild.files import sha256_of
+from envbuild.common.files import sha256_of
 from tests.rig import packages
 
 _hash = cache(lambda path, modified: sha256_of(path))

@@ -4,8 +4,8 @@ import os
 import subprocess
 
 from envbuild.catalog import load_catalog
-from envbuild.reference import Reference
-from envbuild.registry import Repository
+from envbuild.oci.reference import Reference
+from envbuild.oci.registry import Repository
 from envbuild.settings import Settings
 from envbuild.validation.report import Card, Check, Report
 from scripts.private_engine import buildx, client, import_base

@@ -3,7 +3,8 @@ import textwrap
 
 import pytest
 
-from envbuild import load_profiles, masking
+from envbuild import load_profiles
+from envbuild.common import masking
 from tests.rig.site import SMALL
 
 

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from envbuild import InputError
-from envbuild.files import read_document, write_text
+from envbuild.common.files import read_document, write_text
 
 
 def test_writing_through_a_link_keeps_the_link(write, tmp_path):

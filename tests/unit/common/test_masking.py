@@ -1,9 +1,9 @@
 import pytest
 
 from envbuild import EnvbuildError, InputError, check
-from envbuild.masking import mask
-from envbuild.urls import encode_login, login_of
-from envbuild.variables import expand_url
+from envbuild.common.masking import mask
+from envbuild.common.urls import encode_login, login_of
+from envbuild.common.variables import expand_url
 
 
 @pytest.mark.parametrize("password", ["a/b", "a#b", "a b", "a@b", "a?b", "12/ab", "a%b/", "a:b/c"])

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envbuild import InputError, load_profiles
-from envbuild.yamltext import read_yaml
+from envbuild.common.yamltext import read_yaml
 from tests.rig.site import SMALL
 from tests.unit.fuzzing import quick, text_of
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 
 from envbuild import InputError
-from envbuild.reference import Reference
+from envbuild.oci.reference import Reference
 from tests.unit.fuzzing import quick, text_of
 
 

@@ -1,0 +1,1 @@
+"""SIF files, and the runtime that makes and runs them."""

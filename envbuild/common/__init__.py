@@ -1,0 +1,1 @@
+"""Plumbing that every layer uses: errors, files, URLs, YAML and the stored formats' envelope."""

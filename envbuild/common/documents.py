@@ -1,0 +1,53 @@
+"""The JSON files that envbuild generates. Each carries a `format` number, so that later releases can open it."""
+
+import dataclasses
+import json
+from dataclasses import asdict
+from functools import cache
+from typing import Any, TypeVar
+
+from envbuild.common.errors import InputError
+
+T = TypeVar("T")
+
+
+# The metadata of a field that a format gained later. It is left out while empty, so older files keep their bytes.
+OPTIONAL = {"optional": True}
+
+
+def as_fields(document: Any) -> dict[str, Any]:
+    """A document as plain values, without the optional fields that are empty."""
+    values = asdict(document)
+    for field in dataclasses.fields(document):
+        value = getattr(document, field.name)
+        if field.metadata.get("optional") and not value:
+            del values[field.name]
+        elif dataclasses.is_dataclass(value):
+            values[field.name] = as_fields(value)
+    return values
+
+
+def dump(document: Any) -> str:
+    values = as_fields(document)
+    return json.dumps({"format": values.pop("format"), **values}, indent=1, ensure_ascii=False) + "\n"
+
+
+def load(kind: type[T], text: str | bytes, origin: str, fix: str) -> T:
+    """Read a dataclass whose `format` field defaults to the newest format of its kind."""
+    newest = vars(kind)["format"]
+    try:
+        fields = json.loads(text)
+        if fields["format"] > newest:
+            raise InputError(f"{origin} has format {fields['format']}, from a newer envbuild", "upgrade envbuild")
+        document: T = _adapter(kind).validate_python(fields)  # type: ignore[arg-type]
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        cause = " ".join(" ".join(str(error).splitlines()[:3]).split("[")[0].split())
+        raise InputError(f"{origin} is damaged, or is not a file of this kind ({cause})", fix) from error
+    return document
+
+
+@cache
+def _adapter(kind: type) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)

@@ -1,0 +1,54 @@
+"""Errors that users can act on. Each class is one exit status."""
+
+import difflib
+import errno
+from collections.abc import Iterable
+
+from envbuild.common.masking import mask
+
+
+class EnvbuildError(Exception):
+    """A step or a check failed."""
+
+    status = 1
+
+    def __init__(self, message: str, fix: str = "", place: str = "") -> None:
+        self.message = mask(f"{place}: {message}" if place else message)
+        self.fix = mask(fix)
+        super().__init__(f"{self.message}\n  fix: {self.fix}" if fix else self.message)
+
+
+class InputError(EnvbuildError):
+    """The input is wrong or cannot work."""
+
+    status = 2
+
+
+class HostError(EnvbuildError):
+    """This host cannot do it."""
+
+    status = 3
+
+
+def from_os_error(error: OSError) -> EnvbuildError:
+    where = f" at {error.filename}" if error.filename else ""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return HostError(
+            f"no space left on the disk{where}",
+            "free some (`envbuild cache prune`), or set ENVBUILD_CACHE_DIR to a larger disk",
+        )
+    if error.errno == errno.ELOOP:
+        return InputError(f"there is a loop of links{where}", "remove one of the links")
+    if error.errno == errno.ENAMETOOLONG:
+        return InputError(f"a path is too long{where[:200]}", "correct the path")
+    return HostError(f"{error.strerror or error}{where}", "check that the path exists and that you may write to it")
+
+
+def did_you_mean(word: str, known: Iterable[str], otherwise: str) -> str:
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f"did you mean `{close[0]}`?" if close else otherwise
+
+
+def worst_status(statuses: Iterable[int]) -> int:
+    """One status for several images: a failure outranks wrong input, which outranks a host's limits."""
+    return min((status for status in statuses if status), default=0)

@@ -1,0 +1,48 @@
+"""The one place that knows the secret values. Every message, log line and report passes through `mask`."""
+
+import re
+from urllib.parse import quote, unquote
+
+from envbuild.common.urls import credentials_in, redact
+
+# A shorter value is as likely to be an ordinary word, so it is masked only inside URLs.
+_MASKED_ANYWHERE_FROM = 8
+_URL = re.compile(r"://\S+")
+# What stands between `user:` and the host, even if it was typed with spaces or slashes, or is cut off.
+_ILL_FORMED_LOGIN = re.compile(
+    r"""(?<=://) [^/:@\s\[]{0,200} :
+        (?! \d+ (?:[^\w\#]|$) | \$\{ )                       # not a port, nor a variable
+        (?: [^\n]{0,500}? @ (?=[\w.-]+ (?:[:/\s'"]|$)) | \S+ )""",
+    re.VERBOSE,
+)
+
+_secrets: dict[str, str] = {}
+
+
+def remember(secret: str, shown_as: str = "***") -> None:
+    """Mask this value from now on, in each of the spellings that tools print."""
+    for plain in (secret, unquote(secret)):
+        for spelling in (secret, plain, quote(plain), quote(plain, safe=""), repr(plain)[1:-1]):
+            if spelling.strip():
+                _secrets.setdefault(spelling, shown_as)
+
+
+def remember_credentials(text: str) -> None:
+    for secret in credentials_in(text):
+        remember(secret)
+
+
+def mask(text: str) -> str:
+    known = sorted(_secrets.copy().items(), key=lambda item: -len(item[0]))
+
+    def mask_url(url: re.Match[str]) -> str:
+        masked = url[0]
+        for secret, shown_as in known:
+            if secret in masked:
+                masked = re.sub(rf"(?<=[/=]){re.escape(secret)}(?![\w.-])", shown_as, masked)
+        return masked
+
+    for secret, shown_as in known:
+        if len(secret) >= _MASKED_ANYWHERE_FROM:
+            text = text.replace(secret, shown_as)
+    return _ILL_FORMED_LOGIN.sub("", _URL.sub(mask_url, redact(text)))

@@ -1,0 +1,235 @@
+"""YAML as a tree of text with line numbers. Nothing is converted: 3.10 stays "3.10" and 12:00:00 stays a time."""
+
+import os
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+
+from envbuild.common import limits
+from envbuild.common.errors import InputError, did_you_mean
+from envbuild.common.files import absolute, display_path, read_text
+
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_LONGEST_PATH = 4096
+_BOOLEANS = {**dict.fromkeys(("true", "yes", "on", "1"), True), **dict.fromkeys(("false", "no", "off", "0"), False)}
+_STRUCTURE = re.compile(r"^[^\S\n]*(-[^\S\n]+)?(\w+:[^\S\n]+)?", re.MULTILINE)
+_ODD_SPACES = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u3000": " ", "\u200b": None, "\ufeff": None})
+
+
+@dataclass(frozen=True)
+class Node:
+    value: "str | list[Node] | dict[str, Node]"
+    file: Path
+    line: int
+    quoted: bool = False
+
+    @property
+    def place(self) -> str:
+        return f"{display_path(self.file)}:{self.line}" if self.line else str(self.file)
+
+    @property
+    def empty(self) -> bool:
+        if isinstance(self.value, str):
+            return not self.value.strip() or (not self.quoted and self.value.lower() in ("~", "null"))
+        return not self.value
+
+    def with_value(self, value: str) -> "Node":
+        """Other text at the same place."""
+        return Node(value, self.file, self.line)
+
+    def refuse(self, message: str, fix: str) -> NoReturn:
+        raise InputError(message, fix, self.place)
+
+    def raw(self) -> str:
+        if isinstance(self.value, dict):
+            self.refuse("expected text, found `key: value`", "put the text in quotes if it contains `: `")
+        if isinstance(self.value, list):
+            self.refuse("expected one value, found a list", "keep one value; a profile takes several under `matrix`")
+        if re.search("[\0\ud800-\udfff]", self.value):
+            self.refuse("the text holds a NUL or a broken character", "remove it")
+        return self.value
+
+    def text(self) -> str:
+        """One value, with plain spaces."""
+        text = plain_spaces(self.raw()).strip()
+        if len(text) > limits.VALUE_CHARACTERS:
+            self.refuse(
+                f"the value is over {limits.VALUE_CHARACTERS:,} characters", "check that this is what you meant"
+            )
+        return text
+
+    def matching(self, pattern: str, what: str, fix: str) -> str:
+        if not re.fullmatch(pattern, self.text(), re.ASCII):
+            self.refuse(f"{self.text()!r} is not {what}", fix)
+        return self.text()
+
+    def one_of(self, choices: Collection[str]) -> str:
+        word = self.text().lower()
+        if word not in choices:
+            self.refuse(f"unknown value {word!r}", did_you_mean(word, choices, "use one of " + ", ".join(choices)))
+        return word
+
+    def boolean(self) -> bool:
+        if self.text().lower() not in _BOOLEANS:
+            self.refuse(f"{self.text()!r} is neither true nor false", "write `true` or `false`")
+        return _BOOLEANS[self.text().lower()]
+
+    def count(self) -> int:
+        return int(self.matching(r"[1-9]\d{0,8}", "a positive whole number", "write digits only"))
+
+    def path(self) -> Path:
+        """Relative to the file that names it, with either kind of slash."""
+        if len(self.raw().strip()) > _LONGEST_PATH:
+            self.refuse("the path is longer than any system allows", "correct it")
+        typed = absolute(self.raw().strip(), self.file.parent)
+        return typed if os.path.exists(typed) else absolute(self.text().replace("\\", "/"), self.file.parent)
+
+    def items(self) -> list["Node"]:
+        """A list's entries. One value counts as a list of one."""
+        return [item for item in (self.value if isinstance(self.value, list) else [self]) if not item.empty]
+
+    def few_items(self) -> list["Node"]:
+        """The entries of a list in which each one costs a file or a step."""
+        items = self.items()
+        if len(items) > limits.LIST_ENTRIES:
+            self.refuse(f"the list has {len(items):,} entries", f"keep it to {limits.LIST_ENTRIES:,}")
+        return items
+
+    def split(self, separator: str) -> list["Node"]:
+        """A list's entries, where one string may hold several."""
+        parts = ((part, item) for item in self.items() for part in re.split(separator, plain_spaces(item.raw())))
+        return [Node(part.strip(), item.file, item.line) for part, item in parts if part.strip()]
+
+    def mapping(self) -> dict[str, "Node"]:
+        if self.empty:
+            return {}
+        if not isinstance(self.value, dict):
+            self.refuse("expected `key: value` lines", "write one `key: value` a line, with a space after the colon")
+        return self.value
+
+    def fields(self, known: Collection[str], aliases: dict[str, str] | None = None) -> dict[str, "Node"]:
+        """A mapping with fixed keys, in any case, and with - or _."""
+        found: dict[str, Node] = {}
+        for typed, node in self.mapping().items():
+            key = re.sub(r"[- ]", "_", typed.translate(_ODD_SPACES).strip().lower())
+            key = (aliases or {}).get(key, key)
+            if key not in known:
+                node.refuse(
+                    f"unknown key `{typed[:100]}`", did_you_mean(key[:100], known, "the keys are " + ", ".join(known))
+                )
+            if key in found:
+                node.refuse(f"`{key}` is repeated (first on line {found[key].line})", "keep one of them")
+            found[key] = node
+        return found
+
+
+def plain_spaces(text: str) -> str:
+    return text.translate(_ODD_SPACES)
+
+
+def read_yaml(path: Path, named_at: str = "") -> Node:
+    typed = read_text(path, named_at)
+    # Text from a web page has no-break spaces where YAML needs plain ones.
+    text = _STRUCTURE.sub(lambda found: plain_spaces(found[0]), typed)
+    try:
+        tree = _TreeBuilder(path, yaml.parse(text, Loader=_LOADER)).document()
+        if text == typed:
+            return tree
+        return _TreeBuilder(path, yaml.parse(_restore_values(typed, text), Loader=_LOADER)).document()
+    except yaml.MarkedYAMLError as error:
+        unfinished = "simple key" in (error.context or "") or "quoted scalar" in (error.context or "")
+        mark = error.context_mark if unfinished else error.problem_mark
+        line = min(mark.line, text.count("\n")) if mark else 0
+        fix = "check the indentation and the space after each colon; quote text that has `: ` or starts with * & % @"
+        if "\t" in text.split("\n")[line]:
+            fix = "indent with spaces, not tabs"
+        elif text.split("\n")[line].startswith("```"):
+            fix = "remove the Markdown fence around the YAML"
+        raise InputError(f"not valid YAML: {error.problem}", fix, f"{display_path(path)}:{line + 1}") from error
+    except yaml.YAMLError as error:
+        control = re.search("[\0-\x08\x0b-\x1f\x7f-\x9f]", text)
+        line = text.count("\n", 0, control.start()) + 1 if control else 1
+        raise InputError(
+            "a control character is not valid YAML", "remove it", f"{display_path(path)}:{line}"
+        ) from error
+
+
+def _restore_values(typed: str, repaired: str) -> str:
+    """Undo the repair of spaces inside values of several lines, such as scripts. Only their indentation is YAML's."""
+    typed_lines, lines = typed.split("\n"), repaired.split("\n")
+    for event in yaml.parse(repaired, Loader=_LOADER):
+        if not isinstance(event, yaml.ScalarEvent) or not event.start_mark or not event.end_mark:
+            continue
+        # A block ends at the start of the line after it.
+        end = event.end_mark.line + (1 if event.end_mark.column else 0)
+        inner = [number for number in range(event.start_mark.line + 1, min(end, len(lines))) if lines[number].strip()]
+        indent = min((len(lines[number]) - len(lines[number].lstrip(" ")) for number in inner), default=0)
+        for number in inner:
+            line = typed_lines[number]
+            if plain_spaces(line[:indent]) == " " * indent:
+                lines[number] = " " * indent + line[indent:]
+    return "\n".join(lines)
+
+
+class _TreeBuilder:
+    """Builds from parser events, so that depth and alias expansion are bounded before they cost anything."""
+
+    def __init__(self, path: Path, events: Iterator[Any]) -> None:
+        self.path = path
+        self.events = events
+        self.anchors: dict[str, tuple[Node, int]] = {}
+        self.values = 0
+
+    def document(self) -> Node:
+        roots = [self.node(event, 0) for event in self.events if isinstance(event, yaml.NodeEvent)]
+        roots = [root for root in roots if not root.empty]
+        if len(roots) > 1:
+            roots[1].refuse("a second YAML document starts here", "keep one document a file")
+        return roots[0] if roots else Node({}, self.path, 1)
+
+    def node(self, event: Any, depth: int) -> Node:
+        here = Node("", self.path, event.start_mark.line + 1)
+        if depth > limits.YAML_DEPTH or self.values > limits.YAML_VALUES:
+            here.refuse("the YAML is too deep, or expands to too many values", "remove the nested lists or aliases")
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self.anchors:
+                here.refuse(f"unknown alias *{event.anchor}", "put the text in quotes if it starts with *")
+            node, size = self.anchors[str(event.anchor)]
+            self.values += size
+            return node
+        if event.tag and not event.tag.startswith("tag:yaml.org"):
+            here.refuse(f"YAML reads {event.tag} as a tag and drops it", "put the text in quotes if it starts with !")
+        before = self.values
+        self.values += 1
+        if isinstance(event, yaml.ScalarEvent):
+            node = Node(event.value, self.path, here.line, quoted=bool(event.style))
+        elif isinstance(event, yaml.SequenceStartEvent):
+            node = Node(list(self.children(depth)), self.path, here.line)
+        else:
+            node = Node(self.pairs(list(self.children(depth))), self.path, here.line)
+        if event.anchor:
+            self.anchors[event.anchor] = (node, self.values - before)
+        return node
+
+    def children(self, depth: int) -> Iterator[Node]:
+        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
+            yield self.node(event, depth + 1)
+
+    def pairs(self, children: list[Node]) -> dict[str, Node]:
+        merged: dict[str, Node] = {}
+        own: dict[str, Node] = {}
+        for key, value in zip(children[::2], children[1::2], strict=True):
+            name = key.raw()
+            if name == "<<":
+                for source in value.items():
+                    for inherited, node in source.mapping().items():
+                        merged.setdefault(inherited, node)
+            elif name in own:
+                key.refuse(f"`{name}` is repeated (first on line {own[name].line})", "keep one of them")
+            else:
+                own[name] = Node(value.value, self.path, key.line, value.quoted)
+        return merged | own

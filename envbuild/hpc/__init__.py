@@ -1,1 +1,0 @@
-"""Clusters: Apptainer images and Slurm jobs."""

@@ -1,0 +1,45 @@
+"""The few Slurm commands that envbuild runs."""
+
+import subprocess
+import time
+from pathlib import Path
+
+from envbuild.common.errors import HostError, InputError
+from envbuild.probe.outcomes import last_lines
+
+
+def _run(command: list[str], folder: Path | None = None, script: str = "") -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(command, input=script, cwd=folder, capture_output=True, text=True)
+    except FileNotFoundError as error:
+        raise HostError(
+            f"{command[0]} is not installed here", "run this on a login node, or copy the script there"
+        ) from error
+
+
+def submit(script: str, folder: Path) -> str:
+    """Return the job's ID."""
+    done = _run(["sbatch", "--parsable"], folder, script)
+    if "Unable to contact" in done.stderr or "configuration source" in done.stderr:
+        raise HostError(f"Slurm does not answer: {last_lines(done.stderr)}", "run this on a login node")
+    if done.returncode:
+        raise InputError(
+            f"Slurm refuses the job: {last_lines(done.stderr)}", "correct the flags or the `cluster` settings"
+        )
+    return done.stdout.strip().splitlines()[-1].partition(";")[0]
+
+
+def wait_for(job_ids: list[str]) -> None:
+    """Cancels the jobs if it is interrupted."""
+    pause = 1.0
+    try:
+        while job_ids:
+            done = _run(["squeue", "--noheader", "--format=%i", "--jobs", ",".join(job_ids)])
+            if done.returncode and "Invalid job id" not in done.stderr:
+                raise HostError(f"Slurm does not answer: {last_lines(done.stderr)}", "try again later")
+            if not done.stdout.strip():
+                return
+            time.sleep(pause := min(pause * 1.2, 30))
+    except BaseException:
+        _run(["scancel", *job_ids])
+        raise

@@ -1,0 +1,57 @@
+"""Image names."""
+
+import re
+from dataclasses import dataclass, replace
+
+from envbuild.common.errors import InputError
+
+DOCKER_HUB = "docker.io"
+_LONGEST = 500  # a name, a tag and a digest, each as long as a registry allows
+_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+TAG = r"\w[\w.-]{0,127}"
+REPOSITORY = rf"(?:[a-zA-Z0-9.-]+(?::\d+)?/)?{_PART}(?:/{_PART})*"
+REFERENCE = rf"({REPOSITORY})(?::({TAG}))?(?:@(sha256:[0-9a-f]{{64}}))?"
+
+
+@dataclass(frozen=True)
+class Reference:
+    repository: str
+    tag: str = ""
+    digest: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> "Reference":
+        found = re.fullmatch(REFERENCE, text, re.ASCII) if len(text) <= _LONGEST else None
+        if not found:
+            raise InputError(f"{text[:_LONGEST]!r} is not an image name", "write [REGISTRY/]NAME[:TAG][@sha256:DIGEST]")
+        return cls(found[1], found[2] or "", found[3] or "")
+
+    def __str__(self) -> str:
+        return self.repository + (f":{self.tag}" if self.tag else "") + (f"@{self.digest}" if self.digest else "")
+
+    @property
+    def registry(self) -> str:
+        first, slash, _ = self.repository.partition("/")
+        return first if slash and ("." in first or ":" in first or first == "localhost") else DOCKER_HUB
+
+    @property
+    def path(self) -> str:
+        """The repository's name inside its registry."""
+        path = self.repository.removeprefix(self.registry + "/")
+        return f"library/{path}" if self.registry == DOCKER_HUB and "/" not in path else path
+
+    @property
+    def version(self) -> str:
+        return self.digest or self.tag or "latest"
+
+    def at(self, digest: str) -> "Reference":
+        return Reference(self.repository, digest=digest)
+
+    def tagged(self, tag: str) -> "Reference":
+        if not re.fullmatch(TAG, tag, re.ASCII):
+            raise InputError(f"{tag!r} is not a tag", "use up to 128 letters, digits and . _ -")
+        return Reference(self.repository, tag)
+
+    def through(self, mirror: str) -> "Reference":
+        """The same image at a mirror of Docker Hub."""
+        return replace(self, repository=f"{mirror}/{self.path}") if mirror and self.registry == DOCKER_HUB else self

@@ -1,0 +1,215 @@
+"""The one function that decides which files of a folder count."""
+
+import os
+import stat
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import Enum
+from fnmatch import fnmatch
+from pathlib import Path
+
+from envbuild.common import limits
+from envbuild.common.errors import InputError
+from envbuild.common.files import display_path, real_path
+from envbuild.common.local_files import Local
+from envbuild.profile.folders import recognition
+from envbuild.profile.folders.patterns import Patterns
+from envbuild.profile.model import Profile
+
+_NEVER = (".git", "__pycache__")
+_BY_PRODUCTS = ("*.egg-info", ".eggs", ".tox", ".*_cache", ".DS_Store")
+_TOP_LEVEL_BY_PRODUCTS = ("build", "dist")
+_PACKAGE_FILES = ("pyproject.toml", "setup.cfg")
+_STORE_FOLDERS = ("files", "partial", "hashes", "tools", "locks", "scratch", "reports", "uv", "conda")
+
+
+class Purpose(Enum):
+    COPY = "copy"
+    PACKAGE = "package"
+
+
+class Remark(Enum):
+    """What the user is told about some paths of a folder."""
+
+    SECRET = "secrets"
+    LOGIN = "files that hold an index's login"
+    ENVIRONMENT = "virtual environments"
+    SPECIAL = "sockets, FIFOs and devices"
+    LINK_TO_DATA = "links to folders outside it that hold no code"
+    # These two go in all the same.
+    LINK_OUTSIDE = "links that point outside it"
+    NEEDED_LOGIN = "a login in a file that its build needs"
+
+
+@dataclass
+class Listing:
+    """`files` has every file, folder and link that counts, by its path below the folder, parents first."""
+
+    folder: Path
+    files: dict[str, Local] = field(default_factory=dict)
+    remarks: dict[Remark, list[str]] = field(default_factory=lambda: defaultdict(list))
+    ignore_files: list[Path] = field(default_factory=list)
+
+
+def list_folder(folder: Path, purpose: Purpose, profile: Profile, cache_dir: Path) -> Listing:
+    walk = _Walk(folder, purpose, profile, cache_dir)
+    # What `copy` names is wanted, also if it is a folder of secrets.
+    wanted = purpose is Purpose.COPY and recognition.is_secret(folder, b"")
+    walk.enter(_Place(folder, "", walk.patterns.folder_match, wanted, (real_path(folder),)))
+    return walk.listing
+
+
+def named_file(path: Path) -> Local:
+    """A file or folder that the profile names. It goes in whatever it is."""
+    return Local(path, follow=True, is_secret=recognition.is_secret(path, recognition.head_of(path)))
+
+
+@dataclass(frozen=True)
+class _Place:
+    """A path on the walk. `match` is the last pattern that matches it, and `above` the real folders that lead to it."""
+
+    path: Path
+    name: str
+    match: int
+    secrets_wanted: bool
+    above: tuple[Path, ...]
+
+
+class _Walk:
+    def __init__(self, folder: Path, purpose: Purpose, profile: Profile, cache_dir: Path) -> None:
+        self.folder = folder
+        self.purpose = purpose
+        self.patterns = Patterns(folder, profile)
+        self.listing = Listing(folder, ignore_files=self.patterns.files)
+        self.own = _identities([profile.path, profile.lock_path, cache_dir]) | _our_logs()
+        if real_path(cache_dir) == real_path(folder):
+            self.own |= _identities([cache_dir / name for name in _STORE_FOLDERS])
+        self.seen = 0
+
+    def enter(self, place: _Place) -> bool:
+        """List what is inside a folder. Return whether it holds nothing but envbuild's own files."""
+        if len(place.above) > limits.FOLDER_DEPTH:
+            raise InputError(f"{display_path(self.folder)} is over {limits.FOLDER_DEPTH} folders deep", "use `ignore`")
+        try:
+            names = sorted(os.listdir(place.path))
+        except OSError as error:
+            fix = "make it readable, or list it in .dockerignore"
+            raise InputError(f"cannot read {display_path(place.path)}: {error.strerror}", fix) from error
+        self.seen += len(names)
+        if self.seen > limits.FOLDER_ENTRIES:
+            message = f"{display_path(self.folder)} holds over {limits.FOLDER_ENTRIES:,} files"
+            raise InputError(message, "list the data in .dockerignore, and mount it when you run")
+        are_own = [self._visit(place, name) for name in names]
+        return bool(are_own) and all(are_own)
+
+    def _visit(self, parent: _Place, base_name: str) -> bool:
+        """Add one entry, if it counts. Return whether it is envbuild's own."""
+        path = parent.path / base_name
+        name = f"{parent.name}/{base_name}" if parent.name else base_name
+        if self._is_by_product(base_name, name):
+            return False
+        match = self.patterns.last_match(name, parent.match)
+        ignored = self.patterns.excludes(match)
+        is_folder = os.path.isdir(path)
+        if ignored and not (is_folder and self.patterns.has_exception_inside(name, match)):
+            return False
+        is_link = path.is_symlink()
+        follow = is_link and self._should_follow(path)
+        is_folder = is_folder and (follow or not is_link)
+        head = recognition.head_of(path) if follow or not is_link else b""
+        asked_for = self.patterns.asks_for(name, match)
+        if not asked_for and (_identities([path]) & self.own or recognition.is_own_output(path, head)):
+            return True
+        secrets_wanted = parent.secrets_wanted or (asked_for and recognition.is_secret(path, head))
+        remark = None if asked_for else self._reason_to_leave_out(path, name, head, follow, secrets_wanted)
+        if remark:
+            if not ignored:
+                self.listing.remarks[remark].append(name)
+            return False
+        if is_folder:
+            real = real_path(path) if follow else parent.above[-1] / base_name
+            if any(folder.is_relative_to(real) for folder in parent.above):
+                raise InputError(f"{display_path(path)} links to a folder above itself", "list it under `ignore`")
+            return self._add_folder(_Place(path, name, match, secrets_wanted, (*parent.above, real)), ignored)
+        if not ignored:
+            if is_link and not follow and self._leads_outside(path):
+                self.listing.remarks[Remark.LINK_OUTSIDE].append(name)
+            self.listing.files[name] = Local(path, follow=follow, is_secret=secrets_wanted)
+        return False
+
+    def _add_folder(self, place: _Place, ignored: bool) -> bool:
+        files = self.listing.files
+        files[place.name] = Local(place.path, follow=True)
+        count = len(files)
+        only_own = self.enter(place)
+        if len(files) == count and (only_own or ignored):
+            del files[place.name]
+        return only_own
+
+    def _is_by_product(self, base_name: str, name: str) -> bool:
+        if base_name in _NEVER:
+            return True
+        if self.purpose is not Purpose.PACKAGE:
+            return False
+        return name in _TOP_LEVEL_BY_PRODUCTS or any(fnmatch(base_name, pattern) for pattern in _BY_PRODUCTS)
+
+    def _leads_outside(self, link: Path) -> bool:
+        """Whether the link would break if the folder were somewhere else."""
+        target = os.readlink(link)
+        if os.path.isabs(target):
+            return True
+        start = link.parent.relative_to(self.folder)
+        return os.path.normpath(start / target).split(os.sep)[0] == ".." or not self._is_inside(link)
+
+    def _is_inside(self, path: Path) -> bool:
+        return real_path(path).is_relative_to(real_path(self.folder))
+
+    def _should_follow(self, link: Path) -> bool:
+        """A package is built from an archive, so the shared code that it links to must be in there."""
+        return self.purpose is Purpose.PACKAGE and os.path.exists(link) and self._leads_outside(link)
+
+    def _reason_to_leave_out(
+        self, path: Path, name: str, head: bytes, follow: bool, secrets_wanted: bool
+    ) -> Remark | None:
+        if path.is_symlink() and not follow:
+            return None
+        is_folder = path.is_dir()
+        if not is_folder and not path.is_file():
+            return Remark.SPECIAL
+        if is_folder and recognition.is_virtual_environment(path):
+            return Remark.ENVIRONMENT
+        if secrets_wanted:
+            return None
+        target = real_path(path) if follow else path
+        if recognition.is_secret(path, head) or (follow and recognition.is_in_secret_folder(target)):
+            return Remark.SECRET
+        if not is_folder and recognition.holds_index_login(path):
+            if self.purpose is Purpose.PACKAGE and name in _PACKAGE_FILES:
+                self.listing.remarks[Remark.NEEDED_LOGIN].append(name)
+                return None
+            return Remark.LOGIN
+        is_package_data = (path.parent / "__init__.py").exists()
+        if is_folder and follow and not is_package_data and not recognition.holds_code(path):
+            return Remark.LINK_TO_DATA
+        return None
+
+
+def _identities(paths: list[Path]) -> set[tuple[int, int]]:
+    found = set()
+    for path in paths:
+        with suppress(OSError):
+            status = path.stat()
+            found.add((status.st_dev, status.st_ino))
+    return found
+
+
+def _our_logs() -> set[tuple[int, int]]:
+    """The files that this command's output is sent to, as in `envbuild build > build.log`."""
+    found = set()
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            status = os.fstat(descriptor)
+            if stat.S_ISREG(status.st_mode):
+                found.add((status.st_dev, status.st_ino))
+    return found

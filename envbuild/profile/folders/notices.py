@@ -1,0 +1,52 @@
+"""What a user is told about a folder that goes in: what stays out, and what they may not expect to go in."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from envbuild.common.files import display_path, human_size
+from envbuild.profile.folders.listing import Listing, Remark
+
+_NAMES_SHOWN = 8
+
+
+def notices(listing: Listing) -> Iterator[str]:
+    folder = display_path(listing.folder)
+    remarks = dict(listing.remarks)
+    if names := remarks.pop(Remark.LINK_OUTSIDE, None):
+        yield f"{folder} has links that point outside it, and they go in as links: {_some(names)}"
+    if names := remarks.pop(Remark.NEEDED_LOGIN, None):
+        yield f"{folder} has a login in {_some(names)}, which its build needs and a bundle holds; move it to ~/.netrc"
+    if remarks:
+        kinds = "; ".join(f"{remark.value} ({_some(names)})" for remark, names in remarks.items())
+        yield f"left out of {folder}: {kinds}. To have one go in, name it under `copy`, or as `!PATH` under `ignore`"
+    if not listing.files and not remarks and any(listing.folder.iterdir()):
+        yield f"nothing in {folder} goes in; look at .dockerignore and `ignore`"
+    if ignored := _ignored_by_git(listing):
+        size = human_size(sum(listing.files[name].path.lstat().st_size for name in ignored))
+        yield (
+            f"{len(ignored):,} files ({size}) of {folder} go in although git ignores them: {_some(ignored)}. "
+            "To leave them out, list them in .dockerignore or under `ignore`"
+        )
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more
+
+
+def _ignored_by_git(listing: Listing) -> list[str]:
+    command = ["git", "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
+    try:
+        done = subprocess.run(command, cwd=listing.folder, capture_output=True, stdin=subprocess.DEVNULL, timeout=60)
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+    ignored = {PurePosixPath(os.fsdecode(entry)) for entry in done.stdout.split(b"\0") if entry}
+    if not ignored:
+        return []
+    return [
+        name
+        for name, local in listing.files.items()
+        if not ignored.isdisjoint([PurePosixPath(name), *PurePosixPath(name).parents]) and not local.path.is_dir()
+    ]

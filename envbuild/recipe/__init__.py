@@ -1,0 +1,1 @@
+"""What an image is, whoever builds it."""

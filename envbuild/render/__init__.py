@@ -1,1 +1,0 @@
-"""From a lock to a build context: the Dockerfile and its files."""

@@ -1,0 +1,1 @@
+"""Makes a lock, and says whether one is up to date."""

@@ -1,0 +1,55 @@
+"""The hashes that a requirement states: pip's --hash options, and a URL's fragment."""
+
+import hashlib
+import re
+from collections.abc import Collection, Iterable
+
+from envbuild.common.errors import InputError
+from envbuild.lock.model import Package
+from envbuild.profile.model import HASH_BY_LENGTH, Requirement
+from envbuild.sources.indexes import Link, Sources
+
+_FRAGMENT = re.compile(r"[#&](md5|sha1|sha224|sha256|sha384|sha512)=([0-9a-fA-F]+)")
+
+
+def allowed_links(links: list[Link], requirements: Iterable[Requirement]) -> list[Link]:
+    """As pip does, prefer a file whose hash is stated to one that would suit the platform better."""
+    stated = {digest for requirement in requirements for digest in requirement.hashes}
+    return [link for link in links if link.sha256 in stated] or links
+
+
+def require_hashes(requirement: Requirement, package: Package, sources: Sources) -> None:
+    in_fragment = _FRAGMENT.findall(requirement.location)
+    if not requirement.hashes and not in_fragment:
+        return
+    if package.source == "git" or not package.sha256:
+        raise InputError(
+            f"{package.location} is a folder or a repository, which has no hash to check",
+            "remove the hash; the lock pins a repository's commit",
+            requirement.place,
+        )
+    options = [(HASH_BY_LENGTH[len(digest)], digest) for digest in requirement.hashes]
+    for stated, where in ((options, "its --hash options"), (in_fragment, "the hashes in its URL")):
+        if stated and not _matches(package, stated, sources):
+            message = f"{package.filename} has sha256 {package.sha256}, and matches none of {where}"
+            raise InputError(message, "add that hash if you trust the file", requirement.place)
+
+
+def _matches(package: Package, stated: Collection[tuple[str, str]], sources: Sources) -> bool:
+    found = {"sha256": package.sha256}
+    for algorithm, digest in sorted(stated, key=lambda pair: pair[0] != "sha256"):
+        if algorithm not in found:
+            found[algorithm] = _digest(package, algorithm, sources)
+        if found[algorithm] == digest.lower():
+            return True
+    return False
+
+
+def _digest(package: Package, algorithm: str, sources: Sources) -> str:
+    if not sources.store.has(package.sha256):
+        sources.store.download(sources.url_of(package), package.sha256)
+    digest = hashlib.new(algorithm, usedforsecurity=False)
+    with sources.store.path(package.sha256).open("rb") as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()

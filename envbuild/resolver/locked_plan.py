@@ -1,0 +1,33 @@
+"""The plan of a profile that has a lock. Where the lock has settled a question, its answer stands."""
+
+from dataclasses import replace
+
+from envbuild.catalog import Build, Catalog
+from envbuild.common.versions import numbers
+from envbuild.lock.model import Lock
+from envbuild.plan.advice import Assessment, assess
+from envbuild.profile.model import Profile
+
+SETTLED_BY_A_BASE = ("no-base", "no-devel-base", "base-unconfirmed", "glibc")
+
+
+def assess_locked(profile: Profile, lock: Lock, catalog: Catalog) -> Assessment:
+    """The plan of an image that is built from this lock. Nothing in that image comes from today's catalog."""
+    same = [build for build in catalog.builds if (build.torch, build.cuda) == (lock.torch, lock.cuda)]
+    locked = Build(
+        lock.torch,
+        lock.variant,
+        lock.cuda,
+        torchvision=lock.companions.get("torchvision", ""),
+        torchaudio=lock.companions.get("torchaudio", ""),
+        cudnn=lock.cudnn,
+        architectures=lock.architectures or (same[-1].architectures if same else ()),
+    )
+    others = [build for build in catalog.builds if build not in same]
+    builds = sorted([*others, locked], key=lambda build: (numbers(build.torch), numbers(build.cuda)))
+    catalog = replace(catalog, builds=tuple(builds), gpus={**lock.gpus, **catalog.gpus})
+    # `torch: 2.4` stays on the patch release that was locked.
+    assessment = assess(replace(profile, torch=lock.torch), catalog, settled=SETTLED_BY_A_BASE)
+    devel_base = lock.devel_base.name if lock.devel_base else ""
+    plan = replace(assessment.plan, profile=profile, base=lock.base.name, devel_base=devel_base)
+    return replace(assessment, plan=plan)

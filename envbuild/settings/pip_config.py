@@ -1,0 +1,40 @@
+"""Where pip would look for packages on this host."""
+
+import configparser
+import os
+import sys
+from pathlib import Path
+
+from envbuild.common.errors import InputError
+
+_KEYS = ("index-url", "extra-index-url", "find-links", "no-index")
+
+
+def pip_sources() -> dict[str, str]:
+    """The options that name sources, from pip's files and then from its variables."""
+    parser = configparser.RawConfigParser(strict=False)
+    try:
+        parser.read(_files(), encoding="utf-8-sig")
+    except (configparser.Error, UnicodeDecodeError) as error:
+        raise InputError("pip's configuration file cannot be read", "run `pip config debug` to find it") from error
+    options: dict[str, str] = {}
+    for section in ("global", "install"):
+        if parser.has_section(section):
+            options |= {key.replace("_", "-"): value for key, value in parser.items(section) if value}
+    for key in _KEYS:
+        if value := os.environ.get("PIP_" + key.upper().replace("-", "_")):
+            options[key] = value
+    return {key: options[key] for key in _KEYS if key in options}
+
+
+def _files() -> list[str]:
+    """In pip's order: a later file overrides an earlier one."""
+    named = os.environ.get("PIP_CONFIG_FILE", "")
+    if named == os.devnull:
+        return []
+    shared = [f"{folder}/pip" for folder in os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")]
+    own = ["~/.pip", "~/Library/Application Support/pip", f"{os.environ.get('XDG_CONFIG_HOME') or '~/.config'}/pip"]
+    if os.path.exists(named):
+        own = []
+    folders = [*shared, "/etc", *own, sys.prefix]
+    return [*(os.path.expanduser(Path(folder, "pip.conf")) for folder in folders), named]

@@ -1,0 +1,1 @@
+"""Where the files of a lock come from, at this site's addresses."""

@@ -1,0 +1,52 @@
+"""git URLs, as pip writes them: git+URL[@REF][#subdirectory=PATH]."""
+
+import subprocess
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from envbuild.common.archives import checkout_files, pack
+from envbuild.common.errors import HostError, InputError
+from envbuild.sources.indexes import Sources
+from envbuild.store.net import tool_environment
+
+
+def check_out(location: str, commit: str, folder: Path, sources: Sources) -> str:
+    """Clone with submodules, at the commit if one is given and else at the URL's ref. Return the commit."""
+    parts = urlsplit(sources.http.address(location).removeprefix("git+"))
+    path, _, ref = parts.path.partition("@")
+    url, wanted = f"{parts.scheme}://{parts.netloc}{path}", commit or unquote(ref) or "HEAD"
+
+    def git(*arguments: str) -> subprocess.CompletedProcess[str]:
+        limits = ["-c", "http.lowSpeedLimit=1", "-c", f"http.lowSpeedTime={sources.http.network.timeout}"]
+        command = ["git", "-c", "core.autocrlf=false", *limits, *arguments]
+        try:
+            return subprocess.run(
+                command, cwd=folder, env=tool_environment(sources.http.network), capture_output=True, text=True
+            )
+        except FileNotFoundError as error:
+            raise HostError(f"{location} needs git, which is not installed", "install git") from error
+
+    def required(*arguments: str) -> None:
+        if (done := git(*arguments)).returncode:
+            raise HostError(
+                f"git cannot fetch {location}: {done.stderr.strip()[-500:]}", "check the URL, the login and the network"
+            )
+
+    folder.mkdir(parents=True, exist_ok=True)
+    required("clone", "--quiet", "--filter=blob:none", "--no-checkout", "--", url, ".")
+    for name in (f"origin/{wanted}", wanted, "FETCH_HEAD"):
+        if name == "FETCH_HEAD":  # a pull request's ref, or a commit on no branch
+            git("fetch", "--quiet", "--", "origin", wanted)
+        if found := git("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}").stdout.strip():
+            required("checkout", "--quiet", found)
+            required("submodule", "--quiet", "update", "--init", "--recursive")
+            return found
+    raise InputError(
+        f"{url} has no branch, tag or commit {wanted}", "correct the part after @, or relock with --upgrade"
+    )
+
+
+def store_checkout(folder: Path, sources: Sources) -> str:
+    archive = folder.with_suffix(".tar")
+    pack(checkout_files(folder), archive)
+    return sources.store.add(archive)

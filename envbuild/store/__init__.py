@@ -1,0 +1,1 @@
+"""HTTP, downloads, scratch folders and pruning: everything under the cache folder."""

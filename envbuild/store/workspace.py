@@ -1,0 +1,141 @@
+"""The store's own folders: locks between processes, scratch folders, and the caches of tools.
+
+The store may lie in a folder that also holds the user's files, under any name. So a folder is only ever removed whole
+if it holds the mark that envbuild wrote when it made that folder.
+"""
+
+import itertools
+import os
+import re
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from envbuild.common.errors import HostError
+from envbuild.common.masking import mask
+from envbuild.common.progress import Progress
+
+_MARK = ".made-by-envbuild"
+_HELD = "held"
+
+
+def store_folder(cache_dir: Path, *names: str) -> Path:
+    """A folder of the store to write in. A new one gets its parent's permissions, so that a group can share it."""
+    folder = cache_dir
+    with suppress(FileExistsError, NotADirectoryError, PermissionError):  # explained below
+        folder.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        parent, folder = folder, folder / name
+        with suppress(FileExistsError, FileNotFoundError, NotADirectoryError, PermissionError):
+            folder.mkdir()
+            folder.chmod(stat.S_IMODE(parent.stat().st_mode))
+    if os.path.lexists(folder) and not os.path.isdir(folder):
+        raise HostError(f"the store needs {folder} as a folder, but it is a file", "set ENVBUILD_CACHE_DIR elsewhere")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise _not_writable(folder, cache_dir)
+    return folder
+
+
+def _not_writable(path: Path, cache_dir: Path) -> HostError:
+    return HostError(
+        f"you have no permission to write to {path}, in the store",
+        f"set ENVBUILD_CACHE_DIR to a folder of yours. To share it, its owner runs `chmod -R g+rwX {cache_dir}`",
+    )
+
+
+def shared_mode(cache_dir: Path) -> int:
+    """The mode of a file that everyone who may use the store may use too."""
+    return cache_dir.stat().st_mode & 0o666
+
+
+def lock_path(cache_dir: Path, key: str) -> Path:
+    return cache_dir / "locks" / f"{key}.lock"
+
+
+@contextmanager
+def exclusive(cache_dir: Path, key: str, progress: Progress) -> Iterator[None]:
+    store_folder(cache_dir, "locks")
+    path = lock_path(cache_dir, key)
+    if path.exists() and not os.access(path, os.W_OK):
+        raise _not_writable(path, cache_dir)
+    lock = FileLock(path, mode=shared_mode(cache_dir))
+    while True:
+        with suppress(Timeout):
+            lock.acquire(timeout=0.5)
+            break
+        progress.check_cancelled()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def is_marked(folder: Path) -> bool:
+    """Whether envbuild made this very folder. The mark holds the name, so a copy that a user keeps is not ours."""
+    try:
+        return not folder.is_symlink() and (folder / _MARK).read_bytes() == os.fsencode(folder.name)
+    except OSError:
+        return False
+
+
+def _mark(folder: Path) -> None:
+    (folder / _MARK).write_bytes(os.fsencode(folder.name))
+
+
+def _tool_cache(cache_dir: Path, tool: str) -> Path:
+    """This user's cache for uv or the conda solver, which write and delete in it as they please."""
+    parent = store_folder(cache_dir, tool)
+    for number in itertools.count():
+        folder = parent / f"envbuild-{os.getuid()}-{number}"
+        with suppress(FileExistsError):
+            folder.mkdir()
+            _mark(folder)
+        if is_marked(folder):
+            break
+    return folder
+
+
+@contextmanager
+def tool_cache_for(addresses: str, cache_dir: Path, tool: str) -> Iterator[Path]:
+    """The tool's cache; or one that goes afterwards, if the addresses that it would keep hold a secret."""
+    if mask(addresses) == addresses:
+        yield _tool_cache(cache_dir, tool)
+    else:
+        with scratch_folder(cache_dir) as folder:
+            yield folder
+
+
+@contextmanager
+def scratch_folder(cache_dir: Path) -> Iterator[Path]:
+    """On the store's disk, so that its files can be linked instead of copied."""
+    remove_abandoned_scratch(cache_dir)
+    folder = Path(tempfile.mkdtemp(prefix="envbuild-", dir=store_folder(cache_dir, "scratch")))
+    with FileLock(folder / _HELD):
+        try:
+            _mark(folder)  # only once it is held, so that no other process takes it for abandoned
+            (folder / folder.name).mkdir()  # BuildKit tells contexts apart by their folders' names
+            yield folder / folder.name
+        finally:
+            shutil.rmtree(folder / folder.name, ignore_errors=True)  # first, so that the mark outlives an interruption
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_abandoned_scratch(cache_dir: Path) -> None:
+    """Remove the scratch folders of processes that were killed."""
+    for folder in (cache_dir / "scratch").glob("*"):
+        with suppress(OSError):  # Timeout is one: the folder is in use
+            if is_marked(folder) or _is_unmarked_scratch(folder):
+                with FileLock(folder / _HELD, timeout=0):
+                    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _is_unmarked_scratch(folder: Path) -> bool:
+    """The first release wrote no mark. Its folders hold exactly a lock and a folder with their own random name."""
+    if folder.is_symlink() or not re.fullmatch(r"tmp[a-z0-9_]{8}", folder.name):
+        return False
+    return set(os.listdir(folder)) == {_HELD, folder.name}

@@ -1,0 +1,156 @@
+import os
+import platform
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from scripts.private_engine import (
+    DEV_CACHE,
+    client,
+    conda_tools,
+    docker_config,
+    private_engine,
+    private_registry,
+    remove_tree,
+)
+from tests.rig import nvidia
+from tests.rig.gpu_host import GpuHost
+from tests.rig.mirrors import fill, serve_mirrors
+from tests.rig.site import REAL, REAL_2, Site
+
+# With torch 2, these take about as long as the rest do with torch 1.
+FIRST_WORKER = ("test_lock", "test_sources", "test_faults", "test_publish", "test_gate", "test_gitlab")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "engine" in item.fixturenames:
+            item.add_marker("engine")
+        # Each worker has an engine of its own, so tests that share images must share a worker.
+        if "real_2" in item.fixturenames:
+            first = True
+        elif "real" in item.fixturenames:
+            first = False
+        else:
+            first = item.path.stem in FIRST_WORKER or "engine" not in item.fixturenames
+        item.add_marker(pytest.mark.xdist_group("first" if first else "second"))
+        if item.get_closest_marker("large") and not config.getoption("--large"):
+            item.add_marker(pytest.mark.skip(reason="needs --large"))
+        if item.get_closest_marker("gpu") and not shutil.which("nvidia-smi"):
+            item.add_marker(pytest.mark.skip(reason="this machine has no NVIDIA GPU"))
+
+
+@pytest.fixture(scope="session")
+def scratch():
+    """A short path, as sockets need, that other users can enter."""
+    folder = Path(tempfile.mkdtemp(prefix="eb", dir="/var/tmp"))
+    folder.chmod(0o755)
+    yield folder
+    remove_tree(folder)
+
+
+@pytest.fixture(scope="session")
+def x86_64():
+    if platform.machine() != "x86_64":
+        pytest.skip("images are linux/amd64, and this machine is not x86-64")
+
+
+@pytest.fixture(scope="session")
+def hub(scratch, x86_64):
+    if os.geteuid() or not shutil.which("dockerd") or not shutil.which("docker-registry"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            "needs root, dockerd and docker-registry: run scripts/test"
+        )
+    with private_registry(scratch / "hub") as address:
+        yield address
+
+
+@pytest.fixture(scope="session")
+def gpu_hook(scratch, hub):
+    return GpuHost(scratch / "hook")
+
+
+@pytest.fixture
+def gpu_host(gpu_hook):
+    """The engine's host has two healthy stand-in cards during this test, and none otherwise."""
+    gpu_hook.has()
+    yield gpu_hook
+    gpu_hook.has(cards=0)
+
+
+@pytest.fixture(scope="session")
+def engine(scratch, hub, gpu_hook, pytestconfig):
+    """The variables that point envbuild at a private engine, and at a mirror with stand-ins for nvidia/cuda."""
+    option = pytestconfig.option
+    with private_engine(scratch / "engine", [gpu_hook.folder, *option.engine_path], option.containerd_store) as host:
+        nvidia.publish_bases(host, hub, scratch / "base")
+        config = docker_config(scratch / "docker")
+        yield {
+            "DOCKER_HOST": host,
+            "DOCKER_CONFIG": str(config),
+            "DOCKER_BUILDKIT": "1",
+            "ENVBUILD_REGISTRY_MIRROR": hub,
+            "ENVBUILD_BUILD_NETWORK": "host",
+        }
+
+
+@pytest.fixture
+def docker(engine):
+    api = client(engine["DOCKER_HOST"])
+    yield api
+    assert api.containers(all=True) == [], "a container was left behind"
+    assert not api.volumes()["Volumes"], "a volume was left behind"
+
+
+@pytest.fixture(scope="session")
+def mirror_root(scratch):
+    fill(scratch / "mirrors")
+    return scratch / "mirrors"
+
+
+@pytest.fixture
+def mirrors(mirror_root):
+    with serve_mirrors(mirror_root) as served:
+        yield served
+
+
+@pytest.fixture
+def laptop(tmp_path):
+    """No engine, no GPU and no index."""
+    return Site(tmp_path, ENVBUILD_INDEX_URL="http://127.0.0.1:9", ENVBUILD_CONDA_URL="http://127.0.0.1:9")
+
+
+@pytest.fixture
+def site(tmp_path, scratch, engine, mirrors, docker):
+    """A real engine, and loopback mirrors with a made-up torch."""
+    cache = scratch / "cache"
+    shutil.rmtree(cache / "reports", ignore_errors=True)
+    return Site(tmp_path / "work", **engine, **mirrors.settings(), ENVBUILD_CACHE_DIR=str(cache))
+
+
+def _built(scratch, engine, name, text):
+    site = Site(scratch / name, **engine, ENVBUILD_CACHE_DIR=str(DEV_CACHE / "store"))
+    site.first = site.build(text)
+    site.image = site.first.report["image"]
+    return site
+
+
+@pytest.fixture(scope="session")
+def real(scratch, engine):
+    """A site where p.yaml is built, with PyPI's real torch 1.11.0."""
+    return _built(scratch, engine, "real", REAL)
+
+
+@pytest.fixture(scope="session")
+def real_2(scratch, engine, hub):
+    """The same with torch 2.4.1, which the stand-in GPUs can run."""
+    return _built(scratch, engine, "real2", REAL_2 + f"image: {hub}/team/real\n")
+
+
+@pytest.fixture(scope="session")
+def torch_2_on_cpu(x86_64):
+    """The Python of a real, recent torch that is small enough for every run."""
+    return conda_tools("torch-2", "python=3.12", "pytorch >=2.6 cpu_mkl*", "numpy") / "bin/python"

@@ -1,0 +1,291 @@
+"""Real Apptainer and real Slurm, as an ordinary user, with a SIF of the real torch image."""
+
+import json
+import os
+import pwd
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from envbuild.common import documents
+from envbuild.common.files import sha256_of
+from envbuild.operations.export_sif import SifRecord
+from scripts.private_engine import conda_tools, wait_until
+from tests.rig import registries
+from tests.rig.nvidia import gpu_report
+from tests.rig.packages import commit_all
+from tests.rig.site import SMALL, Site
+from tests.rig.slurm import slurm_cluster
+
+USER = "envbuild-tests"
+ARGUMENTS = ["two words", 'it\'s "quoted"', "$(touch pwned) `id` $$ ${local_rank} $HOME", "--n", "", "line\nbreak"]
+ALL_REDUCE = """
+import json, os, sys, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+value = torch.tensor([dist.get_rank() + 1.0])
+dist.all_reduce(value)
+seen = dict(sum=value.item(), arguments=sys.argv[1:], env=dict(os.environ), uid=os.getuid(), seed=torch.initial_seed())
+with open(f"rank{dist.get_rank()}.json", "w") as file:
+    json.dump(seen, file)
+"""
+CHECKPOINT = """
+import os, signal, sys, time
+def save(number, frame):
+    signal.signal(number, signal.SIG_IGN)
+    time.sleep(1)
+    open(f"saved-{number}-{os.environ.get('RANK')}", "w").close()
+    time.sleep(1)
+    sys.exit(42)
+signal.signal(signal.SIGUSR1, save)
+signal.signal(signal.SIGTERM, save)
+open(f"ready-{os.environ.get('RANK')}", "w").close()
+time.sleep(200)
+"""
+
+
+@pytest.fixture(scope="session")
+def apptainer(x86_64):
+    # A root without every capability, as in a container, cannot start images unless it drops them all.
+    return {
+        "PATH": f"{Path(sys.executable).parent}:{conda_tools('apptainer', 'apptainer')}/bin:{os.environ['PATH']}",
+        "APPTAINER_NO_PRIVS": "1",
+    }
+
+
+def quick_compression(site, apptainer):
+    """The default, gzip, takes minutes."""
+    faster = """[ "$1" != build ] || { shift; set -- build --mksquashfs-args "-comp lz4" "$@"; }"""
+    site.tool("apptainer", f'{faster}\nPATH={apptainer["PATH"]} exec apptainer "$@"')
+
+
+@pytest.fixture(scope="session")
+def sif(real, apptainer):
+    quick_compression(real, apptainer)
+    real("export", "sif", "p.yaml", "-o", "real.sif")
+    return real.folder / "real.sif"
+
+
+@pytest.fixture(scope="session")
+def login(scratch, apptainer, sif):
+    """The prefix that runs a command on the login node, and the runtime that jobs use."""
+    subprocess.run(["useradd", "--no-create-home", "--home-dir", scratch / "home", USER], capture_output=True)
+    subprocess.run(["usermod", "--home", scratch / "home", USER], check=True, capture_output=True)
+    for place in (".local/lib/python3.7/site-packages", "pythonpath"):
+        (scratch / "home" / place).mkdir(parents=True)
+        (scratch / "home" / place / "torch.py").write_text("raise SystemExit('poisoned')")
+    shutil.chown(scratch / "home", USER)
+    # Where users may not open /dev/fuse, Apptainer unpacks the SIF at every start. Most tests share one unpacked copy.
+    unpacked, runtime = scratch / "home/unpacked", scratch / "apptainer"
+    as_user = ["runuser", "-u", USER, "--", "env", f"PATH={apptainer['PATH']}"]
+    subprocess.run([*as_user, "apptainer", "-q", "build", "--sandbox", unpacked, sif], cwd=scratch, check=True)
+    runtime.write_text(f"""#!/bin/bash
+        PATH={apptainer["PATH"]} sif={sif}
+        [ "$(id -u)" = 0 ] || [ -n "$APPTAINER_UNSQUASH" ] || set -- "${{@/#$sif/{unpacked}}}"
+        exec apptainer "$@"
+    """)
+    runtime.chmod(0o755)
+    with slurm_cluster(scratch / "slurm") as inside:
+        yield inside, runtime
+    subprocess.run(["userdel", "--force", USER], capture_output=True)
+
+
+class Cluster(Site):
+    def submit(self, *flags):
+        """The script is written with envbuild, and submitted by a user who has none."""
+        self("job", "-o", "job.sh", *flags)
+        home = pwd.getpwnam(USER).pw_dir
+        user = [
+            "runuser",
+            "-u",
+            USER,
+            "--",
+            "env",
+            "PATH=/usr/bin:/bin",
+            f"HOME={home}",
+            f"PYTHONPATH={home}/pythonpath",
+            "NCCL_DEBUG=WARN",
+            "PRIVATE=1",
+        ]
+        return self.shell(*self.inside, *user, "sbatch", "--parsable", "job.sh").out.strip()
+
+    def finished(self, job):
+        """The job's record and log."""
+        wait_until(lambda: not self.shell(*self.inside, "squeue", "-h").out, "the job to end", 300)
+        log = "".join(path.read_text() for path in self.folder.glob(f"*-{job}*.out"))
+        record = self.folder / f"envbuild-jobs/{job}.json"
+        assert record.exists(), log
+        return json.loads(record.read_text()), log
+
+
+@pytest.fixture
+def cluster(login, scratch, request):
+    site = Cluster(scratch / f"project {os.urandom(3).hex()}", APPTAINER_NO_PRIVS="1")
+    site.inside, runtime = login
+    site.write(
+        "envbuild.yaml", f"cluster:\n  runtime: {runtime}\n  time: 00:10:00\n  env: {{GLOO_SOCKET_IFNAME: lo}}\n"
+    )
+    site.write("all_reduce.py", ALL_REDUCE)
+    site.write("checkpoint.py", CHECKPOINT)
+    site.commit = commit_all(site.folder)
+    subprocess.run(["chown", "-R", USER, site.folder], check=True)
+    return site
+
+
+def test_a_sif_is_recorded_and_validates_under_apptainer(real, sif, apptainer):
+    record = json.loads(sif.with_name("real.sif.json").read_text())
+    assert (record["sif_sha256"], record["image_digest"]) == (sha256_of(sif), real.first.report["image_id"])
+    done = real("validate", sif, "--json", status=3, **apptainer)
+    assert (done.report["verdict"], done.report["facts"]["cudnn"], done.report["image_id"]) == (
+        "static-only",
+        7605,
+        record["image_digest"],
+    )
+
+
+def test_a_two_node_torchrun_job(cluster, sif):
+    cluster.env["APPTAINER_UNSQUASH"] = "1"  # the SIF itself
+    job = cluster.submit(
+        sif, "--nodes=2", "--gpus=2", "--no-gpu-check", "--seed=5", "--", "python", "all_reduce.py", *ARGUMENTS
+    )
+    record, log = cluster.finished(job)
+    assert record["exit_status"] == 0 and "bind mounting" not in log, log
+    ranks = [json.loads((cluster.folder / f"rank{rank}.json").read_text()) for rank in range(4)]
+    assert all(
+        (rank["sum"], rank["arguments"], rank["uid"], rank["seed"]) == (10, ARGUMENTS, pwd.getpwnam(USER).pw_uid, 5)
+        for rank in ranks
+    )
+    assert [rank["env"]["SLURM_NODEID"] for rank in ranks] == ["0", "0", "1", "1"]
+    env = ranks[0]["env"]
+    assert (env["CUDA_VISIBLE_DEVICES"], env["NCCL_DEBUG"]) == ("0,1", "WARN") and not {"PRIVATE", "PYTHONPATH"} & set(
+        env
+    )
+    assert not env["TRITON_CACHE_DIR"].startswith(env["HOME"])
+    assert (record["nodes"], record["git_commit"], record["image"]["sif_sha256"]) == (
+        ["n1", "n2"],
+        cluster.commit,
+        sha256_of(sif),
+    )
+    assert record["image"]["lock_hash"] and record["started"] <= record["ended"]
+
+
+def test_the_gpu_check_stops_the_job_before_the_command(cluster, sif):
+    record, log = cluster.finished(cluster.submit(sif, "--nodes=2", "--gpus=2", "--", "python", "all_reduce.py"))
+    assert "no GPU is visible" in log and "the command was not started" in log
+    assert record["exit_status"] != 0 and not list(cluster.folder.glob("rank*"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "how", "saved"),
+    [([], ["--batch", "--signal=USR1"], "10-None"), (["--nodes=2"], ["--signal=USR1"], "10-1"), ([], [], "15-None")],
+)
+def test_signals_reach_the_command_and_its_status_comes_back(cluster, sif, flags, how, saved):
+    job = cluster.submit(sif, "--no-gpu-check", *flags, "--", "python", "checkpoint.py")
+    wait_until(lambda: len(list(cluster.folder.glob("ready-*"))) == 1 + len(flags), "the command to start", 120)
+    cluster.shell(*cluster.inside, "scancel", *how, job)
+    record, log = cluster.finished(job)
+    assert (cluster.folder / f"saved-{saved}").exists() and record["exit_status"] == 42, log
+
+
+def test_an_array_task_runs_again_but_not_in_another_image(cluster, sif):
+    job = cluster.submit(
+        sif,
+        "--no-gpu-check",
+        "--array=3,4",
+        "--",
+        "sh",
+        "-c",
+        'echo "$1" >>task$SLURM_ARRAY_TASK_ID',
+        "sh",
+        ARGUMENTS[2],
+    )
+    assert cluster.finished(job)[0]["array_task"] == "4"
+    (cluster.folder / "task4").chmod(0o666)  # envbuild submits the second job, as a root with no capabilities
+    record = f"envbuild-jobs/{job}.json"
+    again = cluster("job", "--again", record, "--submit", prefix=cluster.inside).out.strip()
+    cluster.finished(again)
+    assert [(cluster.folder / f"task{task}").read_text() for task in (3, 4)] == [
+        ARGUMENTS[2] + "\n",
+        (ARGUMENTS[2] + "\n") * 2,
+    ]
+    other = cluster.write("other.sif", "another image")
+    assert "the job ran in" in cluster("job", other, "--again", record, status=2).err
+    shutil.copy(sif.with_name("real.sif.json"), cluster.folder / "other.sif.json")
+    record, log = cluster.finished(cluster.submit("other.sif", "--", "true"))
+    assert record["exit_status"] == 2 and "is not the image" in log
+
+
+def test_validation_on_partitions_ends_in_one_table(cluster, sif):
+    done = cluster("validate", sif, "--slurm", "-p", "gpu,second", "-p", "nowhere", prefix=cluster.inside, status=2)
+    rows = [line.split() for line in done.out.splitlines()[-3:]]
+    assert rows == [
+        ["gpu", "none", "none", "static-only"],
+        ["second", "none", "none", "static-only"],
+        ["nowhere", "error"],
+    ]
+
+
+def test_a_login_node_exports_from_a_registry_and_its_reports_count(site, apptainer, tmp_path):
+    site.build(SMALL)
+    with registries.basic_registry(tmp_path / "registry") as registry:
+        site.env["DOCKER_AUTH_CONFIG"] = registries.auths(registry)
+        pushed = site("push", "p.yaml", "--candidate", f"--to={registry}/team/hpc", "--json").report
+        site.env |= {**apptainer, "DOCKER_HOST": "unix:///nowhere"}
+        quick_compression(site, apptainer)
+        site("export", "sif", pushed["reference"], "-o", "a.sif")
+        report = site("validate", "a.sif", "--attach", "--no-gpu", "--json").report
+        assert report["image_id"] == pushed["digest"]
+        assert site("inspect", pushed["reference"], "--json").report["reports"][0]["image"] == "a.sif"
+        site(
+            "promote",
+            pushed["reference"],
+            "--report",
+            site.write("passed.json", documents.dump(gpu_report(report["image_id"]))),
+        )
+
+        before = sha256_of(site.folder / "a.sif")
+        site.tool(
+            "apptainer",
+            'for word; do case $word in *.tmp) echo half >"$word" ;; esac; done; echo FATAL: broke; exit 255',
+        )
+        assert "broke" in site("export", "sif", pushed["reference"], "-o", "a.sif", status=1).err
+        assert sha256_of(site.folder / "a.sif") == before and not list(site.folder.glob(".a.sif*"))
+
+
+def test_site_settings_shape_the_script(laptop):
+    laptop.write("a.sif", "")
+    laptop.write("a.sif.json", documents.dump(SifRecord("a", "0" * 64, lock_hash="1", torch="2.4.1")))
+    laptop.write(
+        "envbuild.yaml",
+        """
+        cluster:
+          account: lab
+          time: 12:00:00
+          gpu_flag: gpus-per-node
+          gpu_type: a100
+          cpus_per_gpu: 4
+          runtime: singularity
+          modules: [singularity/4.1]
+          binds: ['$SCRATCH/my data:/data', '$(reboot)']
+          directives: [--exclusive]
+        """,
+    )
+    script = laptop("job", "a.sif", "--gpus=2", "--account=other", "--signal=USR1@60", "--", "python", *ARGUMENTS).out
+    wanted = {
+        "--account=other",
+        "--time=12:00:00",
+        "--gpus-per-node=a100:2",
+        "--cpus-per-task=8",
+        "--exclusive",
+        "--signal=USR1@60",
+    }
+    assert wanted <= set(re.findall(r"^#SBATCH (.*)", script, re.MULTILINE))
+    assert (
+        """--bind "${SCRATCH}"'/my data:/data' --bind '$(reboot)'""" in script
+        and "module load singularity/4.1" in script
+    )
+    laptop.shell("shellcheck", "--severity=warning", laptop.write("job.sh", script))
+    assert "not a name" in laptop("job", "a.sif", "--partition", "x\n#SBATCH --evil", "--", "true", status=2).err

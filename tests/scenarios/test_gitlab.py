@@ -1,0 +1,82 @@
+import os
+import shutil
+import subprocess
+
+import pytest
+import yaml
+
+from envbuild import Settings
+from envbuild.publish.evidence import PublishedImage
+from scripts.private_engine import conda_tools, once
+from tests.rig.nvidia import gpu_report
+from tests.rig.packages import commit_all
+from tests.rig.site import ROOT, SMALL
+from tests.scenarios.test_publish import READABLE, tags
+
+OWN_FLAGS = ["--runner", "gpu-a100=A100", "--runner", "gpu-v100=V100", "--install", "."]
+
+
+@pytest.fixture(scope="session")
+def ci_local():
+    """The PATH that has gitlab-ci-local."""
+    path = f"{conda_tools('node', 'nodejs>=22', 'rsync')}/bin:{os.environ['PATH']}"
+    install = [
+        "npm",
+        "install",
+        "--silent",
+        "--no-audit",
+        "--no-fund",
+        "--ignore-scripts",
+        "gitlab-ci-local@4",
+        "--prefix",
+    ]
+    folder = once(
+        "gitlab-ci-local",
+        lambda folder: subprocess.run([*install, folder], env={**os.environ, "PATH": path}, check=True),
+    )
+    return f"{folder}/node_modules/.bin:{path}"
+
+
+def test_the_projects_own_pipeline_is_current_and_valid(laptop, ci_local):
+    for name in ("profiles", ".ci"):
+        shutil.copytree(ROOT / name, laptop.folder / name, ignore=shutil.ignore_patterns("*.lock"))
+    shutil.copy(ROOT / ".gitlab-ci.yml", laptop.folder)
+    assert laptop("ci", "gitlab", "profiles", *OWN_FLAGS).out == (ROOT / ".ci/images.yml").read_text()
+    laptop.shell("check-jsonschema", "--builtin-schema", "vendor.gitlab-ci", ".gitlab-ci.yml", ".ci/images.yml")
+    commit_all(laptop.folder)
+    jobs = laptop.shell("gitlab-ci-local", "--list-all", PATH=ci_local).out
+    assert all(job in jobs for job in ("lint", "test", "validate:cu102:gpu-v100", "validate:cu115:gpu-a100", "relock"))
+
+
+def test_runners_are_matched_to_targets_and_kernels(laptop):
+    laptop.write("profiles/a.yaml", SMALL + "targets: {gpus: [V100, A100]}\n")
+    jobs = yaml.safe_load(laptop("ci", "gitlab", "profiles", *OWN_FLAGS, "--runner", "big=H100").out)
+    assert jobs["promote:a"]["needs"] == ["build:a", "validate:a:gpu-a100", "validate:a:gpu-v100"]
+    assert "no runner has a GPU" in laptop("ci", "gitlab", "profiles", "--runner", "big=H100", status=2).err
+    assert (
+        "did not write it"
+        in laptop("ci", "gitlab", "profiles", "-o", laptop.write("own.yml", "mine: {}"), status=2).err
+    )
+
+
+def test_a_generated_pipeline_promotes_only_what_has_passed(site, hub, ci_local):
+    site.write("my profiles/a.yaml", SMALL)
+    site("lock", "my profiles")
+    site("ci", "gitlab", "my profiles", "--engine=runner", "--runner=gpu=A100", "-o", ".gitlab-ci.yml")
+    site.shell("check-jsonschema", "--builtin-schema", "vendor.gitlab-ci", ".gitlab-ci.yml")
+    commit_all(site.folder)
+    repository, path = f"{hub}/group/project/a", f"{site.env['PATH'].split(':')[0]}:{ci_local}"
+    run = [
+        "gitlab-ci-local",
+        "--force-shell-executor",
+        "--shell-isolation",
+        f"--variable=CI_REGISTRY_IMAGE={hub}/group/project",
+    ]
+    assert "static-only" in site.shell(*run, status=1, PATH=path).text
+    (candidate,) = tags(repository)
+    image = PublishedImage.find(f"{repository}:{candidate}", Settings())
+    image.attach_report(gpu_report(image.manifest.body["config"]["digest"]))
+    second = site.shell(*run, PATH=path).text
+    assert "nothing is built" in second and "has passed already" in second
+    assert tags(repository) == sorted([candidate, READABLE, "stable"])
+    assert "a.lock is up to date" in site.shell(*run, "--variable=CI_PIPELINE_SOURCE=schedule", PATH=path).text

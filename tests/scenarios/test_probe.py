@@ -1,0 +1,172 @@
+"""The probe's own logic, in a venv with a made-up torch and real little libraries."""
+
+import json
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+from envbuild.probe import suite
+from envbuild.probe.supervisor import Supervisor
+from envbuild.probe.worker import run_check
+from envbuild.recipe.metadata import PROBE
+from tests.rig import nvidia, packages
+from tests.rig.site import Done
+
+TORCH = packages.TORCH.format(version="2.0.1+cu118", cuda="11.8", cudnn=8700)
+LOAD_CUDNN = "import ctypes, os; ctypes.CDLL(os.path.dirname(__file__) + '/lib/libcudnn.so.8')\n"
+
+
+class Environment:
+    def __init__(self, folder):
+        venv.create(folder, symlinks=True)
+        self.folder = folder
+        self.site = Path(sysconfig.get_path("purelib", vars={"base": str(folder)}))
+        (self.site / "torch").mkdir()
+        self.torch(TORCH)
+
+    def torch(self, source):
+        (self.site / "torch/__init__.py").write_text(source)
+
+    def probe(self, *flags, expected=(), **env):
+        (self.folder / "expected").write_text(json.dumps({"container": False, "compiler": False, **dict(expected)}))
+        command = [self.folder / "bin/python", PROBE, "--json", "--expect", self.folder / "expected", *flags]
+        done = subprocess.run(command, env={"PATH": "/usr/bin:/bin", **env}, capture_output=True, text=True)
+        return Done(done.returncode, f"[{done.stdout}]", done.stderr)
+
+
+@pytest.fixture
+def env(tmp_path):
+    return Environment(tmp_path / "env")
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("ctypes.string_at(0)", "crashed with SIGSEGV"),
+        ("time.sleep(600)", "no answer after 5 s"),
+        ("os._exit(0)", "exited"),
+    ],
+)
+def test_a_crash_or_a_hang_fails_that_check_and_the_rest_still_run(env, fault, words):
+    env.torch(TORCH + f"import ctypes, os, time\nbackends.cudnn.version = lambda: {fault}\n")
+    done = env.probe("--no-gpu", "--timeout=5")
+    assert (done.status, done.report["verdict"]) == (1, "failed")
+    assert done.check("cudnn").startswith("fail") and words in done.check("cudnn")
+    assert done.check("architectures").startswith("pass")
+
+
+def test_an_ancient_torch_is_named_as_the_cause(env, laptop):
+    env.torch("__version__ = '0.1.12_2'")
+    assert "torch 0.1.12_2 is the cause" in laptop("doctor", "--python", env.folder, status=1).out
+
+
+def test_a_cpu_build_fails_naming_both(env):
+    env.torch(TORCH + "version.cuda = None; __version__ = '1.11.0+cpu'")
+    detail = env.probe(expected={"torch": "1.11.0", "cuda": "11.5"}).check("torch")
+    assert detail.startswith("fail") and "CUDA 11.5" in detail and "1.11.0+cpu" in detail
+
+
+@pytest.mark.parametrize("code", [803, 804])
+def test_a_driver_error_is_explained_with_the_libcuda_that_loaded(env, tmp_path, code):
+    library = nvidia.libcuda(tmp_path / "compat", error=code)
+    done = env.probe(LD_LIBRARY_PATH=str(library.parent))
+    assert (done.status, done.report["verdict"]) == (3, "static-only")
+    assert done.check("gpu").startswith(f"skip: CUDA error {code} from {library}")
+    assert done.check("loader-path").startswith("warn")
+
+
+def test_a_card_without_kernels_is_skipped_unless_it_is_a_target(env, tmp_path):
+    path = str(nvidia.libcuda(tmp_path / "driver", capabilities=[90]).parent)
+    done = env.probe(LD_LIBRARY_PATH=path)
+    assert done.report["verdict"] == "static-only" and "not a target" in done.check("gpu0:device")
+    assert done.report["gpus"][0]["pci_bus"] == "0000:00:00.0"
+    done = env.probe(expected={"targets": [{"name": "H100", "capability": "9.0"}]}, LD_LIBRARY_PATH=path)
+    assert done.check("gpu0:device").startswith("fail") and "H100" in done.check("architectures")
+
+
+def test_a_second_cudnn_is_named_though_only_a_backward_pass_would_load_it(env, tmp_path):
+    own = env.site / "torch/lib"
+    for name in ("libcudnn.so.8", "libcudnn_cnn_train.so.8"):
+        nvidia.compile_library(own / name, "int own;")
+    env.torch(TORCH + LOAD_CUDNN)
+    assert env.probe("--no-gpu").check("cudnn-libraries").startswith("pass: 1 parts")
+    other = nvidia.compile_library(tmp_path / "system/libcudnn_cnn_train.so.8", "int other;")
+    detail = env.probe("--no-gpu", LD_LIBRARY_PATH=str(other.parent)).check("cudnn-libraries")
+    assert detail.startswith(f"fail: {other} shadows {own / other.name}")
+
+
+def test_cudnn_may_lack_the_driver_but_not_libnvrtc_which_the_installer_provides(env, tmp_path):
+    own = env.site / "torch/lib"
+    needs = [nvidia.libcuda(tmp_path / "absent"), nvidia.compile_library(tmp_path / "absent/libnvrtc.so", "int nvrtc;")]
+    nvidia.compile_library(own / "libcudnn.so.8", "int own;")
+    nvidia.compile_library(own / "libcudnn_cnn_infer.so.8", "int part;", "-Wl,--no-as-needed,-rpath,$ORIGIN", *needs)
+    nvidia.compile_library(own / "libnvrtc-672ee683.so.11.2", "int nvrtc;")
+    env.torch(TORCH + LOAD_CUDNN)
+    assert "libnvrtc.so" in env.probe("--no-gpu").check("cudnn-libraries")
+    subprocess.run(
+        [env.folder / "bin/python", "-Bc", "import install; install.link_nvrtc()"],
+        cwd=PROBE.parent / "payload",
+        check=True,
+    )
+    assert env.probe("--no-gpu").check("cudnn-libraries").endswith("1 more need the driver")
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        ("CUDA error: out of memory", "skip"),
+        ("all CUDA-capable devices are busy or unavailable", "skip"),
+        ("no kernel image is available", "fail"),
+    ],
+)
+def test_only_the_cards_own_troubles_are_excused(text, status):
+    def check():
+        raise RuntimeError(text)
+
+    assert run_check(check, on_gpu=True)["status"] == status
+
+
+@pytest.mark.parametrize(
+    ("trouble", "quick", "verdict", "validated"),
+    [
+        ({}, False, "passed", [True, True]),
+        ({"gpu1:compile": "fail"}, False, "passed", [True, True]),
+        ({"gpu0:training": "skip"}, False, "passed", [False, True]),
+        ({"gpu0:device": "skip"}, True, "static-only", [False, True]),
+        ({"gpu0:device": "skip", "gpu1:convolution": "skip"}, False, "static-only", [False, False]),
+        ({"gpu1:convolution": "fail"}, False, "failed", [True, False]),
+        ({"nccl": "fail"}, False, "failed", [True, True]),
+    ],
+)
+def test_the_verdict_follows_from_each_card(monkeypatch, trouble, quick, verdict, validated):
+    shown = {}
+
+    def worker(self, steps, visible, card):
+        cards = [{"index": index, "name": "A100", "capability": "8.0"} for index in range(2)]
+        self.facts.update(torch="2.4.1", cuda="12.1", cards=cards)
+        for step in steps:
+            module, function = step.function.split(".")
+            assert f"def {function}(" in (PROBE / f"{module}.py").read_text()
+            shown[step.name] = visible
+            status = trouble.get(step.name, "pass")
+            yield {"status": status, "detail": "", "host_fault": status == "skip"}
+
+    monkeypatch.setattr(Supervisor, "_worker", worker)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,1")
+    report = suite.run_suite({}, gpu=True, quick=quick, timeout=1)
+    assert (report["verdict"], [card["validated"] for card in report["gpus"]]) == (verdict, validated)
+    assert (shown["cudnn"], shown["gpu0:device"], shown["gpu1:device"]) == ("", "3", "1")
+
+
+def test_the_probe_needs_only_the_standard_library_and_torch():
+    import ast
+
+    for path in PROBE.glob("*.py"):
+        nodes = list(ast.walk(ast.parse(path.read_text(), feature_version=(3, 7))))
+        modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+        modules += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
+        assert {module.partition(".")[0] for module in modules} <= {*sys.stdlib_module_names, "torch"}
