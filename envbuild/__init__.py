@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from envbuild.operations.promote import promote
     from envbuild.operations.push import push
     from envbuild.operations.render import render_profile
-    from envbuild.operations.targets import validate
+    from envbuild.operations.validate import validate
     from envbuild.profile.family import load_profiles
-    from envbuild.resolver.locker import lock_profile
+    from envbuild.operations.lock import lock_profile
     from envbuild.settings import Settings, load_settings
 
 __all__ = [
@@ -43,11 +43,11 @@ _HOMES = {
     "check": "operations.check",
     "load_profiles": "profile.family",
     "load_settings": "settings",
-    "lock_profile": "resolver.locker",
+    "lock_profile": "operations.lock",
     "promote": "operations.promote",
     "push": "operations.push",
     "render_profile": "operations.render",
-    "validate": "operations.targets",
+    "validate": "operations.validate",
 }
 
 

@@ -1,19 +1,21 @@
 """Commands for clusters and air gaps: export and job."""
 
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from envbuild.cli.console import Terminal
-from envbuild.cli.options import FILE, assignments, emit, name_option, profile_or_name, site
+from envbuild.cli.options import ALL_SITE_FLAGS, FILE, assignments, name_option, print_or_write, with_context
 from envbuild.common.errors import InputError
 from envbuild.common.files import absolute, human_size
+from envbuild.operations.context import Context
+from envbuild.operations.targets import parse_cluster_target, parse_target
 from envbuild.profile.family import load_one
-from envbuild.profile.model import Profile, image_name
-from envbuild.settings import Settings
 
+if TYPE_CHECKING:
+    from envbuild.operations.job import JobFlags
+
+# The flags of `job` that override the site's `cluster` settings.
 _RESOURCES = ("partition", "account", "time", "memory", "cpus_per_gpu", "gpu_type")
 
 
@@ -26,14 +28,12 @@ def export_group() -> None:
 @click.argument("target", metavar="PROFILE|IMAGE", type=click.Path())
 @name_option
 @click.option("-o", "--output", type=FILE, required=True, help="The SIF. Its record is written beside it.")
-@site("cache_dir")
-def sif_command(target: str, name: str | None, output: Path, settings: Settings, progress: Terminal) -> None:
+@with_context("cache_dir")
+def sif_command(context: Context, target: str, name: str | None, output: Path) -> None:
     """An Apptainer image, from the engine or from a registry."""
     from envbuild.operations.export_sif import export_sif
 
-    if output.suffix != ".sif":
-        raise InputError(f"{output} does not end in .sif", "`validate` and `job` know a SIF by that ending")
-    record = export_sif(profile_or_name(target, name), absolute(output), settings, progress)
+    record = export_sif(context, parse_target(target, name), absolute(output))
     click.echo(f"{output}\n  sha256: {record.sif_sha256}\n  image:  {record.reference or record.image_digest}")
 
 
@@ -41,16 +41,14 @@ def sif_command(target: str, name: str | None, output: Path, settings: Settings,
 @click.argument("path", metavar="PROFILE", type=click.Path())
 @name_option
 @click.option("-o", "--output", type=FILE, help="Default: NAME.bundle.tar.")
-@site("all")
-def bundle_command(path: str, name: str | None, output: Path | None, settings: Settings, progress: Terminal) -> None:
+@with_context(*ALL_SITE_FLAGS)
+def bundle_command(context: Context, path: str, name: str | None, output: Path | None) -> None:
     """Everything that `build --offline` needs, in one file."""
-    from envbuild.operations.bundle import export_bundle, is_bundle
+    from envbuild.operations.bundle.export import export_bundle
 
     profile = load_one(path, name)
     output = output or Path(f"{profile.name}.bundle.tar")
-    if not is_bundle(output.name):
-        raise InputError(f"{output} does not end in .tar or .bundle", "`build` knows a bundle by that ending")
-    export_bundle(profile, absolute(output), settings, progress)
+    export_bundle(context, profile, absolute(output))
     click.echo(f"{output} ({human_size(output.stat().st_size)})")
 
 
@@ -58,15 +56,12 @@ def bundle_command(path: str, name: str | None, output: Path | None, settings: S
 @click.argument("path", metavar="PROFILE", type=click.Path())
 @name_option
 @click.option("-o", "--output", type=FILE, help="Write the file instead of printing it.")
-@site()
-def requirements_command(
-    path: str, name: str | None, output: Path | None, settings: Settings, progress: Terminal
-) -> None:
+@with_context()
+def requirements_command(context: Context, path: str, name: str | None, output: Path | None) -> None:
     """The lock as a hashed requirements file."""
-    from envbuild.lock.requirements_file import requirements_file
-    from envbuild.resolver.freshness import current_lock
+    from envbuild.operations.lock import export_requirements
 
-    emit(requirements_file(current_lock(load_one(path, name))), output)
+    print_or_write(export_requirements(load_one(path, name)), output)
 
 
 @click.command("job")
@@ -95,53 +90,44 @@ def requirements_command(
 @click.option("--memory", "--mem")
 @click.option("--cpus-per-gpu")
 @click.option("--gpu-type")
-@site()
+@with_context()
 def job_command(
+    context: Context,
     target: str | None,
     command: tuple[str, ...],
     name: str | None,
     submit: bool,
     record: Path | None,
     output: Path | None,
-    settings: Settings,
-    progress: Terminal,
-    **flags: Any,
+    **values: Any,
 ) -> None:
     """Print an sbatch script that runs a command in the image."""
-    from envbuild.jobs import slurm
-    from envbuild.jobs.job import Job, job_again, job_script
-    from envbuild.operations.export_sif import identify, sif_of, warn_if_failed
+    from envbuild.operations.job import job_again, new_job
 
-    subject = profile_or_name(target, name) if target else None
-    sif = (
-        sif_of(subject, settings, progress) if isinstance(subject, Profile) else absolute(subject) if subject else None
-    )
-    workdir = None
+    parsed = parse_cluster_target(target, name) if target else None
+    if record and command:
+        raise InputError("--again takes its command from the record", "leave the command out")
     if record:
-        if command:
-            raise InputError("--again takes its command from the record", "leave the command out")
-        job, sif, image, workdir = job_again(record, sif, progress)
-    elif sif:
-        image = identify(sif, verify=False)  # the job itself verifies it
-        several = (flags["nodes"] or 1) > 1 or (flags["gpus"] or 1) > 1
-        job = Job(command, image_name(image.name), torchrun=several)
+        script = job_again(context, record, parsed, _job_flags(values))
+    elif parsed:
+        script = new_job(context, parsed, command, _job_flags(values))
     else:
         raise click.UsageError("Name a profile or a SIF, or pass --again.")
-    resources = {key: value for key in _RESOURCES if (value := flags.pop(key))}
-    flags |= {
-        "name": flags.pop("job_name"),
-        "env": job.env | assignments(flags["env"]),
-        "binds": job.binds + flags["binds"],
-    }
-    job = replace(
-        job, resources=job.resources | resources, **{key: value for key, value in flags.items() if value is not None}
-    )
-    warn_if_failed(image, settings, progress)
-    script = job_script(job, sif, image, settings.cluster, workdir)
     if output or not submit:
-        emit(script, output)
+        print_or_write(script.text, output)
     if submit:
-        click.echo(slurm.submit(script, workdir or Path.cwd()))
+        click.echo(script.submit())
+
+
+def _job_flags(values: dict[str, Any]) -> "JobFlags":
+    from envbuild.operations.job import JobFlags
+
+    given = {flag: value for flag, value in values.items() if value is not None}
+    env, binds = assignments(given.pop("env")), given.pop("binds")
+    resources = {flag: given.pop(flag) for flag in _RESOURCES if flag in given}
+    if "job_name" in given:
+        given["name"] = given.pop("job_name")
+    return JobFlags(given, env, binds, {flag: value for flag, value in resources.items() if value})
 
 
 COMMANDS = (export_group, job_command)

@@ -25,7 +25,8 @@ _COLOURS = {
     **dict.fromkeys(("warn", "warning", "static-only", "ptx", "unknown"), "yellow"),
     **dict.fromkeys(("fail", "failed", "fails", "error"), "red"),
 }
-_WORTH_A_LINE = 20_000_000
+_SMALLEST_LOGGED_DOWNLOAD = 20_000_000
+_NARROWEST_WRAPPED_COLUMN = 30
 
 
 def coloured(word: str) -> str:
@@ -33,6 +34,7 @@ def coloured(word: str) -> str:
 
 
 def show_error(error: Exception, name: str = "") -> EnvbuildError:
+    """Print any error with its remedy, after the name of the image that it concerns. Return it as one of ours."""
     if debug:
         print(mask("".join(traceback.format_exception(error))), file=sys.stderr)
     if isinstance(error, OSError):
@@ -41,7 +43,8 @@ def show_error(error: Exception, name: str = "") -> EnvbuildError:
         error = EnvbuildError(
             f"unexpected {type(error).__name__}: {error}", "run again with --debug, and report it as a bug"
         )
-    click.echo(f"{coloured('error')}: {f'{name}: ' if name else ''}{error}", file=sys.stderr)
+    subject = f"{name}: " if name else ""
+    click.echo(f"{coloured('error')}: {subject}{error}", file=sys.stderr)
     return error
 
 
@@ -50,12 +53,14 @@ def show_json(value: Any) -> None:
 
 
 def show_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
-    """On a terminal, the last column wraps under itself."""
-    widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]) - 1)] if rows else []
+    """Print the rows in columns. On a terminal, the last column wraps under itself."""
+    if not rows:
+        return
+    widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]) - 1)]
     margin = len(indent) + sum(widths) + 2 * len(widths)
     room = shutil.get_terminal_size().columns - margin if sys.stdout.isatty() else 0
     for *cells, last in rows:
-        if room >= 30:
+        if room >= _NARROWEST_WRAPPED_COLUMN:
             last = ("\n" + " " * margin).join(textwrap.wrap(last, room, break_on_hyphens=False, break_long_words=False))
         padded = (cell.ljust(width) for cell, width in zip(cells, widths, strict=True))
         click.echo((indent + "  ".join(map(coloured, [*padded, last]))).rstrip())
@@ -96,8 +101,11 @@ _BARS = _Bars()
 
 
 class Terminal(Progress):
-    def __init__(self, verbose: bool = False, name: str = "") -> None:
-        self.verbose, self.prefix = verbose, f"[{name}] " if name else ""
+    """Draws progress on stderr. Each line starts with the `name`, if there is one."""
+
+    def __init__(self, *, verbose: bool = False, name: str = "") -> None:
+        self.verbose = verbose
+        self.prefix = f"[{name}] " if name else ""
         self.live = sys.stderr.isatty()
         self.warned: set[str] = set()
 
@@ -123,9 +131,10 @@ class Terminal(Progress):
 
     @contextmanager
     def transfer(self, name: str, size: int | None) -> Iterator[Callable[[int], None]]:
-        if not self.live and size and (self.verbose or size >= _WORTH_A_LINE):
+        if not self.live and size and (self.verbose or size >= _SMALLEST_LOGGED_DOWNLOAD):
             self._say(f"  downloading {name} ({human_size(size)})")
-        with _BARS.bar(name, size) if self.live else super().transfer(name, size) as advance:
+        display = _BARS.bar(name, size) if self.live else super().transfer(name, size)
+        with display as advance:
             yield advance
 
     def check_cancelled(self) -> None:

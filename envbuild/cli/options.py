@@ -11,7 +11,8 @@ import click
 from envbuild.cli.console import Terminal, show_error
 from envbuild.common.errors import InputError
 from envbuild.common.files import write_text
-from envbuild.profile.family import load_each, load_one, looks_like_profile
+from envbuild.operations.context import Context
+from envbuild.profile.family import load_each
 from envbuild.profile.model import Profile
 from envbuild.settings import load_settings
 
@@ -26,10 +27,11 @@ _SITE_FLAGS = {
     "registry_mirror": ("HOST", "A mirror of Docker Hub."),
     "apt_mirror": ("URL", "A mirror of the base's apt archive."),
     "apt_snapshot": ("TIME", "Pin apt to a snapshot, as 20260131T000000Z."),
-    "ca_bundle": ("FILE", "The certificates to trust."),
+    "ca_bundle": ("FILE", "More certificates to trust, besides the public ones."),
     "builder": ("NAME", "auto, buildkit or classic."),
     "build_network": ("NAME", "The network of build steps, such as host."),
 }
+ALL_SITE_FLAGS = tuple(_SITE_FLAGS)
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -38,8 +40,8 @@ name_option = click.option("--name", help="One image of a matrix or a folder.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def site(*listed: str) -> Callable[[Command], Command]:
-    """Every command takes every site flag, and gets `settings` and `progress`. Help lists only those named here."""
+def with_context(*listed: str) -> Callable[[Command], Command]:
+    """Give the command a `context`, made from the site's flags. It takes them all, and its help lists those named."""
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
@@ -48,56 +50,71 @@ def site(*listed: str) -> Callable[[Command], Command]:
             parent = click.get_current_context().parent
             inherited = parent.params if parent else {}
             settings = load_settings(**{key: arguments.pop(key) or inherited.get(key) for key in _SITE_FLAGS})
-            return command(settings=settings, progress=Terminal(verbose), **arguments)
+            return command(context=Context(settings, Terminal(verbose=verbose)), **arguments)
 
-        wrapper = click.option("--debug", is_flag=True, expose_value=False, hidden=True)(wrapper)
-        wrapper = click.option("-v", "--verbose", is_flag=True, hidden=not listed, help="Show every tool's output.")(
-            wrapper
-        )
-        for key, (metavar, text) in reversed(_SITE_FLAGS.items()):
-            hidden = key not in listed and "all" not in listed
-            wrapper = click.option(f"--{key.replace('_', '-')}", metavar=metavar, help=text, hidden=hidden)(wrapper)
-        return wrapper
+        options = [
+            click.option(f"--{key.replace('_', '-')}", metavar=metavar, help=text, hidden=key not in listed)
+            for key, (metavar, text) in _SITE_FLAGS.items()
+        ]
+        options.append(click.option("-v", "--verbose", is_flag=True, hidden=not listed, help="Show every tool's output."))
+        options.append(click.option("--debug", is_flag=True, expose_value=False, hidden=True))
+        return with_options(wrapper, options)
 
     return decorate
 
 
+def with_options(command: Command, options: Sequence[Callable[[Command], Command]]) -> Command:
+    """Add options to a command, in the order in which its help is to list them."""
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
 def gpu_options(command: Command) -> Command:
-    """The command gets `gpus`: False, True, or the text of --gpus."""
+    """Give the command `gpus`: False, True, or the text of --gpus."""
 
     @click.option("--no-gpu", is_flag=True, help="Do without a GPU.")
     @click.option("--gpus", metavar="SPEC", help="all (the default), a count, or device=0,2.")
     @functools.wraps(command)
     def wrapper(no_gpu: bool, gpus: str | None, **arguments: Any) -> Any:
         if no_gpu and gpus:
-            raise InputError("--no-gpu and --gpus contradict each other", "keep one")
+            raise InputError("--no-gpu and --gpus contradict each other", "keep one of the two")
         return command(gpus=gpus or not no_gpu, **arguments)
 
     return wrapper
 
 
+def push_options(command: Command) -> Command:
+    options = [
+        click.option("--to", metavar="REPOSITORY[:TAG]", help="Push here instead of to the profile's `image`."),
+        click.option("--allow-unverified", is_flag=True, help="Let a static-only image through."),
+        click.option("--candidate", is_flag=True, help="Let a static-only image through, under its immutable tag alone."),
+    ]
+    return with_options(command, options)
+
+
 def readable_profiles(paths: Sequence[str], name: str | None = None) -> tuple[list[Profile], int]:
-    """The profiles that can be read, and status 2 if any other was reported."""
+    """Load the profiles, and print an error for each that cannot be read. Return the others, and the exit status."""
     profiles, errors = load_each(paths)
     for error in errors:
         show_error(error)
     chosen = [profile for profile in profiles if name in (None, profile.name)]
     if profiles and not chosen:
-        raise InputError(f"there is no image named {name}", "choose one of " + ", ".join(p.name for p in profiles[:20]))
+        names = ", ".join(profile.name for profile in profiles[:20])
+        raise InputError(f"there is no image named {name}", f"choose one of {names}")
     return chosen, InputError.status if errors else 0
 
 
-def profile_or_name(target: str, name: str | None) -> Profile | str:
-    return load_one(target, name) if looks_like_profile(target) else target
-
-
 def assignments(pairs: Sequence[str]) -> dict[str, str]:
-    """NAME=VALUE, or NAME for the caller's own value."""
-    split = (pair.partition("=") for pair in pairs)
-    return {name: value if equals else os.environ.get(name, "") for name, equals, value in split}
+    """Read each NAME=VALUE. A NAME alone takes the caller's own value."""
+    variables = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        variables[name] = value if equals else os.environ.get(name, "")
+    return variables
 
 
-def emit(text: str, output: Path | None) -> None:
+def print_or_write(text: str, output: Path | None) -> None:
     if output:
         write_text(output, text)
         click.echo(f"wrote {output}", err=True)

@@ -1,55 +1,51 @@
 """Commands that need only the catalog: check, list, init and schema."""
 
-from collections.abc import Callable
+import functools
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from envbuild.catalog import load_catalog
-from envbuild.cli.console import Terminal, coloured, show_json, show_table
+from envbuild.cli.console import coloured, show_json, show_table
 from envbuild.cli.options import (
     FILE,
     Command,
-    emit,
     json_option,
     name_option,
+    print_or_write,
     profiles_argument,
     readable_profiles,
-    site,
+    with_context,
 )
 from envbuild.common.errors import InputError
-from envbuild.common.files import absolute
-from envbuild.common.versions import cuda_of_variant
-from envbuild.common.yamltext import Node
-from envbuild.operations.check import check
+from envbuild.operations.check import check_profile
+from envbuild.operations.context import Context
 from envbuild.plan.advice import Assessment
-from envbuild.plan.choose import matching_builds, newest_profile
-from envbuild.profile import keys
-from envbuild.profile.model import Profile
-from envbuild.settings import Settings
+
+if TYPE_CHECKING:
+    from envbuild.operations.init import Wishes
+    from envbuild.plan.choose import Choice
 
 
 @click.command("check")
 @profiles_argument
 @name_option
 @json_option
-@site()
-def check_command(
-    paths: tuple[str, ...], name: str | None, as_json: bool, settings: Settings, progress: Terminal
-) -> int:
+@with_context()
+def check_command(context: Context, paths: tuple[str, ...], name: str | None, as_json: bool) -> int:
     """Say what profiles resolve to, and whether they run on their targets."""
     profiles, status = readable_profiles(paths, name)
-    assessments = [check(profile, settings) for profile in profiles]
-    if as_json and assessments:
-        show_json([_as_json(assessment) for assessment in assessments])
-    for assessment in [] if as_json else assessments:
-        _show(assessment)
+    assessments = [check_profile(context, profile) for profile in profiles]
+    if not as_json:
+        for assessment in assessments:
+            _show_assessment(assessment)
+    elif assessments:
+        show_json([_assessment_as_json(assessment) for assessment in assessments])
     return InputError.status if any(assessment.errors for assessment in assessments) else status
 
 
-def _as_json(assessment: Assessment) -> dict[str, Any]:
+def _assessment_as_json(assessment: Assessment) -> dict[str, Any]:
     plan = assessment.plan
     return {
         "name": plan.profile.name,
@@ -65,7 +61,7 @@ def _as_json(assessment: Assessment) -> dict[str, Any]:
     }
 
 
-def _show(assessment: Assessment) -> None:
+def _show_assessment(assessment: Assessment) -> None:
     plan, build = assessment.plan, assessment.plan.build
     click.echo(f"{plan.profile.name}: torch {build}, Python {plan.profile.python}, on {plan.base or 'no known base'}")
     if build.known:
@@ -77,55 +73,45 @@ def _show(assessment: Assessment) -> None:
 
 
 def _wish_options(command: Command) -> Command:
-    for flag, text in (("driver", "535.104.05"), ("python", "3.11"), ("cuda", "12.1"), ("torch", "2.4")):
-        command = click.option(f"--{flag}", metavar="VERSION", help=f"Such as {text}.")(command)
-    return click.option("--gpu", "gpus", multiple=True, metavar="NAME", help="A GPU to run on. May be repeated.")(
-        command
-    )
+    """Give the command `wishes`."""
 
+    @click.option("--gpu", "gpus", multiple=True, metavar="NAME", help="A GPU to run on. May be repeated.")
+    @click.option("--torch", default="", metavar="VERSION", help="Such as 2.4.")
+    @click.option("--cuda", default="", metavar="VERSION", help="Such as 12.1.")
+    @click.option("--python", default="", metavar="VERSION", help="Such as 3.11.")
+    @click.option("--driver", default="", metavar="VERSION", help="Such as 535.104.05.")
+    @functools.wraps(command)
+    def wrapper(gpus: tuple[str, ...], torch: str, cuda: str, python: str, driver: str, **arguments: Any) -> Any:
+        from envbuild.operations.init import Wishes
 
-def _wishes(path: Path, gpus: tuple[str, ...], **flags: str | None) -> Profile:
-    readers: dict[str, Callable[[Node], str]] = {
-        "torch": keys.read_torch,
-        "cuda": keys.read_cuda,
-        "python": keys.read_python,
-        "driver": keys.read_driver,
-    }
-    values = {key: readers[key](Node(text, Path(f"--{key}"), 0)) if text else "" for key, text in flags.items()}
-    torch, _, variant = values["torch"].partition("+")
-    cuda = values["cuda"] or (cuda_of_variant(variant) if variant else "")
-    names = tuple(name.strip() for typed in gpus for name in typed.split(","))
-    return Profile(absolute(path), path.stem, torch, cuda, values["python"], gpus=names, driver=values["driver"])
+        return command(wishes=Wishes(torch, cuda, python, driver, gpus), **arguments)
+
+    return wrapper
 
 
 @click.command("list")
 @_wish_options
 @json_option
-@site()
-def list_command(
-    gpus: tuple[str, ...], as_json: bool, settings: Settings, progress: Terminal, **flags: str | None
-) -> None:
+@with_context()
+def list_command(context: Context, wishes: "Wishes", as_json: bool) -> None:
     """List the known torch builds."""
-    choices = matching_builds(_wishes(Path("list"), gpus, **flags), load_catalog(settings.catalog_dir))
+    from envbuild.operations.init import list_builds
+
+    choices = list_builds(context, wishes)
     if as_json:
         show_json([{**asdict(choice.plan.build), "base": choice.plan.base or None} for choice in choices])
-        return
-    rows = [("torch", "CUDA", "Python", "cuDNN", "kernels", "")]
-    for choice in choices:
-        build = choice.plan.build
-        notes = ", ".join(dict.fromkeys(finding.code for finding in choice.findings))
-        pythons = f"{build.pythons[0]}-{build.pythons[-1]}" if build.pythons else "unknown"
-        rows.append(
-            (
-                build.torch,
-                build.cuda,
-                pythons,
-                build.cudnn or "unknown",
-                " ".join(build.architectures) or "unknown",
-                notes,
-            )
-        )
-    show_table(rows) if choices else progress.step("no known build matches")
+    elif choices:
+        show_table([("torch", "CUDA", "Python", "cuDNN", "kernels", ""), *map(_build_row, choices)])
+    else:
+        context.progress.step("no known build matches")
+
+
+def _build_row(choice: "Choice") -> tuple[str, ...]:
+    build = choice.plan.build
+    pythons = f"{build.pythons[0]}-{build.pythons[-1]}" if build.pythons else "unknown"
+    kernels = " ".join(build.architectures) or "unknown"
+    notes = ", ".join(dict.fromkeys(finding.code for finding in choice.findings))
+    return build.torch, build.cuda, pythons, build.cudnn or "unknown", kernels, notes
 
 
 @click.command("init")
@@ -133,34 +119,14 @@ def list_command(
 @click.option("--from", "source", type=FILE, help="A requirements.txt, pip freeze output or environment.yml.")
 @click.option("-o", "--output", type=FILE, help="Write the profile here instead of printing it.")
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
-@site()
-def init_command(
-    gpus: tuple[str, ...],
-    source: Path | None,
-    output: Path | None,
-    force: bool,
-    settings: Settings,
-    progress: Terminal,
-    **flags: str | None,
-) -> None:
+@with_context()
+def init_command(context: Context, wishes: "Wishes", source: Path | None, output: Path | None, force: bool) -> None:
     """Write the newest profile that fits; with no flags, for this host's GPUs."""
-    from envbuild.operations.host import targeting_this_host
-    from envbuild.plan.importer import import_profile
-    from envbuild.profile.writer import dump_profile
+    from envbuild.operations.init import init
 
     if output and output.is_file() and not force:
         raise InputError(f"{output} exists", "name another file, or pass --force")
-    catalog, wishes = load_catalog(settings.catalog_dir), _wishes(output or Path("profile.yaml"), gpus, **flags)
-    if source:
-        profile, notes = import_profile(absolute(source), wishes, catalog)
-    else:
-        asked = gpus or any(flags.values())
-        profile, notes = newest_profile(wishes if asked else targeting_this_host(wishes, catalog, progress), catalog)
-    for note in notes:
-        progress.step(note)
-    for finding in check(profile, settings).findings:
-        progress.warn(finding.message)
-    emit(dump_profile(profile, named=False), output)
+    print_or_write(init(context, wishes, source, output or Path("profile.yaml")), output)
 
 
 @click.command("schema")

@@ -1,6 +1,5 @@
 """Commands for registries: push, promote, inspect, diff and ci."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -9,36 +8,24 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from envbuild.cli.console import Terminal, coloured, show_json, show_table
+from envbuild.cli.console import coloured, show_json, show_table
 from envbuild.cli.options import (
     FILE,
     FOLDER,
-    Command,
-    emit,
     json_option,
     name_option,
-    profile_or_name,
+    print_or_write,
     profiles_argument,
-    site,
+    push_options,
+    with_context,
 )
-from envbuild.common import layout
-from envbuild.common.errors import InputError
 from envbuild.common.files import human_size
-from envbuild.profile.family import load_profiles
-from envbuild.settings import Settings
+from envbuild.oci.reference import Reference
+from envbuild.operations.context import Context
+from envbuild.operations.targets import parse_target
 
 if TYPE_CHECKING:
     from envbuild.operations.diff import Change
-
-
-def push_options(command: Command) -> Command:
-    command = click.option(
-        "--candidate", is_flag=True, help="Let a static-only image through, under its immutable tag alone."
-    )(command)
-    command = click.option("--allow-unverified", is_flag=True, help="Let a static-only image through.")(command)
-    return click.option("--to", metavar="REPOSITORY[:TAG]", help="Push here instead of to the profile's `image`.")(
-        command
-    )
 
 
 @click.command("push")
@@ -46,14 +33,16 @@ def push_options(command: Command) -> Command:
 @name_option
 @push_options
 @json_option
-@site("cache_dir")
+@with_context("cache_dir")
 def push_command(
-    target: str, name: str | None, as_json: bool, settings: Settings, progress: Terminal, **options: Any
+    context: Context, target: str, name: str | None, to: str | None, allow_unverified: bool, candidate: bool, as_json: bool
 ) -> None:
     """Push the validated image, with its evidence."""
-    from envbuild.operations.push import push
+    from envbuild.operations.push import push_target
+    from envbuild.publish.gate import Policy
 
-    pushed = push(profile_or_name(target, name), settings, progress=progress, **options)
+    policy = Policy(allow_unverified=allow_unverified, candidate=candidate)
+    pushed = push_target(context, parse_target(target, name), to, policy)
     if as_json:
         show_json([asdict(pushed)])
     else:
@@ -69,90 +58,82 @@ def push_command(
 @click.option("--report", "reports", multiple=True, type=FILE, help="A report to attach first.")
 @click.option("--require-targets", is_flag=True, help="Refuse unless it has passed on every target.")
 @json_option
-@site()
-def promote_command(reference: str, as_json: bool, settings: Settings, progress: Terminal, **options: Any) -> None:
+@with_context()
+def promote_command(
+    context: Context,
+    reference: str,
+    tags: tuple[str, ...],
+    to: str | None,
+    reports: tuple[Path, ...],
+    require_targets: bool,
+    as_json: bool,
+) -> None:
     """Move a tag to a digest that has passed on a GPU."""
     from envbuild.operations.promote import promote
 
-    done = promote(reference, settings, **options)
+    done = promote(reference, context.settings, tags=tags, to=to, reports=reports, require_targets=require_targets)
     if as_json:
         show_json([asdict(done)])
         return
     click.echo(f"{', '.join(done.tags)} -> {done.reference}")
     lists = {"passed on": done.passed_on, "targets run": done.targets_run, "targets NOT run": done.targets_not_run}
     rows = [(label, ", ".join(names)) for label, names in lists.items() if names]
-    show_table([*rows, *((f"{tag} was", digest) for tag, digest in done.previous.items())], "  ")
+    rows += [(f"{tag} was", digest) for tag, digest in done.previous.items()]
+    show_table(rows, "  ")
 
 
 @click.command("inspect")
 @click.argument("reference")
 @click.option("--extract", "-o", "folder", type=FOLDER, help="Write the profile, the lock and the SBOM there.")
 @json_option
-@site()
-def inspect_command(reference: str, folder: Path | None, as_json: bool, settings: Settings, progress: Terminal) -> None:
+@with_context()
+def inspect_command(context: Context, reference: str, folder: Path | None, as_json: bool) -> None:
     """Show a published image's evidence, without pulling it."""
-    from envbuild.publish.evidence import SBOM, PublishedImage
-    from envbuild.validation.failures import overall_verdict
+    from envbuild.operations.inspect import inspect
 
-    image = PublishedImage.find(reference, settings)
-    reports = image.reports()
-    sbom = next((data for files in image.attachments(SBOM) for data in files.values()), None)
-    if folder:
-        for path in image.extract(folder):
-            progress.step(f"wrote {path}")
-    verdict, name = overall_verdict(reports), image.labels.get(layout.LABEL_NAME, reference)
+    found = inspect(context, Reference.parse(reference), folder)
     if as_json:
-        described = {
-            "name": name,
-            "reference": str(image.reference),
-            "digest": image.manifest.digest,
-            "size": image.size,
-        }
-        evidence = {
-            "verdict": verdict,
-            "reports": list(map(asdict, reports)),
-            "sbom": json.loads(sbom) if sbom else None,
-        }
-        show_json([{**described, "labels": image.labels, **evidence}])
+        show_json([asdict(found)])
         return
-    kinds = Counter(
-        part.get("purl", "pkg:other")[4:].partition("/")[0] for part in json.loads(sbom or "{}").get("components", ())
-    )
-    click.echo(image.reference)
-    rows = [
-        (key.removeprefix("org.opencontainers.image."), value) for key, value in sorted(image.labels.items()) if value
-    ]
-    rows += [
-        ("size to pull", human_size(image.size)),
-        ("SBOM", ", ".join(f"{n} {kind}" for kind, n in kinds.items()) or "none"),
-    ]
-    rows += [
-        ("report", f"{r.verdict} on {r.hardware or 'no GPU'}, {r.partition or r.host}, {r.created}") for r in reports
-    ]
-    show_table([*rows, ("verdict", verdict or "no report")], "  ")
+    labels = sorted(found.labels.items())
+    rows = [(key.removeprefix("org.opencontainers.image."), value) for key, value in labels if value]
+    rows += [("size to pull", human_size(found.size)), ("SBOM", _count_components(found.sbom or {}))]
+    for report in found.reports:
+        place = report.partition or report.host
+        rows.append(("report", f"{report.verdict} on {report.hardware or 'no GPU'}, {place}, {report.created}"))
+    rows.append(("verdict", found.verdict or "no report"))
+    click.echo(found.reference)
+    show_table(rows, "  ")
+
+
+def _count_components(sbom: dict[str, Any]) -> str:
+    """Such as `102 deb, 27 pypi`."""
+    urls = [component.get("purl", "pkg:other") for component in sbom.get("components", ())]
+    kinds = Counter(url.removeprefix("pkg:").partition("/")[0] for url in urls)
+    return ", ".join(f"{count} {kind}" for kind, count in kinds.items()) or "none"
 
 
 def show_changes(changes: Sequence["Change"], indent: str = "") -> None:
-    show_table(
-        [(change.kind, change.name, change.before or "absent", "->", change.after or "absent") for change in changes],
-        indent,
-    )
+    rows = [(change.kind, change.name, change.before or "absent", "->", change.after or "absent") for change in changes]
+    show_table(rows, indent)
 
 
 @click.command("diff")
 @click.argument("before", type=click.Path())
 @click.argument("after", type=click.Path())
 @json_option
-@site()
-def diff_command(before: str, after: str, as_json: bool, settings: Settings, progress: Terminal) -> None:
+@with_context()
+def diff_command(context: Context, before: str, after: str, as_json: bool) -> None:
     """Compare two locks or images."""
-    from envbuild.operations.diff import compare, facts_of
+    from envbuild.operations.diff import diff
 
-    changes = compare(facts_of(before, settings, progress), facts_of(after, settings, progress))
+    changes = diff(context, before, after)
     if as_json:
-        show_json(list(map(asdict, changes)))
+        show_json([asdict(change) for change in changes])
+    elif changes:
+        show_changes(changes)
     else:
-        show_changes(changes) if changes else click.echo("no differences")
+        click.echo("no differences")
 
 
 @click.group("ci")
@@ -170,24 +151,17 @@ def ci_group() -> None:
     "--install", default="", metavar="SPEC", help="What jobs pip-install to get envbuild: a git URL or a wheel."
 )
 @click.option("-o", "--output", type=FILE, help="Write the pipeline here instead of printing it.")
-@site()
+@with_context()
 def gitlab_command(
-    paths: tuple[str, ...],
-    runners: tuple[str, ...],
-    engine: str,
-    install: str,
-    output: Path | None,
-    settings: Settings,
-    progress: Terminal,
+    context: Context, paths: tuple[str, ...], runners: tuple[str, ...], engine: str, install: str, output: Path | None
 ) -> None:
     """Check, build, validate on a GPU runner, and promote. Run it in the repository's root."""
-    from envbuild.operations import gitlab
-    from envbuild.profile.folders.recognition import head_of
+    from envbuild.operations.gitlab import PipelineRequest, pipeline, require_replaceable
 
-    if output and output.is_file() and not head_of(output).startswith(gitlab.MARK.encode()):
-        raise InputError(f"{output} exists, and envbuild did not write it", "write another file, and `include` it")
-    parsed = [gitlab.parse_runner(runner, settings) for runner in runners]
-    emit(gitlab.pipeline(paths, load_profiles(*paths), parsed, engine == "dind", install, settings, progress), output)
+    if output:
+        require_replaceable(output)
+    request = PipelineRequest(paths, runners, uses_dind=engine == "dind", install=install)
+    print_or_write(pipeline(context, request), output)
 
 
 COMMANDS = (push_command, promote_command, inspect_command, diff_command, ci_group)

@@ -1,12 +1,11 @@
 """Commands that start an image: validate and run."""
 
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from envbuild.cli.console import Terminal, show_error, show_table
+from envbuild.cli.console import show_table
 from envbuild.cli.options import (
     FILE,
     FOLDER,
@@ -14,20 +13,18 @@ from envbuild.cli.options import (
     gpu_options,
     json_option,
     name_option,
-    profile_or_name,
     readable_profiles,
-    site,
+    with_context,
 )
-from envbuild.cli.results import Result, finish
-from envbuild.common.errors import EnvbuildError, InputError, worst_status
-from envbuild.common.files import write_text
+from envbuild.cli.results import Output, Result, result_of, show_results
+from envbuild.common.errors import InputError, worst_status
+from envbuild.operations.context import Context
+from envbuild.operations.outcome import Outcome
+from envbuild.operations.targets import parse_cluster_target, parse_target
 from envbuild.profile.family import looks_like_profile
-from envbuild.profile.model import Profile, image_name
-from envbuild.settings import Settings
 
 if TYPE_CHECKING:
-    from envbuild.publish.evidence import PublishedImage
-    from envbuild.validation.report import Report
+    from envbuild.operations.validate import ValidateRequest
 
 
 @click.command("validate")
@@ -40,8 +37,9 @@ if TYPE_CHECKING:
 @click.option("--reports", "folder", type=FOLDER, help="Also write each report there, for `promote --report`.")
 @json_option
 @click.option("--junit", type=FILE, help="Also write JUnit XML.")
-@site("cache_dir")
+@with_context("cache_dir")
 def validate_command(
+    context: Context,
     target: str,
     name: str | None,
     gpus: str | bool,
@@ -51,77 +49,47 @@ def validate_command(
     folder: Path | None,
     as_json: bool,
     junit: Path | None,
-    settings: Settings,
-    progress: Terminal,
 ) -> int:
     """Validate a profile's image, any image by name, or a SIF."""
-    from envbuild.common import documents
-    from envbuild.operations.targets import is_sif, validate
-    from envbuild.operations.validate import published_image_of
-    from envbuild.validation.failures import with_retests
+    from envbuild.operations.validate import ValidateRequest, validate_on_partitions
 
-    if partitions and not slurm:
-        raise InputError("--partition has no effect without --slurm", "add --slurm")
-
-    def keep(result: Result, published: "PublishedImage | None", earlier: list["Report"]) -> None:
-        if result.report and published:
-            result.report = with_retests(result.report, earlier)
-        if result.report and folder:
-            write_text(folder / f"{image_name(result.name)}.json", documents.dump(result.report))
-        if result.report and published:
-            published.attach_report(result.report)
-            result.published = {"reference": str(published.reference), "digest": published.manifest.digest}
-
-    def one(subject: Profile | str, result: Result) -> None:
-        published = published_image_of(subject, settings, progress) if attach else None
-        earlier = published.known_reports() if published else []
-        # A tag may have moved since this engine pulled it, so the registry's own digest is what gets validated.
-        exact = str(published.reference) if published and not is_sif(subject) else subject
-        result.report = validate(exact, settings, gpus=gpus, progress=progress)
-        keep(result, published, earlier)
-
-    status = 0
-    if slurm:
-        subject = profile_or_name(target, name)
-        published = published_image_of(subject, settings, progress) if attach else None
-        earlier = published.known_reports() if published else []
-        results = _on_slurm(subject, [p for typed in partitions for p in typed.split(",")], gpus, settings, progress)
-        for result in results:
-            result.attempt(lambda result: keep(result, published, earlier), named=True)
-    elif looks_like_profile(target):
-        profiles, status = readable_profiles([target], name)
-        results = [Result(p.name).attempt(partial(one, p), len(profiles) > 1) for p in profiles]
-    else:
-        results = [Result(target).attempt(partial(one, target), named=False)]
-    status = worst_status([status, finish(results, bool(gpus), as_json, junit, summary=not slurm)])
-    if slurm and not as_json:
+    request = ValidateRequest(gpus=gpus, attach=attach, reports_folder=folder)
+    output = Output(gpu_wanted=bool(gpus), as_json=as_json, junit=junit)
+    if not slurm:
+        if partitions:
+            raise InputError("--partition has no effect without --slurm", "add --slurm")
+        return _validate_here(context, target, name, request, output)
+    wanted = [partition for typed in partitions for partition in typed.split(",")]
+    outcomes = validate_on_partitions(context, parse_cluster_target(target, name), wanted, request)
+    results = [result_of(outcome, among_several=True) for outcome in outcomes]
+    status = show_results(results, output, with_summary=False)
+    if not as_json:
         click.echo()
         show_table([("partition", "GPU", "driver", "verdict"), *map(_partition_row, results)])
     return status
 
 
-def _on_slurm(
-    subject: Profile | str, partitions: list[str], gpus: str | bool, settings: Settings, progress: Terminal
-) -> list[Result]:
-    from envbuild.engine.gpus import select_gpus
-    from envbuild.operations.export_sif import sif_of
-    from envbuild.validation.sif import validate_on_slurm
+def _validate_here(context: Context, typed: str, name: str | None, request: "ValidateRequest", output: Output) -> int:
+    from envbuild.operations.validate import validate_and_deliver
 
-    sif = sif_of(subject, settings, progress) if isinstance(subject, Profile) else Path(subject)
-    outcomes = validate_on_slurm(sif, partitions, settings, select_gpus("1" if gpus is True else gpus), progress)
-    return [
-        Result(partition, error=show_error(outcome, partition))
-        if isinstance(outcome, EnvbuildError)
-        else Result(partition, outcome)
-        for partition, outcome in outcomes.items()
-    ]
+    if not looks_like_profile(typed):
+        outcome = Outcome(typed)
+        with outcome.catching():  # a name that is not one still gets its JSON
+            outcome = validate_and_deliver(context, parse_target(typed), typed, request)
+        return show_results([result_of(outcome, among_several=False)], output)
+    profiles, status = readable_profiles([typed], name)
+    results = []
+    for profile in profiles:
+        outcome = validate_and_deliver(context, profile, profile.name, request)
+        results.append(result_of(outcome, among_several=len(profiles) > 1))
+    return worst_status([status, show_results(results, output)])
 
 
 def _partition_row(result: Result) -> tuple[str, ...]:
     if not result.report:
         return result.name, "", "", "error"
-    names = ", ".join(sorted({card.name for card in result.report.gpus}))
-    return result.name, names or "none", result.report.facts.get("driver") or "none", result.report.verdict
+    cards = ", ".join(sorted({card.name for card in result.report.gpus}))
+    return result.name, cards or "none", result.report.found.driver or "none", result.report.verdict
 
 
 @click.command("run")
@@ -131,29 +99,23 @@ def _partition_row(result: Result) -> tuple[str, ...]:
 @gpu_options
 @click.option("--env", "-e", multiple=True, metavar="NAME[=VALUE]", help="A variable for the command.")
 @click.option("--volume", multiple=True, metavar="HOST:CONTAINER", help="One more folder to mount.")
-@site()
+@with_context()
 def run_command(
+    context: Context,
     target: str,
     command: tuple[str, ...],
     name: str | None,
     gpus: str | bool,
     env: tuple[str, ...],
     volume: tuple[str, ...],
-    settings: Settings,
-    progress: Terminal,
 ) -> int:
     """Run a command in the image, with GPUs, as you, in this folder."""
-    from envbuild.engine.client import connect
     from envbuild.engine.gpus import select_gpus
-    from envbuild.engine.interactive import run_interactive
-    from envbuild.operations.known_failures import failure_of, published_places, warn_of_failure
-    from envbuild.operations.targets import find_image
+    from envbuild.engine.interactive import Invocation
+    from envbuild.operations.run import run
 
-    subject, selection = profile_or_name(target, name), select_gpus(gpus)
-    engine = connect(settings)
-    image, shown_as = find_image(subject, engine, progress)
-    warn_of_failure(shown_as, failure_of(image.id, published_places(image), settings), progress)
-    return run_interactive(engine, image.id, list(command) or ["bash"], selection, assignments(env), volume)
+    invocation = Invocation(command or ["bash"], select_gpus(gpus), assignments(env), volume)
+    return run(context, parse_target(target, name), invocation)
 
 
 COMMANDS = (validate_command, run_command)

@@ -12,32 +12,42 @@ from typing import Any
 import docker.errors
 
 from envbuild.common.errors import EnvbuildError
-from envbuild.common.layout import LABEL_OWNER
 from envbuild.common.progress import Progress
-from envbuild.engine.client import Engine, engine_errors
+from envbuild.engine.client import Engine
+from envbuild.engine.errors import engine_errors
 from envbuild.engine.streams import watched
+
+_OWNER_LABEL = "envbuild.owner"
+_SHORT_COMMAND_SECONDS = 900
 
 
 class StartFailed(EnvbuildError):
-    pass
+    """The engine could not start a container."""
 
 
 def _this_machine() -> str:
-    """Process IDs mean something only within one host and one PID namespace."""
-    return f"{socket.gethostname()}/{os.readlink('/proc/self/ns/pid') if os.path.exists('/proc/self/ns/pid') else ''}"
+    """Names this host and PID namespace. A process ID means something only within them."""
+    namespace = os.readlink("/proc/self/ns/pid") if os.path.exists("/proc/self/ns/pid") else ""
+    return f"{socket.gethostname()}/{namespace}"
+
+
+def _has_ended(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return True
+    except PermissionError:  # it is another user's
+        return False
+    return False
 
 
 def _remove_orphans(engine: Engine) -> None:
-    for found in engine.api.containers(all=True, filters={"label": LABEL_OWNER}):
-        machine, _, pid = found["Labels"][LABEL_OWNER].rpartition("/")
-        if machine == _this_machine() and pid.isdigit():
-            try:
-                os.kill(int(pid), 0)
-            except ProcessLookupError:
-                with suppress(docker.errors.APIError):
-                    engine.api.remove_container(found["Id"], v=True, force=True)
-            except PermissionError:
-                pass
+    """Remove the containers of envbuild processes on this machine that were killed."""
+    for found in engine.api.containers(all=True, filters={"label": _OWNER_LABEL}):
+        machine, _, pid = found["Labels"][_OWNER_LABEL].rpartition("/")
+        if machine == _this_machine() and pid.isdigit() and _has_ended(int(pid)):
+            with suppress(docker.errors.APIError):
+                engine.api.remove_container(found["Id"], v=True, force=True)
 
 
 class Container:
@@ -45,7 +55,7 @@ class Container:
         self.api, self.id = engine.api, identifier
 
     def put(self, folder: str, files: Mapping[str, bytes]) -> None:
-        """Into folders that any user may write to."""
+        """Copy files into the container, in folders that any user may write to."""
         archive = io.BytesIO()
         with tarfile.open(fileobj=archive, mode="w") as tar:
             for parent in sorted({os.path.dirname(name) for name in files}):
@@ -74,7 +84,7 @@ class Container:
             raise StartFailed(str(error.explanation or error)) from error
 
     def wait(self, progress: Progress, limit: float = float("inf")) -> int | None:
-        """The exit status, or None if it is still running after `limit` seconds."""
+        """Wait for the container's end. Return its exit status, or None if it is still running after `limit` seconds."""
 
         def result() -> Iterator[dict[str, Any]]:
             yield self.api.wait(self.id)
@@ -95,14 +105,14 @@ class Container:
 def container(
     engine: Engine, image: str, command: list[str], host: Mapping[str, Any], **options: Any
 ) -> Iterator[Container]:
-    """Created, not yet started. `host` holds the SDK's host-config arguments."""
+    """Create a container, without starting it, and remove it afterwards. `host` is the SDK's host configuration."""
     with engine_errors():
         _remove_orphans(engine)
         created = engine.api.create_container(
             image,
             entrypoint=command[:1],
             command=command[1:],
-            labels={LABEL_OWNER: f"{_this_machine()}/{os.getpid()}"},
+            labels={_OWNER_LABEL: f"{_this_machine()}/{os.getpid()}"},
             host_config=engine.api.create_host_config(**host),
             healthcheck={"test": ["NONE"]},
             **options,
@@ -114,18 +124,13 @@ def container(
                 engine.api.remove_container(created["Id"], v=True, force=True)
 
 
-def capture(engine: Engine, image: str, command: list[str], progress: Progress) -> tuple[int | None, str]:
-    """Run a short command, with no network and no GPU."""
-    with container(
-        engine, image, command, {"network_mode": "none"}, environment={"NVIDIA_VISIBLE_DEVICES": "void"}
-    ) as running:
+def output_of(engine: Engine, image: str, command: list[str], progress: Progress) -> str:
+    """Run a short command with no network and no GPU. Return what it printed, or why it did not start."""
+    no_gpu = {"NVIDIA_VISIBLE_DEVICES": "void"}
+    with container(engine, image, command, {"network_mode": "none"}, environment=no_gpu) as running:
         try:
             running.start()
         except StartFailed as error:
-            return 127, error.message
-        return running.wait(progress, 900), running.logs()
-
-
-def read_file(engine: Engine, image: str, path: str) -> bytes | None:
-    with container(engine, image, ["true"], {"network_mode": "none"}) as created:
-        return created.read(path)
+            return error.message
+        running.wait(progress, _SHORT_COMMAND_SECONDS)
+        return running.logs()

@@ -1,4 +1,4 @@
-"""Asking the engine for GPUs, and understanding its refusals."""
+"""Which GPUs a container gets, and how to ask the engine for them."""
 
 import os
 import re
@@ -10,59 +10,20 @@ from docker.types import DeviceRequest
 from envbuild.common.errors import InputError
 from envbuild.engine.client import Engine
 
-TOOLKIT_STEPS = (
-    "install NVIDIA's driver and nvidia-container-toolkit, run `sudo nvidia-ctk runtime configure --runtime=docker`, "
-    "and restart Docker"
-)
-CDI_STEPS = "run `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`"
-PODMAN_STEPS = f"Podman's socket silently ignores GPU requests before 5.4, and takes only CDI after; {CDI_STEPS}"
-_REFUSALS = (
-    (
-        "could not select device driver|no known GPU vendor|failed to discover GPU vendor",
-        "the engine has no GPU support",
-        TOOLKIT_STEPS,
-    ),
-    ("unresolvable CDI devices", "the CDI specification lacks that GPU", CDI_STEPS),
-    (
-        "load library failed|driver not loaded",
-        "NVIDIA's driver is not installed or not loaded",
-        "make `nvidia-smi` work on the host",
-    ),
-    (
-        "failed to stat CDI host device|(libcuda|libnv|[/_]nvidia).*(?i:no such file)",
-        "the CDI specification names a file that is gone, as after a driver update",
-        CDI_STEPS,
-    ),
-    ("version mismatch", "the driver was updated since the host started", "reboot"),
-    (
-        "unsatisfied condition: cuda",
-        "the driver is too old for the base's NVIDIA_REQUIRE_CUDA",
-        "upgrade the driver, or choose an older `cuda`",
-    ),
-    (
-        "invoking the NVIDIA Container Runtime Hook directly",
-        "this host needs the nvidia runtime",
-        "make it the engine's default-runtime",
-    ),
-    ("unknown device", "there is no such GPU", "see `nvidia-smi -L`"),
-    (
-        "nvidia-container|nvidia-cdi-hook|nvidia-ctk|(prestart|createContainer|createRuntime) hook|CDI",
-        "NVIDIA's container hook failed",
-        "run `envbuild doctor`",
-    ),
-)
+
+_ALL = -1
 
 
 @dataclass(frozen=True)
 class GpuSelection:
     """All cards, the first `count`, or `devices` in that order."""
 
-    count: int = -1
+    count: int = _ALL
     devices: tuple[str, ...] = ()
 
     @property
     def environment(self) -> dict[str, str]:
-        """The toolkit renumbers the chosen cards from 0 in bus order, so the order asked for must be restored."""
+        """The variables that put the cards in the order asked for. The toolkit numbers them in bus order."""
         env = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
         if len(self.devices) < 2:  # the container has no other card
             return env
@@ -80,15 +41,24 @@ class GpuSelection:
         return self.devices[index] if index < len(self.devices) else str(index)
 
     def requests(self, engine: Engine) -> list[DeviceRequest]:
-        """What `--gpus` asks for; and the same by CDI, for engines that know only that."""
-        names = self.devices or (["all"] if self.count < 0 else range(self.count))
-        cdi = DeviceRequest(driver="cdi", device_ids=[f"nvidia.com/gpu={name}" for name in names])
+        """The ways to ask, best first: as `--gpus` does, and by CDI for engines that know only that."""
+        if self.devices:
+            names = list(self.devices)
+        elif self.count == _ALL:
+            names = ["all"]
+        else:
+            names = [str(number) for number in range(self.count)]
+        by_cdi = DeviceRequest(driver="cdi", device_ids=[f"nvidia.com/gpu={name}" for name in names])
         if engine.is_podman:
-            return [cdi]
-        usual = DeviceRequest(
-            count=0 if self.devices else self.count, device_ids=list(self.devices), capabilities=[["gpu"]]
-        )
-        return [usual, cdi] if "nvidia.com/gpu" in str(engine.info.get("DiscoveredDevices")) else [usual]
+            return [by_cdi]
+        count = 0 if self.devices else self.count
+        usual = DeviceRequest(count=count, device_ids=list(self.devices), capabilities=[["gpu"]])
+        has_cdi = "nvidia.com/gpu" in str(engine.info.get("DiscoveredDevices"))
+        return [usual, by_cdi] if has_cdi else [usual]
+
+    @property
+    def is_all(self) -> bool:
+        return self.count == _ALL and not self.devices
 
 
 def _index_of(uuid: str) -> str:
@@ -109,12 +79,12 @@ def nccl_variables() -> dict[str, str]:
 
 
 def security_options(engine: Engine) -> list[str] | None:
-    """SELinux keeps a labelled container from the host's GPUs and folders."""
+    """Turn off labels under SELinux, which keeps a labelled container from the host's GPUs and folders."""
     return ["label=disable"] if engine.uses_selinux else None
 
 
 def select_gpus(spec: str | bool) -> GpuSelection | None:
-    """Text is as for `docker run --gpus`. With True, CUDA_VISIBLE_DEVICES chooses. False is no GPU."""
+    """Read a choice of GPUs: text as for `docker run --gpus`, False for none, or True for CUDA_VISIBLE_DEVICES'."""
     if not spec:
         return None
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -132,11 +102,3 @@ def select_gpus(spec: str | bool) -> GpuSelection | None:
     if not known or not text.startswith("device=") or len(set(devices)) < len(devices):
         raise InputError(f"{spec!r} does not choose GPUs", "write --gpus all, --gpus 2 (a count), or --gpus device=0,2")
     return GpuSelection(devices=devices)
-
-
-def explain_refusal(text: str) -> tuple[str, str] | None:
-    """The cause and the remedy, if the container did not start because of the GPU request."""
-    for pattern, cause, fix in _REFUSALS:
-        if re.search(pattern, text):
-            return f"{cause} ({text.strip().splitlines()[-1][-200:]})", fix
-    return None

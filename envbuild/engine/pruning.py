@@ -4,23 +4,31 @@ from contextlib import suppress
 
 import docker.errors
 
-from envbuild.engine.client import Engine, engine_errors
+from envbuild.engine.client import Engine
+from envbuild.engine.errors import engine_errors
+from envbuild.engine.images import STAGE_PREFIX
 
 
 def prune_images(engine: Engine) -> int:
     """Remove the hash-tagged images that no named image is, or is built on. Return how many."""
+    stages: list[tuple[list[str], list[str]]] = []
+    named: list[list[str]] = []
     with engine_errors():
-        images = [engine.api.inspect_image(found["Id"]) for found in engine.api.images() if found.get("RepoTags")]
-        internal = [
-            i for i in images if i["RepoTags"] and all(tag.startswith("localhost/envbuild/") for tag in i["RepoTags"])
-        ]
-        used = [image["RootFS"]["Layers"] for image in images if image not in internal]
+        for listed in engine.api.images():
+            if not listed.get("RepoTags"):
+                continue
+            image = engine.api.inspect_image(listed["Id"])
+            tags, layers = image["RepoTags"], image["RootFS"]["Layers"]
+            if tags and all(tag.startswith(STAGE_PREFIX) for tag in tags):
+                stages.append((tags, layers))
+            else:
+                named.append(layers)
         removed = 0
-        for image in sorted(internal, key=lambda image: -len(image["RootFS"]["Layers"])):
-            layers = image["RootFS"]["Layers"]
-            if not any(other[: len(layers)] == layers for other in used):
-                with suppress(docker.errors.APIError):  # a container still uses it
-                    for tag in image["RepoTags"]:
-                        engine.api.remove_image(tag)
-                    removed += 1
+        for tags, layers in sorted(stages, key=lambda stage: len(stage[1]), reverse=True):  # children first
+            if any(other[: len(layers)] == layers for other in named):
+                continue
+            with suppress(docker.errors.APIError):  # a container still uses it
+                for tag in tags:
+                    engine.api.remove_image(tag)
+                removed += 1
     return removed

@@ -7,6 +7,8 @@ from pathlib import Path
 from envbuild.common.errors import HostError, InputError
 from envbuild.probe.outcomes import last_lines
 
+_LONGEST_PAUSE = 30  # seconds between two looks at the queue
+
 
 def _run(command: list[str], folder: Path | None = None, script: str = "") -> subprocess.CompletedProcess[str]:
     try:
@@ -18,7 +20,7 @@ def _run(command: list[str], folder: Path | None = None, script: str = "") -> su
 
 
 def submit(script: str, folder: Path) -> str:
-    """Return the job's ID."""
+    """Submit the script from the folder. Return the job's ID."""
     done = _run(["sbatch", "--parsable"], folder, script)
     if "Unable to contact" in done.stderr or "configuration source" in done.stderr:
         raise HostError(f"Slurm does not answer: {last_lines(done.stderr)}", "run this on a login node")
@@ -30,7 +32,7 @@ def submit(script: str, folder: Path) -> str:
 
 
 def wait_for(job_ids: list[str]) -> None:
-    """Cancels the jobs if it is interrupted."""
+    """Wait until the jobs have ended. They are cancelled if the wait is interrupted."""
     pause = 1.0
     try:
         while job_ids:
@@ -39,7 +41,8 @@ def wait_for(job_ids: list[str]) -> None:
                 raise HostError(f"Slurm does not answer: {last_lines(done.stderr)}", "try again later")
             if not done.stdout.strip():
                 return
-            time.sleep(pause := min(pause * 1.2, 30))
+            pause = min(pause * 1.2, _LONGEST_PAUSE)
+            time.sleep(pause)
     except BaseException:
         _run(["scancel", *job_ids])
         raise

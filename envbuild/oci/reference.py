@@ -27,12 +27,15 @@ class Reference:
         return cls(found[1], found[2] or "", found[3] or "")
 
     def __str__(self) -> str:
-        return self.repository + (f":{self.tag}" if self.tag else "") + (f"@{self.digest}" if self.digest else "")
+        tag = f":{self.tag}" if self.tag else ""
+        digest = f"@{self.digest}" if self.digest else ""
+        return self.repository + tag + digest
 
     @property
     def registry(self) -> str:
         first, slash, _ = self.repository.partition("/")
-        return first if slash and ("." in first or ":" in first or first == "localhost") else DOCKER_HUB
+        looks_like_host = "." in first or ":" in first or first == "localhost"
+        return first if slash and looks_like_host else DOCKER_HUB
 
     @property
     def path(self) -> str:
@@ -42,6 +45,7 @@ class Reference:
 
     @property
     def version(self) -> str:
+        """What to ask the registry for."""
         return self.digest or self.tag or "latest"
 
     def at(self, digest: str) -> "Reference":

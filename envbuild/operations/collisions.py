@@ -4,25 +4,19 @@ from collections.abc import Iterable
 
 from envbuild.common.errors import InputError
 from envbuild.oci.reference import Reference
-from envbuild.operations.check import assess_locked, check
+from envbuild.operations.check import assess_with_lock, check_profile
+from envbuild.operations.context import Context
 from envbuild.plan.model import Plan
 from envbuild.profile.model import Profile
-from envbuild.recipe.metadata import local_name, readable_tag
-from envbuild.resolver.freshness import current_lock
-from envbuild.settings import Settings
+from envbuild.recipe.labels import local_name, readable_tag
 
 
-def refuse_shared_tags(profiles: Iterable[Profile], to: str | None, settings: Settings) -> None:
+def refuse_shared_tags(context: Context, profiles: Iterable[Profile], to: str | None = None) -> None:
     """`to` is where all of them are pushed, if not each to its own `image`."""
     owners: dict[str, Profile] = {}
     for profile in profiles:
-        plan = _plan(profile, settings)
-        names = [local_name(plan)]
-        if to:
-            where = Reference.parse(to)
-            names.append(f"{where.repository}:{readable_tag(plan)}")
-            names += [to] if where.tag else []
-        for name in names:
+        assessment = assess_with_lock(context, profile) or check_profile(context, profile)
+        for name in _names_of(assessment.plan, to):
             owner = owners.setdefault(name, profile)
             if owner is not profile:
                 raise InputError(
@@ -32,8 +26,11 @@ def refuse_shared_tags(profiles: Iterable[Profile], to: str | None, settings: Se
                 )
 
 
-def _plan(profile: Profile, settings: Settings) -> Plan:
-    try:
-        return assess_locked(profile, current_lock(profile), settings).plan
-    except InputError:
-        return check(profile, settings).plan
+def _names_of(plan: Plan, to: str | None) -> list[str]:
+    names = [local_name(plan)]
+    if to:
+        destination = Reference.parse(to)
+        names.append(f"{destination.repository}:{readable_tag(plan)}")
+        if destination.tag:
+            names.append(to)
+    return names

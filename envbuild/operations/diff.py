@@ -1,93 +1,130 @@
 """`diff`: what changed between two locks or images."""
 
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from envbuild.common import layout
-from envbuild.common.errors import HostError, InputError
+from envbuild.common.enums import TextEnum
+from envbuild.common.errors import InputError
 from envbuild.common.files import human_size, read_document
-from envbuild.common.progress import Progress
-from envbuild.engine.client import connect
-from envbuild.engine.containers import read_file
 from envbuild.lock.model import Lock, Package, parse_lock
-from envbuild.operations.targets import moved_to
-from envbuild.profile.family import load_one, looks_like_profile
-from envbuild.publish.evidence import INPUTS, PublishedImage
-from envbuild.settings import Settings
+from envbuild.oci.remote import RemoteImage
+from envbuild.operations.context import Context
+from envbuild.operations.locate import Where, locate
+from envbuild.operations.targets import Target, parse_target
+from envbuild.profile.family import looks_like_profile
+from envbuild.profile.model import Profile
+from envbuild.publish.evidence import LOCK_FILE, attached_lock, attached_reports
 from envbuild.validation.failures import current_reports
 from envbuild.validation.kept import kept_reports
-from envbuild.validation.report import Report
+from envbuild.validation.report import Facts, Report
+
+
+class Kind(TextEnum):
+    STACK = "stack"
+    PACKAGE = "package"
+    INTERPRETER = "interpreter"
+    APT = "apt"
 
 
 @dataclass(frozen=True)
 class Change:
-    """`kind` is stack, package, interpreter or apt. None means absent."""
+    """None means absent."""
 
-    kind: str
+    kind: Kind
     name: str
     before: str | None
     after: str | None
 
 
-Facts = dict[tuple[str, str], str]
-# Known only of images, so compared only when both sides are.
-_OF_IMAGES = ("apt", "image size", "size to pull")
+@dataclass(frozen=True)
+class Value:
+    """A version or a figure. `identity` is a hash, which tells apart two files of one version."""
+
+    text: str
+    identity: str = ""
 
 
-def _version(package: Package) -> str:
-    return f"{package.version} #{package.commit or package.sha256}"
+Summary = dict[Kind, dict[str, Value]]
+# These are known only of images, so they are compared only when both sides have them.
+_IMAGE_SIZE, _PULL_SIZE = "image size", "size to pull"
 
 
-def lock_facts(lock: Lock, reports: list[Report] | None = None) -> Facts:
-    seen = reports[-1].facts if reports else {}
+def diff(context: Context, before: str, after: str) -> list[Change]:
+    """Each side is a lock file, a profile, a local image or a published one."""
+    return compare(_summary_of(context, before), _summary_of(context, after))
+
+
+def summarize(lock: Lock, reports: Iterable[Report] = ()) -> Summary:
+    current = current_reports(reports)
+    found = current[-1].found if current else Facts.of({})
     stack = {
-        "torch": lock.torch,
-        "CUDA": lock.cuda,
-        "cuDNN": lock.cudnn or str(seen.get("cudnn", "unknown")),
-        "architectures": " ".join(seen.get("architectures") or lock.architectures) or "unknown",
-        "Python": lock.python,
-        "base": f"{lock.base.name} #{lock.base.digest[7:]}",
-        "size of the files": human_size(sum(package.size for package in (*lock.interpreter, *lock.packages))),
+        "torch": Value(lock.torch),
+        "CUDA": Value(lock.cuda),
+        "cuDNN": Value(lock.cudnn or found.cudnn or "unknown"),
+        "architectures": Value(" ".join(found.architectures or lock.architectures) or "unknown"),
+        "Python": Value(lock.python),
+        "base": Value(lock.base.name, lock.base.digest.removeprefix("sha256:")),
+        "size of the files": Value(human_size(sum(package.size for package in (*lock.interpreter, *lock.packages)))),
     }
     return {
-        **{("stack", name): value for name, value in stack.items()},
-        **{("package", package.name): _version(package) for package in lock.packages},
-        **{("interpreter", package.name): _version(package) for package in lock.interpreter},
-        **{("apt", name): version for name, version in seen.get("apt", {}).items()},
+        Kind.STACK: stack,
+        Kind.PACKAGE: _versions(lock.packages),
+        Kind.INTERPRETER: _versions(lock.interpreter),
+        Kind.APT: {name: Value(version) for name, version in found.apt.items()},
     }
 
 
-def facts_of(target: str, settings: Settings, progress: Progress) -> Facts:
-    """Of a lock file, a profile's lock, a local image or a published one."""
-    if looks_like_profile(target) or target.endswith((".lock", ".json")) or Path(target).is_file():
-        path = load_one(target).lock_path if looks_like_profile(target) else Path(target)
-        return lock_facts(parse_lock(read_document(path), str(path)))
-    with suppress(HostError):
-        engine = connect(settings)
-        image = engine.image(target)
-        is_current = image and not moved_to(target, image, settings, progress)
-        if image and is_current and (text := read_file(engine, image.id, f"{layout.HOME}/lock.json")):
-            facts = lock_facts(parse_lock(text, target), current_reports(kept_reports(image.id, settings.cache_dir)))
-            return facts | {("stack", "image size"): human_size(image.size)}
-    published = PublishedImage.find(target, settings)
-    for files in published.attachments(INPUTS):
-        facts = lock_facts(parse_lock(files["lock.json"], target), published.reports())
-        return facts | {("stack", "size to pull"): human_size(published.size)}
-    raise InputError(f"{target} has no lock attached", "compare images that envbuild built")
-
-
-def compare(before: Facts, after: Facts) -> list[Change]:
-    one_sided = {word for word in _OF_IMAGES for side in (before, after) if not any(word in key for key in side)}
+def compare(before: Summary, after: Summary) -> list[Change]:
     changes = []
-    for key in {**before, **after}:
-        old, new = before.get(key), after.get(key)
-        if old != new and not one_sided.intersection(key):
-            plain = [value.partition(" #")[0] if value else None for value in (old, new)]
-            if plain[0] == plain[1]:  # the same version, but another file
-                plain = [
-                    f"{value.partition(' #')[0]} ({value.partition(' #')[2][:10]})" for value in (old, new) if value
-                ]
-            changes.append(Change(*key, *plain))
-    kinds = ["stack", "package", "interpreter", "apt"]
-    return sorted(changes, key=lambda change: (kinds.index(change.kind), change.kind != "stack" and change.name))
+    for kind in Kind:
+        old, new = before[kind], after[kind]
+        if kind is Kind.APT and not (old and new):
+            continue
+        names = list({**old, **new}) if kind is Kind.STACK else sorted({*old, *new})
+        for name in names:
+            is_one_sided_size = name in (_IMAGE_SIZE, _PULL_SIZE) and not (name in old and name in new)
+            if old.get(name) != new.get(name) and not is_one_sided_size:
+                changes.append(_change(kind, name, old.get(name), new.get(name)))
+    return changes
+
+
+def _change(kind: Kind, name: str, old: Value | None, new: Value | None) -> Change:
+    if old and new and old.text == new.text:  # the same version, but another file
+        return Change(kind, name, f"{old.text} ({old.identity[:10]})", f"{new.text} ({new.identity[:10]})")
+    return Change(kind, name, old.text if old else None, new.text if new else None)
+
+
+def _versions(packages: Iterable[Package]) -> dict[str, Value]:
+    return {package.name: Value(package.version, package.commit or package.sha256) for package in packages}
+
+
+def _summary_of(context: Context, typed: str) -> Summary:
+    is_file = typed.endswith((".lock", ".json")) or Path(typed).is_file()
+    if is_file and not looks_like_profile(typed):
+        return _summary_of_lock(Path(typed))
+    target = parse_target(typed)
+    if isinstance(target, Profile):
+        return _summary_of_lock(target.lock_path)
+    return _summary_of_image(context, target, typed)
+
+
+def _summary_of_lock(path: Path) -> Summary:
+    return summarize(parse_lock(read_document(path), str(path)))
+
+
+def _summary_of_image(context: Context, target: Target, name: str) -> Summary:
+    located = locate(context, target, Where.EITHER)
+    if isinstance(located, RemoteImage):
+        lock, reports = attached_lock(located), attached_reports(located)
+        size = {_PULL_SIZE: Value(human_size(located.size))}
+    else:
+        text = located.image.read_file(f"{layout.HOME}/{LOCK_FILE}")
+        lock, reports = parse_lock(text, name) if text else None, kept_reports(located.image.id, context.cache_dir)
+        size = {_IMAGE_SIZE: Value(human_size(located.image.size))}
+    if lock is None:
+        raise InputError(f"{name} has no lock attached", "compare images that envbuild built")
+    summary = summarize(lock, reports)
+    summary[Kind.STACK] |= size
+    return summary

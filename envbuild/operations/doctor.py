@@ -7,163 +7,177 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from envbuild.builders.dockerfile.backend import buildx_command
-from envbuild.catalog import load_catalog
+from envbuild.builders.dockerfile.buildkit import buildx_command
+from envbuild.catalog import Catalog
 from envbuild.common.errors import EnvbuildError
 from envbuild.common.files import human_size
 from envbuild.common.masking import mask
 from envbuild.common.versions import numbers
 from envbuild.engine.client import Engine, connect
-from envbuild.engine.gpus import PODMAN_STEPS, TOOLKIT_STEPS
+from envbuild.engine.gpu_refusals import PODMAN_STEPS, TOOLKIT_STEPS
+from envbuild.oci.platform import LINUX_AMD64
 from envbuild.oci.reference import Reference
 from envbuild.oci.registry import Repository
-from envbuild.operations.host import host_gpus
-from envbuild.settings import Settings
-from envbuild.sources.indexes import Source, conda_url, index_url, page_links, through_torch_mirror
+from envbuild.operations.context import Context
+from envbuild.operations.host_gpus import host_gpus
+from envbuild.settings.parts import Indexes, Network
+from envbuild.sources.indexes import conda_url, index_url, torch_wheel_url
 from envbuild.store.downloads import local_path
 from envbuild.store.net import Http, refused
+from envbuild.validation.report import Status
 
 _ENOUGH_DISK = 20_000_000_000
+# Someone is waiting for the answer, so these are shorter than a build's.
+_ENGINE_SECONDS = 60
+_MIRROR_SECONDS = 10
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     name: str
-    status: str
+    status: Status
     detail: str
     fix: str = ""
 
 
-def examine_host(settings: Settings, offline: bool = False) -> list[Diagnosis]:
+def examine_host(context: Context, *, offline: bool = False) -> list[Diagnosis]:
+    network = context.settings.network
+    engine_disk = None
     try:
-        engine = connect(replace(settings, network_timeout=min(settings.network_timeout, 60)))
-        found, root = list(_engine(engine)), engine.data_root
+        engine = connect(min(network.timeout, _ENGINE_SECONDS))
+        found = [*_engine(engine), _buildx(engine), _toolkit(engine)]
+        engine_disk = engine.data_root
     except EnvbuildError as error:
-        found, root = [Diagnosis("engine", "fail", error.message, error.fix)], None
-    found += [
-        *_gpus(settings),
-        _disk("cache-disk", settings.cache_dir),
-        *([_disk("engine-disk", root)] if root else []),
-    ]
-    return found if offline else found + _mirrors(replace(settings, network_timeout=min(settings.network_timeout, 10)))
+        found = [Diagnosis("engine", Status.FAIL, error.message, error.fix)]
+    found += _gpus(context.catalog)
+    found.append(_disk("cache-disk", context.cache_dir))
+    if engine_disk:
+        found.append(_disk("engine-disk", engine_disk))
+    if not offline:
+        found += _mirrors(context.settings.indexes, replace(network, timeout=min(network.timeout, _MIRROR_SECONDS)))
+    return found
 
 
 def _engine(engine: Engine) -> Iterator[Diagnosis]:
-    traits = ["rootless"] * engine.is_rootless + ["containerd image store"] * engine.uses_containerd_store
-    kind = f"{'Podman' if engine.is_podman else 'Docker'} {engine.info.get('ServerVersion')} at {engine.host}"
-    yield Diagnosis("engine", "pass", ", ".join([kind, *traits]))
-    if engine.info.get("Architecture") not in ("x86_64", "amd64"):
-        yield Diagnosis(
-            "platform",
-            "warn",
-            "images are linux/amd64, so they build under emulation here",
-            "validate on an x86-64 host",
-        )
+    product = "Podman" if engine.is_podman else "Docker"
+    traits = [f"{product} {engine.info.get('ServerVersion')} at {engine.endpoint.host}"]
+    if engine.is_rootless:
+        traits.append("rootless")
+    if engine.uses_containerd_store:
+        traits.append("containerd image store")
+    yield Diagnosis("engine", Status.PASS, ", ".join(traits))
+    if engine.info.get("Architecture") not in (LINUX_AMD64.machine, LINUX_AMD64.architecture):
+        detail = f"images are {LINUX_AMD64}, so they build under emulation here"
+        yield Diagnosis("platform", Status.WARN, detail, "validate on an x86-64 host")
+
+
+def _buildx(engine: Engine) -> Diagnosis:
     if engine.is_podman:
-        yield Diagnosis("buildx", "skip", "Podman builds by itself")
-    elif command := buildx_command():
-        yield Diagnosis("buildx", "pass", f"`{' '.join(command)}` is there, so builds use BuildKit")
-    else:
-        yield Diagnosis("buildx", "warn", "missing, so builds use the slower classic builder", "install docker-buildx")
-    specs = [path for folder in ("/etc/cdi", "/var/run/cdi") for path in glob.glob(f"{folder}/*nvidia*")]
-    hook = shutil.which("nvidia-container-runtime-hook") or (
-        "the nvidia runtime" if "nvidia" in engine.info.get("Runtimes", {}) else ""
-    )
-    if engine.is_podman and (not specs or numbers(engine.info.get("ServerVersion", "")) < (5, 4)):
-        yield Diagnosis("toolkit", "warn", "containers will get no GPU", PODMAN_STEPS)
-    elif not (hook or specs):
-        yield Diagnosis("toolkit", "warn", "no NVIDIA container toolkit or CDI specification", TOOLKIT_STEPS)
-    elif engine.is_rootless and not specs:
+        return Diagnosis("buildx", Status.SKIP, "Podman builds by itself")
+    if command := buildx_command():
+        return Diagnosis("buildx", Status.PASS, f"`{' '.join(command)}` is there, so builds use BuildKit")
+    return Diagnosis("buildx", Status.WARN, "missing, so builds use the slower classic builder", "install docker-buildx")
+
+
+def _toolkit(engine: Engine) -> Diagnosis:
+    specifications = [*glob.glob("/etc/cdi/*nvidia*"), *glob.glob("/var/run/cdi/*nvidia*")]
+    hook = shutil.which("nvidia-container-runtime-hook")
+    if not hook and "nvidia" in engine.info.get("Runtimes", {}):
+        hook = "the nvidia runtime"
+    if engine.is_podman and (not specifications or numbers(engine.info.get("ServerVersion", "")) < (5, 4)):
+        return Diagnosis("toolkit", Status.WARN, "containers will get no GPU", PODMAN_STEPS)
+    if not hook and not specifications:
+        return Diagnosis("toolkit", Status.WARN, "no NVIDIA container toolkit or CDI specification", TOOLKIT_STEPS)
+    if engine.is_rootless and not specifications:
         fix = "run `sudo nvidia-ctk config --set nvidia-container-cli.no-cgroups --in-place`, unless that is done"
-        yield Diagnosis("toolkit", "warn", "a rootless engine needs the toolkit's no-cgroups setting", fix)
-    else:
-        yield Diagnosis("toolkit", "pass", ", ".join(filter(None, [hook, *specs])))
+        return Diagnosis("toolkit", Status.WARN, "a rootless engine needs the toolkit's no-cgroups setting", fix)
+    return Diagnosis("toolkit", Status.PASS, ", ".join(filter(None, [hook, *specifications])))
 
 
-def _gpus(settings: Settings) -> Iterator[Diagnosis]:
+def _gpus(catalog: Catalog) -> list[Diagnosis]:
     try:
         gpus = host_gpus()
     except EnvbuildError as error:
-        yield Diagnosis("driver", "fail", error.message, error.fix)
-        return
+        return [Diagnosis("driver", Status.FAIL, error.message, error.fix)]
     if not gpus:
-        yield Diagnosis(
-            "driver", "warn", "nvidia-smi shows no GPU here", "build with --no-gpu, and validate on a GPU host"
-        )
-        return
-    driver, drivers = gpus[0].driver, load_catalog(settings.catalog_dir).drivers
-    full = [cuda for cuda, needs in drivers.items() if needs.full and numbers(driver) >= numbers(needs.full)]
-    partly = [
-        cuda
-        for cuda, needs in drivers.items()
-        if cuda not in full and needs.minimum and numbers(driver) >= numbers(needs.minimum)
-    ]
-    detail = f"{driver} runs CUDA up to {max(full, key=numbers, default='none')}"
+        fix = "build with --no-gpu, and validate on a GPU host"
+        return [Diagnosis("driver", Status.WARN, "nvidia-smi shows no GPU here", fix)]
+    found = [Diagnosis("driver", Status.PASS, _what_runs_on(gpus[0].driver, catalog))]
+    for index, gpu in enumerate(gpus):
+        detail = f"{gpu.name}, capability {gpu.capability}" if gpu.capability else gpu.name
+        found.append(Diagnosis(f"gpu{index}", Status.PASS, detail))
+    return found
+
+
+def _what_runs_on(driver: str, catalog: Catalog) -> str:
+    fully, partly = [], []
+    for cuda, needs in catalog.drivers.items():
+        if needs.full and numbers(driver) >= numbers(needs.full):
+            fully.append(cuda)
+        elif needs.minimum and numbers(driver) >= numbers(needs.minimum):
+            partly.append(cuda)
+    detail = f"{driver} runs CUDA up to {max(fully, key=numbers, default='none')}"
     if partly:
         detail += f"; wheels up to {max(partly, key=numbers)} run too, but their base's NVIDIA_REQUIRE_CUDA may refuse"
-    yield Diagnosis("driver", "pass", detail)
-    for index, gpu in enumerate(gpus):
-        yield Diagnosis(f"gpu{index}", "pass", gpu.name + (f", capability {gpu.capability}" if gpu.capability else ""))
+    return detail
 
 
 def _disk(name: str, folder: Path) -> Diagnosis:
-    free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    free = shutil.disk_usage(nearest).free
+    detail = f"{human_size(free)} free in {folder}"
     if free < _ENOUGH_DISK:
-        return Diagnosis(
-            name,
-            "warn",
-            f"{human_size(free)} free in {folder}; a torch 2 image takes up to 20 GB to build",
-            "free some",
-        )
-    return Diagnosis(name, "pass", f"{human_size(free)} free in {folder}")
+        detail += f"; a torch 2 image takes up to {human_size(_ENOUGH_DISK)} to build"
+        return Diagnosis(name, Status.WARN, detail, "free space on that disk, for example with `envbuild cache prune`")
+    return Diagnosis(name, Status.PASS, detail)
 
 
-def _mirrors(settings: Settings) -> list[Diagnosis]:
-    def page(root: str, path: str) -> str:
-        local = local_path(root)
-        if local and not local.exists():
-            raise EnvbuildError(f"{local} does not exist", "correct the path")
-        if not local:
-            with Http(settings).request("GET", f"{root}/{path}") as response:
-                if not response.ok:
-                    raise refused(f"{root}/{path}", response.status_code)
-        return mask(root)
+def _mirrors(indexes: Indexes, network: Network) -> list[Diagnosis]:
+    """Try each source at once. An attempt returns the address that answered, or raises."""
+    attempts: list[tuple[str, str, Callable[[], str]]] = [
+        ("pypi", "ENVBUILD_INDEX_URL", lambda: _try_page(index_url(indexes), "pip/", network)),
+        ("torch-index", "ENVBUILD_TORCH_INDEX_URL", lambda: _try_torch_index(indexes, network)),
+        ("conda-forge", "ENVBUILD_CONDA_URL", lambda: _try_page(conda_url(indexes), "noarch/repodata.json", network)),
+        ("base-registry", "ENVBUILD_REGISTRY_MIRROR", lambda: _try_registry(network)),
+    ]
 
-    def torch_wheels() -> str:
-        """The pages and the wheels are on different hosts, and a firewall may let only one through."""
-        root = settings.torch_index_url
-        answer = page(root, "cu118/torch/")
-        if local_path(root):
-            return answer
-        http = Http(settings)
-        links = page_links(Source("torch", "cu118"), http.read(f"{root}/cu118/torch/"))
-        for link in through_torch_mirror(links, http)[-1:]:
-            url = http.mirrored(link.url) or link.url
-            with http.request("HEAD", url) as response:
-                if not response.ok:
-                    raise refused(url, response.status_code)
-        return answer
-
-    def registry() -> str:
-        reference = Reference("nvidia/cuda").through(settings.registry_mirror)
-        Repository(reference, settings).manifest("latest")
-        return str(reference)
-
-    probes: dict[str, tuple[str, Callable[[], str]]] = {
-        "pypi": ("INDEX_URL", lambda: page(index_url(settings), "pip/")),
-        "torch-index": ("TORCH_INDEX_URL", torch_wheels),
-        "conda-forge": ("CONDA_URL", lambda: page(conda_url(settings), "noarch/repodata.json")),
-        "base-registry": ("REGISTRY_MIRROR", registry),
-    }
-
-    def ask(name: str) -> Diagnosis:
-        variable, probe = probes[name]
+    def diagnose(name: str, variable: str, attempt: Callable[[], str]) -> Diagnosis:
         try:
-            return Diagnosis(name, "pass", f"{probe()} answers")
+            return Diagnosis(name, Status.PASS, f"{attempt()} answers")
         except EnvbuildError as error:
-            return Diagnosis(
-                name, "warn", error.message, f"check the network and the login, or set ENVBUILD_{variable}"
-            )
+            return Diagnosis(name, Status.WARN, error.message, f"check the network and the login, or set {variable}")
 
     with ThreadPoolExecutor() as pool:
-        return list(pool.map(ask, probes))
+        pending = [pool.submit(diagnose, *attempt) for attempt in attempts]
+    return [future.result() for future in pending]
+
+
+def _try_page(root: str, page: str, network: Network) -> str:
+    if folder := local_path(root):
+        if not folder.exists():
+            raise EnvbuildError(f"{folder} does not exist", "correct the path")
+    else:
+        _require_answer(Http(network), "GET", f"{root}/{page}")
+    return mask(root)
+
+
+def _try_torch_index(indexes: Indexes, network: Network) -> str:
+    """Try a wheel too. The pages and the wheels are on different hosts, and a firewall may let only one through."""
+    address = _try_page(indexes.torch_index_url, "cu118/torch/", network)
+    if not local_path(indexes.torch_index_url):
+        http = Http(network)
+        if wheel := torch_wheel_url(indexes, http):
+            _require_answer(http, "HEAD", wheel)
+    return address
+
+
+def _try_registry(network: Network) -> str:
+    reference = Reference("nvidia/cuda").through(network.registry_mirror)
+    Repository(reference, network).manifest("latest")
+    return str(reference)
+
+
+def _require_answer(http: Http, method: str, url: str) -> None:
+    with http.request(method, url) as response:
+        if not response.ok:
+            raise refused(url, response.status_code)

@@ -8,20 +8,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from envbuild.catalog import load_catalog
+from envbuild.catalog import Catalog
 from envbuild.catalog.gpus import Gpu, find_gpu
 from envbuild.common.errors import InputError
 from envbuild.common.files import relative
-from envbuild.common.progress import Progress
 from envbuild.common.urls import credentials_in, encode_login
-from envbuild.operations.check import check
+from envbuild.operations.check import check_profile
 from envbuild.operations.collisions import refuse_shared_tags
+from envbuild.operations.context import Context
 from envbuild.plan.advice import accepted_plan
 from envbuild.plan.model import Plan
 from envbuild.probe.architectures import kernels_for
+from envbuild.profile.family import load_profiles
+from envbuild.profile.folders.recognition import head_of
 from envbuild.profile.model import Profile, image_name
 from envbuild.profile.writer import to_yaml
-from envbuild.settings import Settings
 
 _INSTALL = (
     "command -v envbuild || { python3 -m venv /tmp/envbuild-$CI_JOB_ID && PATH=/tmp/envbuild-$CI_JOB_ID/bin:$PATH && "
@@ -49,88 +50,100 @@ _SCHEDULED = '$CI_PIPELINE_SOURCE == "schedule"'
 
 
 @dataclass(frozen=True)
+class PipelineRequest:
+    """`runners` are TAG or TAG=GPU. `install` is what jobs pip-install to get envbuild."""
+
+    paths: Sequence[str]
+    runners: Sequence[str]
+    uses_dind: bool = True
+    install: str = ""
+
+
+@dataclass(frozen=True)
 class Runner:
     tag: str
     gpu: Gpu | None = None
 
 
-def parse_runner(text: str, settings: Settings) -> Runner:
-    tag, _, name = text.partition("=")
-    gpu = find_gpu(name, load_catalog(settings.catalog_dir)) if name else None
-    if not re.fullmatch(r"[\w.-]+", tag) or not isinstance(gpu, Gpu | None):
-        raise InputError(f"{text!r} is not a runner's tag and GPU", "write TAG=GPU, as gpu-a100=A100 or big=sm_90")
-    return Runner(tag, gpu)
+def require_replaceable(output: Path) -> None:
+    if output.is_file() and not head_of(output).startswith(MARK.encode()):
+        raise InputError(f"{output} exists, and envbuild did not write it", "write another file, and `include` it")
 
 
-def _runners_for(plan: Plan, runners: Sequence[Runner]) -> list[Runner]:
-    """One for each target that has one; else the first whose GPU the build has kernels for."""
-    targets = {gpu.capability for gpu in plan.targets}
-    matching = {
-        runner.gpu.capability: runner for runner in reversed(runners) if runner.gpu and runner.gpu.capability in targets
-    }
-    own = plan.build.architectures
-    able = [
-        runner
-        for runner in runners
-        if not runner.gpu or not own or kernels_for(own, runner.gpu.capability, plan.build.cuda)
-    ]
-    if not matching and not able:
-        raise InputError(
-            f"no runner has a GPU for {plan.profile.name}, whose kernels are for {' '.join(own)}",
-            "add one with --runner",
-        )
-    return list(reversed(matching.values())) or able[:1]
-
-
-def pipeline(
-    paths: Sequence[str],
-    profiles: Sequence[Profile],
-    runners: Sequence[Runner],
-    dind: bool,
-    source: str,
-    settings: Settings,
-    progress: Progress,
-) -> str:
-    if credentials_in(encode_login(source)):
+def pipeline(context: Context, request: PipelineRequest) -> str:
+    """The pipeline as YAML."""
+    if credentials_in(encode_login(request.install)):
         raise InputError(
             "--install holds a login, which would be committed with the pipeline",
             "write it as a variable, such as gitlab-ci-token:${CI_JOB_TOKEN}@, or set ENVBUILD_SOURCE in the project's "
             "CI variables",
         )
-    everything = shlex.join(relative(path, Path.cwd()) for path in paths)
-    common = {
+    runners = [_parse_runner(typed, context.catalog) for typed in request.runners]
+    profiles = load_profiles(*request.paths)
+    jobs = _shared_jobs(request)
+    images_by_repository = Counter(profile.image for profile in profiles if profile.image)
+    for profile in profiles:
+        plan = accepted_plan(check_profile(context, profile), context.progress)
+        name = image_name(profile.name)
+        if f"build:{name}" in jobs:
+            message = f"two profiles would both be called {name}"
+            raise InputError(message, "give each a `name` of its own", profile.place("name"))
+        validations = {f"validate:{name}:{runner.tag}": _validate_job(name, runner) for runner in _runners_for(plan, runners)}
+        stable = f"stable-{name}" if images_by_repository[profile.image] > 1 else "stable"
+        jobs[f"build:{name}"] = _build_job(profile, name)
+        jobs |= validations
+        jobs[f"promote:{name}"] = _promote_job(name, stable, list(validations))
+    refuse_shared_tags(context, profiles)
+    return _HEADER + "".join("\n" + to_yaml({key: value}) for key, value in jobs.items())
+
+
+def _parse_runner(typed: str, catalog: Catalog) -> Runner:
+    tag, _, name = typed.partition("=")
+    gpu = find_gpu(name, catalog) if name else None
+    if not re.fullmatch(r"[\w.-]+", tag) or not isinstance(gpu, Gpu | None):
+        raise InputError(f"{typed!r} is not a runner's tag and GPU", "write TAG=GPU, as gpu-a100=A100 or big=sm_90")
+    return Runner(tag, gpu)
+
+
+def _runners_for(plan: Plan, runners: Sequence[Runner]) -> list[Runner]:
+    """The first runner of each target that has one. Failing that, the first whose GPU the build has kernels for."""
+    targets = {gpu.capability for gpu in plan.targets}
+    by_capability: dict[str, Runner] = {}
+    for runner in runners:
+        if runner.gpu and runner.gpu.capability in targets:
+            by_capability.setdefault(runner.gpu.capability, runner)
+    if by_capability:
+        return list(by_capability.values())
+    architectures = plan.build.architectures
+    for runner in runners:
+        if not runner.gpu or not architectures or kernels_for(architectures, runner.gpu.capability, plan.build.cuda):
+            return [runner]
+    message = f"no runner has a GPU for {plan.profile.name}, whose kernels are for {' '.join(architectures)}"
+    raise InputError(message, "add a runner with --runner")
+
+
+def _shared_jobs(request: PipelineRequest) -> dict[str, Any]:
+    """The stages, the templates, and the jobs that cover all profiles."""
+    everything = shlex.join(relative(path, Path.cwd()) for path in request.paths)
+    jobs: dict[str, Any] = {"stages": ["check", "build", "validate", "promote"]}
+    if request.install:
+        jobs["variables"] = {"ENVBUILD_SOURCE": request.install}
+    jobs[".envbuild"] = {
         "image": "python:3.13-trixie",
         "before_script": [_INSTALL],
         "rules": [{"if": _SCHEDULED, "when": "never"}, {"when": "on_success"}],
     }
-    jobs: dict[str, Any] = {
-        "stages": ["check", "build", "validate", "promote"],
-        **({"variables": {"ENVBUILD_SOURCE": source}} if source else {}),
-        ".envbuild": common,
-        ".envbuild-engine": {"extends": ".envbuild", **(_DIND if dind else {})},
-        "check": {"extends": ".envbuild", "stage": "check", "script": [f"envbuild check {everything}"]},
-        "relock": {
-            "extends": ".envbuild-engine",
-            "stage": "check",
-            "rules": [{"if": _SCHEDULED}],
-            "script": [f"envbuild lock --upgrade --dry-run {everything}"],
-        },
+    jobs[".envbuild-engine"] = {"extends": ".envbuild"}
+    if request.uses_dind:
+        jobs[".envbuild-engine"] |= _DIND
+    jobs["check"] = {"extends": ".envbuild", "stage": "check", "script": [f"envbuild check {everything}"]}
+    jobs["relock"] = {
+        "extends": ".envbuild-engine",
+        "stage": "check",
+        "rules": [{"if": _SCHEDULED}],
+        "script": [f"envbuild lock --upgrade --dry-run {everything}"],
     }
-    sharing = Counter(profile.image for profile in profiles if profile.image)
-    for profile in profiles:
-        plan, name = accepted_plan(check(profile, settings), progress), image_name(profile.name)
-        if f"build:{name}" in jobs:
-            raise InputError(
-                f"two profiles would both be called {name}", "give each a `name` of its own", profile.place("name")
-            )
-        jobs[f"build:{name}"] = _build_job(profile, name)
-        validations = {
-            f"validate:{name}:{runner.tag}": _validate_job(name, runner) for runner in _runners_for(plan, runners)
-        }
-        stable = f"stable-{name}" if sharing[profile.image] > 1 else "stable"
-        jobs |= validations | {f"promote:{name}": _promote_job(name, stable, list(validations))}
-    refuse_shared_tags(profiles, None, settings)
-    return _HEADER + "".join("\n" + to_yaml({key: value}) for key, value in jobs.items())
+    return jobs
 
 
 def _artifacts(**reports: str) -> dict[str, Any]:
@@ -138,37 +151,26 @@ def _artifacts(**reports: str) -> dict[str, Any]:
 
 
 def _build_job(profile: Profile, name: str) -> dict[str, Any]:
-    words = [
-        "envbuild",
-        "build",
-        relative(profile.path, Path.cwd()),
-        "--name",
-        profile.name,
-        *["--locked"] * profile.lock_path.exists(),
-    ]
-    words += [
-        "--no-gpu",
-        "--push",
-        "--candidate",
-        "--skip-published",
-        "--junit",
-        "reports/junit.xml",
-        "--dotenv",
-        "reports/image.env",
-    ]
+    command = shlex.join(["envbuild", "build", relative(profile.path, Path.cwd()), "--name", profile.name])
+    if profile.lock_path.exists():
+        command += " --locked"
+    command += " --no-gpu --push --candidate --skip-published --junit reports/junit.xml --dotenv reports/image.env"
+    if not profile.image:
+        command += f' --to "$CI_REGISTRY_IMAGE/{name}"'
     return {
         "extends": ".envbuild-engine",
         "stage": "build",
         "needs": ["check"],
-        "script": [shlex.join(words) + ("" if profile.image else f' --to "$CI_REGISTRY_IMAGE/{name}"')],
+        "script": [command],
         "artifacts": _artifacts(dotenv="reports/image.env"),
     }
 
 
 def _validate_job(name: str, runner: Runner) -> dict[str, Any]:
-    passed = (
-        f'echo ",$IMAGE_PASSED_ON," | grep -qF ,{runner.gpu.capability},' if runner.gpu else '[ -n "$IMAGE_PASSED_ON" ]'
-    )
+    if runner.gpu:
+        passed = f'echo ",$IMAGE_PASSED_ON," | grep -qF ,{runner.gpu.capability},'
+    else:
+        passed = '[ -n "$IMAGE_PASSED_ON" ]'
     validate = 'envbuild validate "$IMAGE" --attach --junit reports/junit.xml'
     return {
         "extends": ".envbuild",

@@ -2,61 +2,50 @@
 
 from pathlib import Path
 
+from envbuild.builders.dockerfile.apt import AptMirror
+from envbuild.builders.dockerfile.buildkit import BuildKit
+from envbuild.builders.dockerfile.classic import Classic
+from envbuild.builders.dockerfile.context import BuildContext
 from envbuild.builders.dockerfile.output import require_context_folder, write_context
-from envbuild.catalog import load_catalog
-from envbuild.common.errors import InputError
+from envbuild.builders.dockerfile.rendering import Rendering, make_context
 from envbuild.common.progress import SILENT, Progress
-from envbuild.operations.check import assess_locked
-from envbuild.plan.advice import accepted_plan, assess
-from envbuild.profile.folders.notices import notices
+from envbuild.operations.context import Context
 from envbuild.profile.model import Profile
-from envbuild.recipe.model import Context, Recipe
-from envbuild.resolver.base import pinned_name
-from envbuild.resolver.freshness import current_lock
+from envbuild.recipe.model import Recipe, Stage
 from envbuild.resolver.local_projects import require_current_projects
-from envbuild.settings import Settings, load_settings
+from envbuild.settings import Settings
+from envbuild.sources.base import pinned_name
 from envbuild.sources.fetch import fetch
-from envbuild.sources.indexes import Sources
 from envbuild.store.workspace import scratch_folder
-
-
-def locked_recipe(profile: Profile, settings: Settings, progress: Progress) -> Recipe:
-    try:
-        lock = current_lock(profile)
-    except InputError:
-        accepted_plan(assess(profile, load_catalog(settings.catalog_dir)), SILENT)  # a wrong profile is said first
-        raise
-    return Recipe(accepted_plan(assess_locked(profile, lock, settings), progress), lock, settings)
-
-
-def tell_about_folders(recipe: Recipe, progress: Progress) -> None:
-    for listing in recipe.listings():
-        for notice in notices(listing):
-            progress.warn(notice)
 
 
 def render_profile(
     profile: Profile, settings: Settings | None = None, *, folder: Path | None = None, progress: Progress = SILENT
 ) -> str:
     """Return the Dockerfile. With a folder, also fetch the files and write the whole context there."""
-    settings = settings or load_settings()
-    recipe = locked_recipe(profile, settings, progress)
+    return render(Context(settings, progress), profile, folder)
+
+
+def render(context: Context, profile: Profile, folder: Path | None) -> str:
+    locked = context.locked(profile)
     if folder is None:
-        return _whole_context(recipe).dockerfile
+        return _whole_context(locked.recipe, context.settings).dockerfile
     require_context_folder(folder)
-    sources = Sources(profile, settings, progress)
-    require_current_projects(recipe.plan, recipe.lock, sources)
-    tell_about_folders(recipe, progress)
-    with scratch_folder(settings.cache_dir) as scratch:
-        context = _whole_context(recipe.snapshot(scratch))
-        fetch(context.packages, sources)
-        write_context(context, folder, settings.cache_dir)
-    return context.dockerfile
+    sources = context.sources(profile)
+    require_current_projects(locked.plan, locked.lock, sources)
+    locked.tell_about_folders(context.progress)
+    with scratch_folder(context.cache_dir) as scratch:
+        build_context = _whole_context(locked.recipe.snapshot(scratch), context.settings)
+        fetch(build_context.packages, sources)
+        write_context(build_context, folder, context.store)
+    return build_context.dockerfile
 
 
-def _whole_context(recipe: Recipe) -> Context:
-    settings, lock = recipe.settings, recipe.lock
-    bases = {"base": pinned_name(lock.base, settings)}
-    if lock.devel_base:
-        bases["devel_base"] = pinned_name(lock.devel_base, settings)
-    return recipe.context("image", bases, {}, buildkit=settings.builder != "classic")
+def _whole_context(recipe: Recipe, settings: Settings) -> BuildContext:
+    """The context that builds every stage, and starts from no image but the bases."""
+    bases = {Stage.FOUNDATION: pinned_name(recipe.foundation.base, settings.registry_mirror)}
+    if recipe.devel:
+        bases[Stage.DEVEL] = pinned_name(recipe.devel.base, settings.registry_mirror)
+    macros = Classic.macros if settings.builder == "classic" else BuildKit.macros
+    apt_mirror = AptMirror(settings.apt_mirror).public_url
+    return make_context(recipe, Rendering(Stage.IMAGE, macros, bases, apt_mirror=apt_mirror))

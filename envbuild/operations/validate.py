@@ -1,25 +1,120 @@
-"""Finds the image in a registry that a report belongs to."""
+"""`validate`: runs the probe in a target's image, and keeps its report."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from envbuild.common.errors import InputError
-from envbuild.common.progress import Progress
-from envbuild.operations.export_sif import identify
-from envbuild.operations.push import find_published
-from envbuild.operations.render import locked_recipe
-from envbuild.operations.targets import is_sif
-from envbuild.profile.model import Profile
-from envbuild.publish.evidence import PublishedImage
+from envbuild.apptainer.record import Sif, read_record
+from envbuild.apptainer.runtime import find_runtime
+from envbuild.common import documents
+from envbuild.common.errors import EnvbuildError
+from envbuild.common.files import write_text
+from envbuild.common.progress import SILENT, Progress
+from envbuild.engine.gpus import GpuSelection, select_gpus
+from envbuild.oci.remote import RemoteImage
+from envbuild.operations.context import Context
+from envbuild.operations.export_sif import sif_for
+from envbuild.operations.locate import LocalImage, Where, locate
+from envbuild.operations.outcome import Outcome
+from envbuild.operations.targets import SifFile, Target, parse_target
+from envbuild.profile.model import Profile, image_name
+from envbuild.publish.evidence import attach_report, known_reports
 from envbuild.settings import Settings
+from envbuild.validation.container import validate_image
+from envbuild.validation.environment import validate_python
+from envbuild.validation.failures import with_retests
+from envbuild.validation.kept import keep_report
+from envbuild.validation.options import ProbeOptions
+from envbuild.validation.report import Report
+from envbuild.validation.sif import validate_on_slurm, validate_sif
 
 
-def published_image_of(target: Profile | str, settings: Settings, progress: Progress) -> PublishedImage:
-    """`target` is a profile, a SIF or an image's name."""
-    if isinstance(target, Profile):
-        if published := find_published(locked_recipe(target, settings, progress), None):
-            return published
-        raise InputError(f"{target.name} has not been pushed", "run `envbuild push --candidate` first")
-    reference = identify(Path(target), verify=False).reference if is_sif(target) else target
-    if not reference:
-        raise InputError(f"{target} was not exported from a registry", "use --reports, and then `promote --report`")
-    return PublishedImage.find(reference, settings)
+@dataclass(frozen=True)
+class ValidateRequest:
+    """With `attach`, the report goes to the image's registry. It is also written to `reports_folder`, if there is one."""
+
+    gpus: str | bool = True
+    attach: bool = False
+    reports_folder: Path | None = None
+
+
+def validate(
+    target: Profile | str | Path,
+    settings: Settings | None = None,
+    *,
+    gpus: str | bool = True,
+    progress: Progress = SILENT,
+) -> Report:
+    """Validate a profile's image, any image by name, or a SIF file."""
+    selection = select_gpus(gpus)
+    return validate_target(Context(settings, progress), parse_target(target), selection)
+
+
+def validate_target(context: Context, target: Target, gpus: GpuSelection | None) -> Report:
+    if not isinstance(target, SifFile):
+        return validate_local(context, locate(context, target, Where.ENGINE_OR_PULL), gpus)
+    sif = Sif(target.path, read_record(target.path, verify=True))
+    runtime = find_runtime(context.settings.cluster.runtime)
+    return keep_report(validate_sif(sif, runtime, _options(context, gpus), context.progress), context.cache_dir)
+
+
+def validate_local(context: Context, local: LocalImage, gpus: GpuSelection | None) -> Report:
+    report = validate_image(local.image, local.name, _options(context, gpus), context.progress)
+    return keep_report(report, context.cache_dir)
+
+
+def validate_environment(context: Context, python: str, *, with_gpus: bool) -> Report:
+    """Validate a venv or a conda environment of this host. It is no image, so its report is not kept."""
+    return validate_python(python, _options(context, GpuSelection() if with_gpus else None))
+
+
+def validate_and_deliver(context: Context, target: Target, name: str, request: ValidateRequest) -> Outcome:
+    """Validate the target, which the user calls `name`, and put its report where the request says."""
+    outcome = Outcome(name)
+    with outcome.catching():
+        delivery = _Delivery(context, target, request)
+        if delivery.published and not isinstance(target, SifFile):
+            # A tag may have moved since this engine pulled it, so the registry's own digest is what gets validated.
+            target = delivery.published.reference
+        delivery.deliver(validate_target(context, target, select_gpus(request.gpus)), outcome)
+    return outcome
+
+
+def validate_on_partitions(
+    context: Context, target: Profile | SifFile, partitions: Sequence[str], request: ValidateRequest
+) -> list[Outcome]:
+    """Validate in one Slurm job for each partition, with one GPU unless the request asks for more."""
+    delivery = _Delivery(context, target, request)
+    options = _options(context, select_gpus("1" if request.gpus is True else request.gpus))
+    sif = sif_for(context, target, verify=True)
+    results = validate_on_slurm(sif, partitions, context.settings.cluster, options, context.progress)
+    outcomes = []
+    for partition, result in results.items():
+        outcome = Outcome(partition)
+        with outcome.catching():
+            if isinstance(result, EnvbuildError):
+                raise result
+            delivery.deliver(keep_report(result, context.cache_dir), outcome)
+        outcomes.append(outcome)
+    return outcomes
+
+
+def _options(context: Context, gpus: GpuSelection | None) -> ProbeOptions:
+    return ProbeOptions(gpus, context.settings.check_timeout)
+
+
+class _Delivery:
+    """Where a run's report goes. It is made before the run, which may answer only the failures known by then."""
+
+    def __init__(self, context: Context, target: Target, request: ValidateRequest) -> None:
+        self.folder = request.reports_folder
+        self.published: RemoteImage | None = locate(context, target, Where.REGISTRY) if request.attach else None
+        self.earlier = known_reports(self.published, context.cache_dir) if self.published else []
+
+    def deliver(self, report: Report, outcome: Outcome) -> None:
+        outcome.report = with_retests(report, self.earlier)
+        if self.folder:
+            write_text(self.folder / f"{image_name(outcome.name)}.json", documents.dump(outcome.report))
+        if self.published:
+            attach_report(self.published, outcome.report)
+            outcome.published = {"reference": str(self.published.reference), "digest": self.published.id}

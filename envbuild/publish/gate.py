@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from envbuild.common.errors import EnvbuildError
 from envbuild.validation.failures import describe, open_failures, overall_verdict
-from envbuild.validation.report import Report
+from envbuild.validation.report import Report, Verdict
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ LOCAL_NAMES = Policy(allow_unverified=True)
 class Decision:
     """`refusal` is empty if the image may pass, and else goes on from its name."""
 
-    verdict: str | None
+    verdict: Verdict | None
     refusal: str = ""
     fix: str = ""
 
@@ -35,10 +35,10 @@ def decide(reports: Iterable[Report], policy: Policy) -> Decision:
     verdict = overall_verdict(reports)
     if verdict is None:
         return Decision(verdict, "has not been validated", "run `envbuild validate` first")
-    if verdict == "failed":
-        fix = "correct the profile. If the host was at fault, repair it, and validate again on that kind of GPU"
+    if verdict == Verdict.FAILED:
+        fix = "correct the profile. If the host was at fault, repair it, and validate again where it failed"
         return Decision(verdict, describe(open_failures(reports)), fix)
-    if verdict == "passed" or policy.allow_unverified:
+    if verdict == Verdict.PASSED or policy.allow_unverified:
         return Decision(verdict)
     if policy.candidate and not policy.moves_tags:
         return Decision(verdict)
@@ -51,7 +51,7 @@ def decide(reports: Iterable[Report], policy: Policy) -> Decision:
     return Decision(verdict, "has not passed on a GPU", fix)
 
 
-def require_allowed(name: str, reports: Iterable[Report], policy: Policy) -> str:
+def require_allowed(name: str, reports: Iterable[Report], policy: Policy) -> Verdict:
     """Return the image's verdict, or raise the refusal."""
     decision = decide(reports, policy)
     if decision.refusal or decision.verdict is None:

@@ -1,40 +1,48 @@
 """Tags in a registry. `move_tags` is the only code that moves one, and it asks the gate first."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
-from envbuild.common import layout
 from envbuild.common.errors import EnvbuildError, InputError
+from envbuild.oci.artifacts import is_artifact_tag
+from envbuild.oci.reference import Reference
 from envbuild.oci.registry import Repository
-from envbuild.publish.evidence import PublishedImage
+from envbuild.oci.remote import RemoteImage
+from envbuild.publish.evidence import known_reports
 from envbuild.publish.gate import Policy, require_allowed
+from envbuild.recipe.labels import Identity
+from envbuild.validation.report import Verdict
 
 
-def immutable_tag(readable: str, input_hash: str) -> str:
-    return f"{readable}-{input_hash[:16]}"
-
-
-def own_immutable_tag(labels: dict[str, str]) -> str:
-    return immutable_tag(labels.get(layout.LABEL_TAG, ""), labels.get(layout.LABEL_INPUT_HASH, ""))
+def tags_to_move(identity: Identity, destination: Reference, policy: Policy) -> list[str]:
+    """The readable tag, unless this is a candidate, and the tag that the destination names."""
+    tags = [destination.tag] if policy.candidate else [identity.readable_tag, destination.tag]
+    return [tag for tag in dict.fromkeys(tags) if tag not in ("", identity.immutable_tag)]
 
 
 def require_movable(tags: Sequence[str], repository: Repository, digest: str = "") -> None:
-    """No tag may be one that an image holds as its immutable one, or one that evidence is kept under."""
+    """Refuse a tag that evidence is kept under, or that another image than `digest` holds as its immutable one."""
     for tag in tags:
-        held = repository.manifest(repository.reference.tagged(tag).tag)
-        is_another = held is not None and held.digest != digest
-        if tag.startswith("sha256-") or (
-            held and is_another and tag == own_immutable_tag(PublishedImage(repository, held).labels)
-        ):
+        repository.reference.tagged(tag)  # raises unless it is a valid tag
+        if is_artifact_tag(tag) or _is_anothers_immutable_tag(tag, repository, digest):
             raise InputError(f"{tag} is an immutable tag", "choose another tag")
 
 
-def move_tags(image: PublishedImage, tags: Sequence[str], policy: Policy) -> str:
-    """Point the tags at the image's very bytes, if the evidence allows it. Return its verdict."""
-    verdict = require_allowed(str(image.reference), image.known_reports(), policy)
+def _is_anothers_immutable_tag(tag: str, repository: Repository, digest: str) -> bool:
+    holder = repository.manifest(tag)
+    if holder is None or holder.digest == digest:
+        return False
+    return tag == Identity.of(RemoteImage(repository, holder).labels).immutable_tag
+
+
+def move_tags(image: RemoteImage, tags: Sequence[str], policy: Policy, cache_dir: Path) -> Verdict:
+    """Point the tags at the image's very bytes, if its reports, there and in the store, allow. Return its verdict."""
+    policy = replace(policy, moves_tags=bool(tags))
+    verdict = require_allowed(str(image.reference), known_reports(image, cache_dir), policy)
     for tag in tags:
         image.repository.put_manifest(tag, image.manifest)
-        if image.repository.existing(tag).digest != image.manifest.digest:
-            raise EnvbuildError(
-                f"{image.repository.reference}:{tag} points elsewhere", "someone else has just moved it"
-            )
+        if image.repository.existing(tag).digest != image.id:
+            message = f"{image.repository.reference}:{tag} points elsewhere, since someone else has just moved it"
+            raise EnvbuildError(message, "find out who, and move it again if that is right")
     return verdict

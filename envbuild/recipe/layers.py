@@ -1,46 +1,48 @@
-"""Which wheels share a layer. Layers go from heavy and stable to light and volatile."""
+"""Which wheels share a layer."""
 
 from dataclasses import dataclass
 
 from envbuild.catalog import TORCH_FAMILY
 from envbuild.lock.model import Lock, Package, with_dependencies
+from envbuild.plan.model import ALWAYS_INSTALLED
+from envbuild.recipe.steps import InstallWheels
 
 # A layer of its own lets a wheel be pushed, pulled and cached by itself.
-_LARGE = 50_000_000
-_MOST_LAYERS_A_STAGE = 24  # an image may have about 125
-_ESSENTIAL = ("numpy", "pip", "setuptools", *TORCH_FAMILY)
+_LARGE_BYTES = 50_000_000
+_MOST_LARGE_WHEELS = 24  # of one group, since an image may have about 125 layers
+_CUDA_PREFIXES = ("nvidia-", "triton", "cuda-toolkit")
 
 
 @dataclass(frozen=True)
-class Layer:
-    """`folder` is in the build context, or, with a `stage`, in that build stage."""
+class WheelGroups:
+    """`stack` is NVIDIA's wheels and torch. `essentials` is the rest of what torch, its companions and pip need."""
 
-    folder: str
-    wheels: tuple[Package, ...] = ()
-    stage: str = ""
-
-
-def _with_dependencies(names: tuple[str, ...], lock: Lock) -> set[str]:
-    return with_dependencies(names, {wheel.name: wheel.needed_by for wheel in lock.wheels})
+    stack: tuple[InstallWheels, ...]
+    essentials: tuple[InstallWheels, ...]
+    packages: tuple[InstallWheels, ...]
 
 
-def _split(stage: str, wheels: list[Package]) -> list[Layer]:
-    wheels = sorted(wheels, key=lambda wheel: wheel.name)
-    large = sorted((wheel for wheel in wheels if wheel.size >= _LARGE), key=lambda wheel: -wheel.size)[
-        :_MOST_LAYERS_A_STAGE
-    ]
-    small = tuple(wheel for wheel in wheels if wheel not in large)
-    layers = [Layer(f"{stage}/{wheel.name}", (wheel,)) for wheel in sorted(large, key=lambda wheel: wheel.name)]
-    return [*layers, Layer(f"{stage}/small-wheels", small)] if small else layers
+def group_wheels(lock: Lock) -> WheelGroups:
+    needed_by = {wheel.name: wheel.needed_by for wheel in lock.wheels}
+    for_torch = with_dependencies(["torch"], needed_by)
+    essential = with_dependencies([*ALWAYS_INSTALLED, *TORCH_FAMILY], needed_by)
+    torch, cuda, essentials, packages = [], [], [], []
+    for wheel in sorted(lock.wheels, key=lambda wheel: wheel.name):
+        if wheel.name == "torch":
+            torch.append(wheel)
+        elif wheel.name in for_torch and wheel.name.startswith(_CUDA_PREFIXES):
+            cuda.append(wheel)
+        elif wheel.name in essential:
+            essentials.append(wheel)
+        else:
+            packages.append(wheel)
+    return WheelGroups((*_layers(cuda), InstallWheels("torch", tuple(torch))), _layers(essentials), _layers(packages))
 
 
-def plan_layers(lock: Lock) -> dict[str, list[Layer]]:
-    of_torch, essential = _with_dependencies(("torch",), lock), _with_dependencies(_ESSENTIAL, lock)
-    cuda = [w for w in lock.wheels if w.name in of_torch and w.name.startswith(("nvidia-", "triton", "cuda-toolkit"))]
-    torch = tuple(wheel for wheel in lock.wheels if wheel.name == "torch")
-    rest = [wheel for wheel in lock.wheels if wheel not in (*cuda, *torch)]
-    return {
-        "stack": [*_split("stack", cuda), Layer("stack/torch", torch)],
-        "essentials": _split("essentials", [wheel for wheel in rest if wheel.name in essential]),
-        "packages": _split("packages", [wheel for wheel in rest if wheel.name not in essential]),
-    }
+def _layers(wheels: list[Package]) -> tuple[InstallWheels, ...]:
+    largest = sorted(wheels, key=lambda wheel: wheel.size, reverse=True)[:_MOST_LARGE_WHEELS]
+    large = {wheel.name for wheel in largest if wheel.size >= _LARGE_BYTES}
+    layers = [InstallWheels(wheel.name, (wheel,)) for wheel in wheels if wheel.name in large]
+    if small := tuple(wheel for wheel in wheels if wheel.name not in large):
+        layers.append(InstallWheels("small-wheels", small))
+    return tuple(layers)

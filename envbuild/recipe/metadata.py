@@ -1,92 +1,65 @@
-"""What an image says about itself: its labels, its variables, and the files in /opt/envbuild."""
+"""What envbuild itself adds to an image: its variables, and the files in /opt/envbuild."""
 
 import json
 from dataclasses import asdict
-from pathlib import Path
 
-from envbuild.catalog import COMPANIONS
+from envbuild.catalog import COMPANIONS, TORCH_FAMILY
 from envbuild.common import documents, layout
-from envbuild.common.files import sha256_of_text
 from envbuild.common.local_files import Local
+from envbuild.common.shipped import probe_files
 from envbuild.common.versions import numbers
 from envbuild.lock.model import Lock
 from envbuild.plan.model import Plan, undeclared_constraints
 from envbuild.probe.architectures import needs_numa_calls
-from envbuild.profile.model import image_name
 from envbuild.profile.writer import dump_profile
-from envbuild.recipe.entries import Entry, Text
+from envbuild.recipe.entries import Text
 from envbuild.settings.parts import TORCH_INDEX
 
-PROBE = Path(__file__).parent.parent / "probe"
-VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
-_VALIDATOR = f'#!/bin/sh\nexec {layout.ENV_BIN}/python {layout.HOME}/probe --expect {layout.HOME}/expected.json "$@"\n'
+CONSTRAINTS = "constraints.txt"
+_START_PROBE = f'exec {layout.ENV_BIN}/python {layout.HOME}/probe --expect {layout.HOME}/expected.json "$@"'
+VALIDATOR = Text(f"#!/bin/sh\n{_START_PROBE}\n".encode(), 0o755)
 
 
-def probe_files() -> dict[str, bytes]:
-    return {
-        f"probe/{path.name}": path.read_bytes() for path in sorted(PROBE.iterdir()) if path.suffix in (".py", ".sh")
-    }
-
-
-def readable_tag(plan: Plan) -> str:
-    parts = [plan.build.torch, plan.build.variant, f"py{plan.python}", plan.profile.tag_suffix]
-    return "-".join(filter(None, parts))
-
-
-def local_name(plan: Plan) -> str:
-    profile = plan.profile
-    return f"{profile.image or f'envbuild/{image_name(profile.name)}'}:{readable_tag(plan)}"
-
-
-def labels(plan: Plan, lock: Lock) -> dict[str, str]:
-    """No date: it would make every build a new image."""
-    return {
-        "org.opencontainers.image.title": plan.profile.name,
-        "org.opencontainers.image.description": f"torch {lock.torch}, CUDA {lock.cuda}, Python {lock.python}",
-        "org.opencontainers.image.version": readable_tag(plan),
-        "org.opencontainers.image.base.name": lock.base.name,
-        "org.opencontainers.image.base.digest": lock.base.digest,
-        layout.LABEL_NAME: plan.profile.name,
-        layout.LABEL_TAG: readable_tag(plan),
-        layout.LABEL_TARGETS: ", ".join(f"{gpu.name}={gpu.capability}" for gpu in plan.targets),
-        layout.LABEL_REPOSITORY: plan.profile.image,
-        layout.LABEL_LOCK_HASH: sha256_of_text(documents.dump(lock)),
-    }
-
-
-def environment(plan: Plan, lock: Lock) -> dict[str, str]:
-    constraints = f"{layout.HOME}/constraints.txt"
-    own = {
+def own_variables(plan: Plan, lock: Lock) -> dict[str, str]:
+    variables = {
         "PYTORCH_VERSION": lock.torch,
-        "PIP_CONSTRAINT": constraints,
-        "UV_CONSTRAINT": constraints,
+        "PIP_CONSTRAINT": f"{layout.HOME}/{CONSTRAINTS}",
+        "UV_CONSTRAINT": f"{layout.HOME}/{CONSTRAINTS}",
         "LANG": "C.UTF-8",
     }
     if not lock.base.name.startswith("nvidia/cuda"):  # Enroot's GPU hook looks for it
-        own["NVIDIA_DRIVER_CAPABILITIES"] = "compute,utility"
+        variables["NVIDIA_DRIVER_CAPABILITIES"] = "compute,utility"
     if not plan.compiler and numbers(lock.torch) >= (2, 13):  # or some eager operators go to Triton, which needs gcc
-        own["TORCH_DISABLE_NATIVE_JIT"] = "1"
-    if any(wheel.name.startswith("nvidia-nccl") and needs_numa_calls(numbers(wheel.version)) for wheel in lock.wheels):
-        own["NCCL_CUMEM_HOST_ENABLE"] = "0"
-    torch = next(wheel for wheel in lock.wheels if wheel.name == "torch")
-    if torch.source == "torch":  # so that a later `pip install torchvision` finds the matching CUDA build
-        own["PIP_FIND_LINKS"] = " ".join(f"{TORCH_INDEX}/{lock.variant}/{name}/" for name in COMPANIONS)
-    return own | {name: value for name, value in plan.profile.env.items() if name != VISIBLE_DEVICES}
+        variables["TORCH_DISABLE_NATIVE_JIT"] = "1"
+    for wheel in lock.wheels:
+        if wheel.name.startswith("nvidia-nccl") and needs_numa_calls(numbers(wheel.version)):
+            variables["NCCL_CUMEM_HOST_ENABLE"] = "0"
+        if wheel.name == "torch" and wheel.source == "torch":
+            # So that a later `pip install torchvision` finds the matching CUDA build.
+            variables["PIP_FIND_LINKS"] = " ".join(f"{TORCH_INDEX}/{lock.variant}/{name}/" for name in COMPANIONS)
+    return variables
 
 
-def _constraints(plan: Plan, lock: Lock) -> str:
-    pins = {name: plan.build.version_of(name) for name in COMPANIONS if plan.build.version_of(name)}
-    pins |= {wheel.name: wheel.version for wheel in lock.wheels if wheel.name in ("torch", *COMPANIONS)}
-    lines = [*(f"{name}=={version}" for name, version in sorted(pins.items())), *undeclared_constraints(lock.torch)]
-    return "# Keeps pip and uv from replacing this image's torch with another build.\n" + "\n".join(lines) + "\n"
+def own_files(plan: Plan, lock: Lock) -> dict[str, Text | Local]:
+    """The files of /opt/envbuild, by their paths below it."""
+    scripts = {f"checks/{index}/{path.name}": path for index, path in enumerate(plan.profile.checks)}
+    texts = {
+        "expected.json": _expectations(plan, lock, list(scripts)),
+        "profile.yaml": dump_profile(plan.profile),
+        "lock.json": documents.dump(lock),
+        CONSTRAINTS: _constraints(lock),
+    }
+    files: dict[str, Text | Local] = {name: Text(text.encode()) for name, text in texts.items()}
+    files |= {name: Text(content) for name, content in probe_files().items()}
+    files |= {name: Local(path, follow=True) for name, path in scripts.items()}
+    return files
 
 
-def metadata_files(plan: Plan, lock: Lock) -> dict[str, Entry]:
-    profile = plan.profile
-    scripts = {f"checks/{index}/{path.name}": path for index, path in enumerate(profile.checks)}
+def _expectations(plan: Plan, lock: Lock, scripts: list[str]) -> str:
+    """What the probe holds the image to."""
     expected = {
         "format": 1,
-        "name": profile.name,
+        "name": plan.profile.name,
         "torch": lock.torch,
         "cuda": lock.cuda,
         "python": lock.python,
@@ -97,13 +70,11 @@ def metadata_files(plan: Plan, lock: Lock) -> dict[str, Entry]:
         "extensions": [build.package.name for build in lock.builds if build.extension],
         "checks": [f"{layout.HOME}/{name}" for name in scripts],
     }
-    texts = {
-        "expected.json": json.dumps(expected, indent=1) + "\n",
-        "profile.yaml": dump_profile(profile),
-        "lock.json": documents.dump(lock),
-        "constraints.txt": _constraints(plan, lock),
-    }
-    files: dict[str, Entry] = {f"envbuild/{name}": Text(text.encode()) for name, text in texts.items()}
-    files |= {f"envbuild/{name}": Text(content) for name, content in probe_files().items()}
-    files |= {f"envbuild/{name}": Local(path, follow=True) for name, path in scripts.items()}
-    return files | {"validate": Text(_VALIDATOR.encode(), 0o755)}
+    return json.dumps(expected, indent=1) + "\n"
+
+
+def _constraints(lock: Lock) -> str:
+    installed = {wheel.name: wheel.version for wheel in lock.wheels if wheel.name in TORCH_FAMILY}
+    pins = [f"{name}=={version}" for name, version in sorted((lock.companions | installed).items())]
+    heading = "# Keeps pip and uv from replacing this image's torch with another build."
+    return "\n".join([heading, *pins, *undeclared_constraints(lock.torch)]) + "\n"

@@ -1,1 +1,1 @@
-"""Starting the probe, and keeping its reports."""
+"""Starts the probe, and keeps and weighs its reports."""

@@ -3,105 +3,116 @@
 from dataclasses import replace
 from typing import Any
 
+from docker.types import DeviceRequest
+
 from envbuild.common import layout
 from envbuild.common.errors import HostError, InputError
 from envbuild.common.progress import Progress
-from envbuild.engine.client import Engine, Image, out_of_space
+from envbuild.common.shipped import probe_files
 from envbuild.engine.containers import StartFailed, container
-from envbuild.engine.gpus import PODMAN_STEPS, GpuSelection, explain_refusal, nccl_variables, security_options
+from envbuild.engine.errors import out_of_space
+from envbuild.engine.gpu_refusals import PODMAN_STEPS, explain_refusal
+from envbuild.engine.gpus import GpuSelection, nccl_variables, security_options
+from envbuild.engine.images import EngineImage
+from envbuild.oci.platform import LINUX_AMD64
 from envbuild.probe.outcomes import last_lines
-from envbuild.recipe.metadata import probe_files
-from envbuild.validation.kept import keep_report
-from envbuild.validation.report import Report, parse_report, probe_failure
+from envbuild.recipe.labels import Identity
+from envbuild.validation.options import ProbeOptions
+from envbuild.validation.report import Report, Verdict, parse_report, probe_failure
 
 # A volume, since the root is read-only and a tmpfs is gone when the container stops.
 _EXCHANGE = "/envbuild-exchange"
 _REPORT = f"{_EXCHANGE}/out/report.json"
-# The probe limits each check itself. This only bounds a probe that is itself stuck.
+# The probe limits each check itself. This many such limits bound a probe that is itself stuck.
 _TIMEOUTS_IN_ALL = 12
-
-
-def validate_image(
-    engine: Engine, image: Image, shown_as: str, gpus: GpuSelection | None, progress: Progress
-) -> Report:
-    if image.architecture != "amd64":
-        raise InputError(f"{shown_as} is an {image.architecture} image", "envbuild validates linux/amd64 only")
-    progress.step(f"validating {shown_as}")
-    report = _with_gpus(engine, image, gpus, progress) if gpus else _run(engine, image, None, {}, progress)
-    report = replace(
-        report,
-        name=image.labels.get(layout.LABEL_NAME, shown_as),
-        image=shown_as,
-        image_id=image.id,
-        host=engine.info["Name"],
-    )
-    return keep_report(report, engine.settings.cache_dir)
-
-
-def _with_gpus(engine: Engine, image: Image, gpus: GpuSelection, progress: Progress) -> Report:
-    reasons = []
-    for request in gpus.requests(engine) if gpus.count else ():
-        try:
-            report = _run(engine, image, request, nccl_variables() | gpus.environment, progress)
-        except _GpuRefused as refusal:
-            reasons.append(f"{refusal.message}; {refusal.fix}")
-            continue
-        if engine.is_podman and not report.gpus and report.verdict == "static-only":
-            return report.with_gpu_skipped(f"the container sees no GPU. {PODMAN_STEPS}")
-        return replace(
-            report, gpus=tuple(replace(card, host_device=gpus.host_name(card.index)) for card in report.gpus)
-        )
-    reason = reasons[0] if reasons else "CUDA_VISIBLE_DEVICES hides every GPU; unset it"
-    return _run(engine, image, None, {}, progress).with_gpu_skipped(reason)
+_KILLED = (137, 143)
 
 
 class _GpuRefused(HostError):
-    pass
+    """The container did not start because of its GPU request."""
 
 
-def _run(engine: Engine, image: Image, request: Any, env: dict[str, str], progress: Progress) -> Report:
-    ours, timeout = bool(image.labels.get(layout.LABEL_INPUT_HASH)), engine.settings.check_timeout
-    command = [layout.VALIDATOR] if ours else ["/bin/sh", f"{_EXCHANGE}/probe/launch.sh"]
-    command += ["--report", _REPORT, "--timeout", str(timeout), *([] if request else ["--no-gpu"])]
-    uses_crun = engine.is_podman or "crun" in str(engine.info.get("DefaultRuntime"))
-    host = {
-        "device_requests": [request] if request else None,
-        "network_mode": "none",
-        "shm_size": 1 << 30,
-        "security_opt": security_options(engine) if request else None,
-        # crun before 1.26 makes the root read-only before NVIDIA's hooks have written to it.
-        "read_only": ours and not (request and uses_crun),
-        "tmpfs": {"/tmp": "rw,exec,mode=1777"} if ours else None,
-    }
-    env = (
-        env if request else {"NVIDIA_VISIBLE_DEVICES": "void"}
-    )  # or an engine whose default runtime is nvidia adds them
-    options = {"environment": env, "volumes": [_EXCHANGE], "user": "0" if ours else None}
-    with container(engine, image.id, command, host, **options) as running:
-        running.put(_EXCHANGE, {"out/.keep": b"", **({} if ours else probe_files())})
+def validate_image(image: EngineImage, name: str, options: ProbeOptions, progress: Progress) -> Report:
+    """`name` is what the user calls the image."""
+    if image.architecture != LINUX_AMD64.architecture:
+        raise InputError(f"{name} is an {image.architecture} image", f"envbuild validates {LINUX_AMD64} only")
+    progress.step(f"validating {name}")
+    if options.gpus:
+        report = _run_with_gpus(image, options.gpus, options, progress)
+    else:
+        report = _run(image, None, options, progress)
+    profile_name = Identity.of(image.labels).name or name
+    return replace(report, name=profile_name, image=name, image_id=image.id, host=image.engine.info["Name"])
+
+
+def _run_with_gpus(image: EngineImage, gpus: GpuSelection, options: ProbeOptions, progress: Progress) -> Report:
+    """Try each way to ask for the GPUs. If the engine takes none, run without them, and say why."""
+    reasons = []
+    requests = gpus.requests(image.engine) if gpus.count else []
+    for request in requests:
+        try:
+            report = _run(image, request, options, progress)
+        except _GpuRefused as refusal:
+            reasons.append(f"{refusal.message}; {refusal.fix}")
+            continue
+        if image.engine.is_podman and not report.gpus and report.verdict == Verdict.STATIC_ONLY:
+            return report.with_gpu_skipped(f"the container sees no GPU. {PODMAN_STEPS}")
+        return options.with_host_devices(report)
+    reason = reasons[0] if reasons else "CUDA_VISIBLE_DEVICES hides every GPU; unset it"
+    return _run(image, None, replace(options, gpus=None), progress).with_gpu_skipped(reason)
+
+
+def _run(image: EngineImage, request: DeviceRequest | None, options: ProbeOptions, progress: Progress) -> Report:
+    has_own_probe = Identity.of(image.labels).is_envbuilds
+    launcher = [layout.VALIDATOR] if has_own_probe else ["/bin/sh", f"{_EXCHANGE}/probe/launch.sh"]
+    # Without a request, an engine whose default runtime is nvidia would add the GPUs anyway.
+    env = nccl_variables() | options.gpus.environment if options.gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}
+    with container(
+        image.engine,
+        image.id,
+        [*launcher, *options.arguments(_REPORT)],
+        _host_configuration(image, request),
+        environment=env,
+        volumes=[_EXCHANGE],
+        user="0" if has_own_probe else None,
+    ) as running:
+        files = {} if has_own_probe else probe_files()
+        running.put(_EXCHANGE, {"out/.keep": b"", **files})
         try:
             running.start()
         except StartFailed as error:
             if request and (refusal := explain_refusal(error.message)):
-                raise _GpuRefused(*refusal) from error
-            if command[0] not in error.message:
-                raise HostError(
-                    f"the engine cannot start a container: {error.message}", "run `envbuild doctor`"
-                ) from error
-            return probe_failure("", f"the probe cannot start: {error.message}")
-        status = running.wait(progress, timeout * _TIMEOUTS_IN_ALL)
+                raise _GpuRefused(refusal.cause, refusal.fix) from error
+            if launcher[0] in error.message:
+                return probe_failure("", f"the probe cannot start: {error.message}")
+            raise HostError(f"the engine cannot start a container: {error.message}", "run `envbuild doctor`") from error
+        status = running.wait(progress, options.timeout * _TIMEOUTS_IN_ALL)
         if written := running.read(_REPORT):
             return parse_report(written, "the probe's report")
-        log = running.logs()
-    if full := out_of_space(log):
-        raise full
-    if status in (137, 143):
-        raise HostError(
-            "the validation was killed from outside", "check the host's memory and the engine, and run it again"
-        )
+        return _explain_silence(status, running.logs())
+
+
+def _host_configuration(image: EngineImage, request: DeviceRequest | None) -> dict[str, Any]:
+    host: dict[str, Any] = {"network_mode": "none", "shm_size": 1 << 30}
+    if request:
+        host["device_requests"] = [request]
+        host["security_opt"] = security_options(image.engine)
+    if Identity.of(image.labels).is_envbuilds:  # only these promise to work on a read-only root
+        host["tmpfs"] = {"/tmp": "rw,exec,mode=1777"}
+        # crun before 1.26 makes the root read-only before NVIDIA's hooks have written to it.
+        host["read_only"] = not (request and image.engine.uses_crun)
+    return host
+
+
+def _explain_silence(status: int | None, log: str) -> Report:
+    """The failure of a probe that left no report, unless the host is at fault."""
+    if full_disk := out_of_space(log):
+        raise full_disk
+    if status in _KILLED:
+        fix = "check the host's memory and the engine, and validate again"
+        raise HostError("the validation was killed from outside", fix)
     if "exec format error" in log:
-        raise HostError(
-            "this engine cannot run linux/amd64 programs", "turn on its amd64 emulation, or validate elsewhere"
-        )
+        fix = "turn on its amd64 emulation, or validate elsewhere"
+        raise HostError(f"this engine cannot run {LINUX_AMD64} programs", fix)
     ending = "did not end" if status is None else f"ended with status {status}"
     return probe_failure("", f"the probe {ending}, with no report: {last_lines(log)}")

@@ -6,56 +6,68 @@ of it has repeated the failed checks, where they failed, and seen them hold.
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
-from envbuild.validation.report import Report
+from envbuild.validation.report import Check, Report, Status, Verdict
 
-_HELD = ("pass", "warn")
+_CHECKS_SHOWN = 3
+
+
+class _CheckOnCard(NamedTuple):
+    """A check in terms that hold across runs. `card` is the card's name, or "" if the check is not one card's."""
+
+    card: str
+    name: str
 
 
 def open_failures(reports: Iterable[Report]) -> list[Report]:
     reports = list(reports)
-    failures = {report.identity: report for report in reports if report.verdict == "failed"}
+    failures = {report.identity: report for report in reports if report.has_failed}
     for report in reports:
         for identity in report.retests:
-            if identity in failures and _repeats(report, failures[identity]):
+            if identity in failures and _answers(report, failures[identity]):
                 del failures[identity]
     return list(failures.values())
 
 
 def with_retests(report: Report, earlier: Iterable[Report]) -> Report:
-    """A run that has just ended, marked with those of the earlier failures that it has answered."""
-    answered = {failure.identity for failure in earlier if failure.verdict == "failed" and _repeats(report, failure)}
+    """Mark a run that has just ended with those of the earlier failures that it has answered."""
+    answered = {failure.identity for failure in earlier if failure.has_failed and _answers(report, failure)}
     return replace(report, retests=tuple(sorted({*report.retests, *answered})))
 
 
-def _repeats(report: Report, failure: Report) -> bool:
+def _answers(report: Report, failure: Report) -> bool:
     """Whether each failed check has held in this report, on the same kind of card or else at the same place."""
-    if report.verdict == "failed":
+    if report.has_failed:
         return False
-    held = _checks_by_card(report, _HELD)
-    for card, name in _checks_by_card(failure, ("fail",)):
-        if (card, name) not in held and name != "probe":  # that one holds if there is a report at all
+    held = _on_cards(report, filter(_has_held, report.checks))
+    for check in _on_cards(failure, failure.failed_checks):
+        if check not in held and check.name != "probe":  # that one has held if there is a report at all
             return False
-        if not card and not _ran_alike(report, failure):
+        if not check.card and not _ran_alike(report, failure):
             return False
     return True
 
 
-def _checks_by_card(report: Report, statuses: tuple[str, ...]) -> set[tuple[str, str]]:
-    """The checks with one of these statuses, each as its card's name, or "", and its own name."""
-    names = {f"gpu{card.index}": card.name for card in report.gpus}
+def _has_held(check: Check) -> bool:
+    if check.name == "nccl":  # it warns when the host kept it from computing anything
+        return check.status == Status.PASS
+    return check.status in (Status.PASS, Status.WARN)
+
+
+def _on_cards(report: Report, checks: Iterable[Check]) -> set[_CheckOnCard]:
+    card_names = {f"gpu{card.index}": card.name for card in report.gpus}
     found = set()
-    for check in report.checks:
+    for check in checks:
         prefix, _, rest = check.name.partition(":")
-        if check.status in statuses:
-            found.add((names[prefix], rest) if prefix in names else ("", check.name))
+        found.add(_CheckOnCard(card_names[prefix], rest) if prefix in card_names else _CheckOnCard("", check.name))
     return found
 
 
 def _ran_alike(report: Report, failure: Report) -> bool:
-    """For a check that is not one card's: with the same kinds of card, or, if it used none, on the same host."""
-    if kinds := {card.name for card in failure.gpus if card.validated}:
-        return kinds <= {card.name for card in report.gpus if card.validated}
+    """Whether the report used the same kinds of card as the failure, or, if that used none, the same host."""
+    if kinds := {card.name for card in failure.validated_cards}:
+        return kinds <= {card.name for card in report.validated_cards}
     if failure.partition:
         return report.partition == failure.partition
     return report.host == failure.host
@@ -66,23 +78,27 @@ def current_reports(reports: Iterable[Report]) -> list[Report]:
     reports = list(reports)
     newest: dict[str, Report] = {}
     for report in sorted(reports, key=lambda report: report.created):
-        if report.verdict != "failed":
+        if not report.has_failed:
             newest.pop("", None)  # every run repeats the checks that need no GPU
-            key = report.hardware if report.verdict == "passed" else ""
-            newest[key] = report
+            hardware = report.hardware if report.verdict == Verdict.PASSED else ""
+            newest[hardware] = report
     return sorted([*newest.values(), *open_failures(reports)], key=lambda report: report.created)
 
 
-def overall_verdict(reports: Iterable[Report]) -> str | None:
+def overall_verdict(reports: Iterable[Report]) -> Verdict | None:
+    """One failure outweighs any pass. None means that there is no report."""
     verdicts = {report.verdict for report in current_reports(reports)}
-    return next((verdict for verdict in ("failed", "passed", "static-only") if verdict in verdicts), None)
+    for verdict in (Verdict.FAILED, Verdict.PASSED, Verdict.STATIC_ONLY):
+        if verdict in verdicts:
+            return verdict
+    return None
 
 
 def describe(failures: Iterable[Report]) -> str:
-    """The rest of a sentence that starts with the image's name."""
-    parts = []
+    """Say where the image failed, as the rest of a sentence that starts with its name."""
+    places = []
     for failure in failures:
-        checks = ", ".join([check.name for check in failure.checks if check.status == "fail"][:3])
+        checks = ", ".join(check.name for check in failure.failed_checks[:_CHECKS_SHOWN])
         where = failure.hardware or f"{failure.partition or failure.host}, with no GPU"
-        parts.append(f"{where} ({checks})")
-    return "failed validation: it failed on " + "; ".join(dict.fromkeys(parts))
+        places.append(f"{where} ({checks})")
+    return "failed validation: it failed on " + "; ".join(dict.fromkeys(places))

@@ -15,7 +15,7 @@ def keep_report(report: Report, cache_dir: Path) -> Report:
     """Keep the report of a run that has just ended. Return it as it was kept."""
     report = replace(report.masked(), run_id=os.urandom(8).hex())
     report = with_retests(report, kept_reports(report.image_id, cache_dir))
-    if report.verdict == "failed" or report.retests:  # no later report may replace these
+    if report.has_failed or report.retests:  # no later report may replace these
         name = f"{report.verdict}-{report.identity}"
     else:
         name = f"{report.verdict}-{sha256_of_text(report.hardware)[:12]}-{os.getuid()}"

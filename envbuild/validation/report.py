@@ -3,24 +3,39 @@
 import json
 import socket
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 from envbuild.common import documents
+from envbuild.common.enums import TextEnum
 from envbuild.common.files import sha256_of_text
 from envbuild.common.masking import mask
+
+
+class Verdict(TextEnum):
+    PASSED = "passed"
+    STATIC_ONLY = "static-only"
+    FAILED = "failed"
+
+
+class Status(TextEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    WARN = "warn"
+    SKIP = "skip"
 
 
 @dataclass(frozen=True)
 class Check:
     name: str
-    status: Literal["pass", "fail", "warn", "skip"]
+    status: Status
     detail: str
 
 
 @dataclass(frozen=True)
 class Card:
-    """`index` is torch's number for the card, and `host_device` the host's."""
+    """`index` is torch's number for the card, and `host_device` the host's. `validated` says that all its checks held."""
 
     index: int
     name: str
@@ -33,16 +48,41 @@ class Card:
     host_device: str = ""
 
 
+@dataclass(frozen=True)
+class Facts:
+    """What the probe found in the image and on the host. `apt` and `packages` have versions by name."""
+
+    system: str
+    driver: str
+    cudnn: str
+    architectures: tuple[str, ...]
+    apt: Mapping[str, str]
+    packages: Mapping[str, str]
+
+    @classmethod
+    def of(cls, found: Mapping[str, Any]) -> "Facts":
+        return cls(
+            system=found.get("system", ""),
+            driver=found.get("driver", ""),
+            cudnn=str(found.get("cudnn", "")),
+            architectures=tuple(found.get("architectures") or ()),
+            apt=found.get("apt", {}),
+            packages=found.get("packages", {}),
+        )
+
+
 def now() -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    """`facts` is as the probe wrote it, with whatever a newer probe adds. `found` reads it."""
+
     name: str
     image: str = ""
     image_id: str = ""
-    verdict: Literal["passed", "static-only", "failed"]
+    verdict: Verdict
     checks: tuple[Check, ...]
     gpus: tuple[Card, ...] = ()
     facts: dict[str, Any] = field(default_factory=dict)
@@ -57,36 +97,51 @@ class Report:
     retests: tuple[str, ...] = field(default=(), metadata=documents.OPTIONAL)
 
     def __post_init__(self) -> None:
-        failed = any(check.status == "fail" for check in self.checks)
-        if failed != (self.verdict == "failed") or (
-            self.verdict == "passed" and not any(c.validated for c in self.gpus)
-        ):
+        passed_on_nothing = self.verdict == Verdict.PASSED and not self.validated_cards
+        if bool(self.failed_checks) != self.has_failed or passed_on_nothing:
             raise ValueError(f"the verdict {self.verdict} does not follow from the checks")
 
     @property
+    def has_failed(self) -> bool:
+        return self.verdict == Verdict.FAILED
+
+    @property
+    def failed_checks(self) -> list[Check]:
+        return [check for check in self.checks if check.status == Status.FAIL]
+
+    @property
+    def validated_cards(self) -> list[Card]:
+        return [card for card in self.gpus if card.validated]
+
+    @property
+    def found(self) -> Facts:
+        return Facts.of(self.facts)
+
+    @property
     def hardware(self) -> str:
-        """The kinds of card that this report speaks for."""
-        tried = {check.name.partition(":")[0] for check in self.checks if check.status == "fail"}
-        return ", ".join(sorted({card.name for card in self.gpus if card.validated or f"gpu{card.index}" in tried}))
+        """The names of the cards that it passed or failed on."""
+        failed = {check.name.partition(":")[0] for check in self.failed_checks}
+        return ", ".join(sorted({card.name for card in self.gpus if card.validated or f"gpu{card.index}" in failed}))
 
     @property
     def identity(self) -> str:
-        """The same for every copy of this report, under whatever name the image had."""
+        """A hash that is the same for every copy of this report, under whatever name the image had."""
         checks = [(check.name, check.status, check.detail) for check in self.checks]
         cards = [(card.name, card.uuid) for card in self.gpus]
         return sha256_of_text(json.dumps([self.run_id, self.created, self.host, self.partition, checks, cards]))[:24]
 
     def masked(self) -> "Report":
-        """Checks quote the output of other programs, which may hold a secret."""
+        """The report without secrets, which the output that a check quotes may hold."""
         return replace(self, checks=tuple(replace(check, detail=mask(check.detail)) for check in self.checks))
 
     def with_gpu_skipped(self, reason: str) -> "Report":
-        checks = tuple(Check("gpu", "skip", reason) if check.name == "gpu" else check for check in self.checks)
+        checks = tuple(Check("gpu", Status.SKIP, reason) if check.name == "gpu" else check for check in self.checks)
         return replace(self, checks=checks)
 
 
 def probe_failure(name: str, detail: str) -> Report:
-    return Report(name=name, verdict="failed", checks=(Check("probe", "fail", detail),))
+    """The report of a probe that gave none itself."""
+    return Report(name=name, verdict=Verdict.FAILED, checks=(Check("probe", Status.FAIL, detail),))
 
 
 def parse_report(text: str | bytes, origin: str) -> Report:

@@ -1,4 +1,4 @@
-"""Validates a SIF: here under Apptainer, or as a job on each of some partitions."""
+"""Runs the probe in a SIF: here under Apptainer, or as a job on each of some partitions."""
 
 import os
 import subprocess
@@ -7,106 +7,101 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from envbuild.apptainer.record import Sif
+from envbuild.apptainer.runtime import runtime_environment
 from envbuild.common import layout
 from envbuild.common.errors import EnvbuildError, HostError
-from envbuild.common.files import absolute, display_path
+from envbuild.common.files import display_path
 from envbuild.common.progress import Progress
-from envbuild.engine.gpus import GpuSelection, nccl_variables
+from envbuild.common.shipped import probe_files
+from envbuild.engine.gpus import nccl_variables
 from envbuild.jobs import slurm
-from envbuild.jobs.job import Job, job_script
-from envbuild.operations.export_sif import SifRecord, find_runtime, identify, runtime_variables
+from envbuild.jobs.job import Job
+from envbuild.jobs.script import job_script
 from envbuild.probe.outcomes import last_lines
-from envbuild.recipe.metadata import probe_files
-from envbuild.settings import Settings
-from envbuild.validation.kept import keep_report
+from envbuild.settings.cluster import Cluster
+from envbuild.validation.options import ProbeOptions
 from envbuild.validation.report import Report, parse_report
 
+# Starts the image's own probe, or else the one that its first argument names.
 _EITHER_PROBE = f'probe=$1; shift; [ -x {layout.VALIDATOR} ] && exec {layout.VALIDATOR} "$@"; exec sh "$probe" "$@"'
+_JOB_MINUTES = "30"
 
 
-def _probe_command(folder: Path, settings: Settings, gpu: bool) -> list[str]:
-    """The image's own probe, or else one that is put in the folder."""
+def _prepare_probe(folder: Path, options: ProbeOptions) -> list[str]:
+    """Put a probe in the folder. Return the command that runs a probe, and leaves its report there."""
     (folder / "probe").mkdir(parents=True)
     for name, content in probe_files().items():
         (folder / name).write_bytes(content)
-    options = [
-        "--report",
-        str(folder / "report.json"),
-        "--timeout",
-        str(settings.check_timeout),
-        *([] if gpu else ["--no-gpu"]),
-    ]
-    return ["sh", "-c", _EITHER_PROBE, "sh", str(folder / "probe/launch.sh"), *options]
+    launcher = str(folder / "probe/launch.sh")
+    return ["sh", "-c", _EITHER_PROBE, "sh", launcher, *options.arguments(str(folder / "report.json"))]
 
 
-def _read(folder: Path, log: str, sif: Path, record: SifRecord, settings: Settings, partition: str = "") -> Report:
-    if not (folder / "report.json").exists():
-        raise HostError(
-            f"the probe did not run{f' on {partition}' * bool(partition)}: {last_lines(log)}", "read the message above"
-        )
-    report = parse_report((folder / "report.json").read_bytes(), "the probe's report")
-    image_id = record.image_digest or f"sha256:{record.sif_sha256}"
-    report = replace(report, name=record.name, image=display_path(sif), image_id=image_id, partition=partition)
-    return keep_report(report, settings.cache_dir)
+def _read_report(folder: Path, log: str, sif: Sif, partition: str = "") -> Report:
+    path = folder / "report.json"
+    if not path.exists():
+        where = f" on {partition}" if partition else ""
+        raise HostError(f"the probe did not run{where}: {last_lines(log)}", "correct what that message reports")
+    report = parse_report(path.read_bytes(), "the probe's report")
+    record = sif.record
+    return replace(report, name=record.name, image=display_path(sif.path), image_id=record.image_id, partition=partition)
 
 
-def validate_sif(sif: Path, settings: Settings, gpus: GpuSelection | None, progress: Progress) -> Report:
-    sif = absolute(sif)
-    record, runtime = identify(sif, verify=True), find_runtime(settings)
-    variables = {"ENV_PYTHONNOUSERSITE": "1", **{f"ENV_{name}": value for name, value in nccl_variables().items()}}
-    if gpus and (gpus.devices or gpus.count >= 0):
-        variables["ENV_CUDA_VISIBLE_DEVICES"] = ",".join(gpus.devices or map(str, range(gpus.count)))
-        variables["ENV_CUDA_DEVICE_ORDER"] = os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
-    progress.step(f"validating {display_path(sif)}")
-    with tempfile.TemporaryDirectory() as name:
-        command = [runtime, "--quiet", "exec", *(["--nv"] if gpus else []), "--cleanenv", "--no-eval", "--no-home"]
-        command += ["--bind", name, "--pwd", name, str(sif), *_probe_command(Path(name), settings, bool(gpus))]
-        done = subprocess.run(
-            command, cwd=name, env=runtime_variables(variables), capture_output=True, text=True, errors="replace"
-        )
-        report = _read(Path(name), done.stdout + done.stderr, sif, record, settings)
-    return (
-        replace(report, gpus=tuple(replace(card, host_device=gpus.host_name(card.index)) for card in report.gpus))
-        if gpus
-        else report
-    )
+def validate_sif(sif: Sif, runtime: str, options: ProbeOptions, progress: Progress) -> Report:
+    gpus = options.gpus
+    variables = {"PYTHONNOUSERSITE": "1", **nccl_variables()}
+    if gpus and not gpus.is_all:
+        variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus.devices or map(str, range(gpus.count)))
+        variables["CUDA_DEVICE_ORDER"] = os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+    command = [runtime, "--quiet", "exec", "--cleanenv", "--no-eval", "--no-home"]
+    if gpus:
+        command.append("--nv")
+    progress.step(f"validating {display_path(sif.path)}")
+    with tempfile.TemporaryDirectory() as folder:
+        command += ["--bind", folder, "--pwd", folder, str(sif.path), *_prepare_probe(Path(folder), options)]
+        env = runtime_environment(inside=variables)
+        done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, errors="replace")
+        return options.with_host_devices(_read_report(Path(folder), done.stdout + done.stderr, sif))
 
 
 def validate_on_slurm(
-    sif: Path, partitions: Sequence[str], settings: Settings, gpus: GpuSelection | None, progress: Progress
+    sif: Sif, partitions: Sequence[str], cluster: Cluster, options: ProbeOptions, progress: Progress
 ) -> dict[str, Report | EnvbuildError]:
-    """All partitions at once. The jobs work in a folder below the current one, which the nodes must share."""
-    sif = absolute(sif)
-    record = identify(sif, verify=True)
+    """Validate on all the partitions at once. Return each one's report, or what kept it from giving one.
+
+    The jobs work in a folder below the current one, which the nodes must share.
+    """
+    wanted = list(dict.fromkeys(partitions or [cluster.partition]))
     results: dict[str, Report | EnvbuildError] = {}
-    with tempfile.TemporaryDirectory(prefix=".envbuild-validate-", dir=Path.cwd()) as name:
-        folders = {
-            partition: Path(name, str(index))
-            for index, partition in enumerate(partitions or [settings.cluster.partition])
-        }
-        submitted = []
+    with tempfile.TemporaryDirectory(prefix=".envbuild-validate-", dir=Path.cwd()) as top:
+        folders = {partition: Path(top, str(index)) for index, partition in enumerate(wanted)}
+        job_ids = []
         for partition, folder in folders.items():
-            command = tuple(_probe_command(folder, settings, bool(gpus)))
-            resources = {"time": "30", **({"partition": partition} if partition else {})}
-            job = Job(
-                command,
-                "envbuild-validate",
-                gpus=max(gpus.count, 1) if gpus else 0,
-                gpu_check=False,
-                resources=resources,
-            )
             try:
-                submitted.append(slurm.submit(job_script(job, sif, record, settings.cluster, folder), folder))
-                progress.step(f"waiting for job {submitted[-1]} on {partition or 'the default partition'}")
+                script = job_script(_probe_job(partition, folder, options), sif, cluster, workdir=folder)
+                job_ids.append(slurm.submit(script, folder))
+                progress.step(f"waiting for job {job_ids[-1]} on {partition or 'the default partition'}")
             except EnvbuildError as error:
                 results[partition] = error
-        slurm.wait_for(submitted)
-        for partition in folders.keys() - results.keys():
-            log = "".join(path.read_text(errors="replace") for path in folders[partition].glob("*.out"))
-            try:
-                results[partition] = _read(
-                    folders[partition], log or "the job left no log", sif, record, settings, partition or "default"
-                )
-            except HostError as error:
-                results[partition] = error
-    return {partition or "default": results[partition] for partition in folders}
+        slurm.wait_for(job_ids)
+        for partition, folder in folders.items():
+            if partition not in results:
+                results[partition] = _result_of_job(folder, sif, partition or "default")
+    return {partition or "default": results[partition] for partition in wanted}
+
+
+def _probe_job(partition: str, folder: Path, options: ProbeOptions) -> Job:
+    resources = {"time": _JOB_MINUTES}
+    if partition:
+        resources["partition"] = partition
+    gpus = max(options.gpus.count, 1) if options.gpus else 0
+    command = tuple(_prepare_probe(folder, options))
+    return Job(command, "envbuild-validate", gpus=gpus, gpu_check=False, resources=resources)
+
+
+def _result_of_job(folder: Path, sif: Sif, partition: str) -> Report | EnvbuildError:
+    log = "".join(path.read_text(errors="replace") for path in folder.glob("*.out"))
+    try:
+        return _read_report(folder, log or "the job left no log", sif, partition)
+    except HostError as error:
+        return error

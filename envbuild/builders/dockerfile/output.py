@@ -9,7 +9,8 @@ from pathlib import Path
 from envbuild.common.errors import InputError
 from envbuild.common.files import display_path, write_text
 from envbuild.profile.folders.recognition import CONTEXT_MARK
-from envbuild.recipe.model import Context
+from envbuild.builders.dockerfile.context import BuildContext
+from envbuild.store.downloads import Store
 
 _LONGEST_WRITE = 600
 _DOWNLOADS = (".whl", ".conda", ".tar.bz2")
@@ -20,8 +21,8 @@ def require_context_folder(folder: Path) -> None:
         raise InputError(f"{folder} is not empty, and envbuild did not write it", "name a new or empty folder")
 
 
-def write_context(context: Context, folder: Path, cache_dir: Path) -> None:
-    """The mark lists each file with its size and time, so that one which the user added or edited is never lost."""
+def write_context(context: BuildContext, folder: Path, store: Store) -> None:
+    """Write the context. The mark lists each file with its size and time, so that the user's own are never lost."""
     folder.mkdir(parents=True, exist_ok=True)
     ours = _written_earlier(folder)
     tops = {"Dockerfile", *(name.partition("/")[0] for name in context.entries)}
@@ -38,14 +39,14 @@ def write_context(context: Context, folder: Path, cache_dir: Path) -> None:
         _remove_empty_folders(folder / top)
     write_text(folder / CONTEXT_MARK, "{}")
     try:
-        context.write(folder, cache_dir)
+        context.write(folder, store)
     finally:
         stamps = {name: _stamp(folder / name) for name in _files_in(folder, tops)}
         write_text(folder / CONTEXT_MARK, json.dumps(stamps, indent=1) + "\n")
 
 
 def _stamp(path: Path) -> str:
-    """A file that is linked from the store has the time of its last use there, so only its size counts."""
+    """A file's size and time. One that is linked from the store has the time of its last use, so only a size."""
     status = path.lstat()
     return str(status.st_size) if _is_download(path) else f"{status.st_size} {status.st_mtime_ns}"
 
@@ -81,6 +82,8 @@ def _written_earlier(folder: Path) -> set[str]:
 
 
 def _remove_empty_folders(top: Path) -> None:
-    for parent, _, _ in os.walk(top, topdown=False) if not top.is_symlink() else ():
+    if top.is_symlink():
+        return
+    for parent, _, _ in os.walk(top, topdown=False):
         with suppress(OSError):
             os.rmdir(parent)

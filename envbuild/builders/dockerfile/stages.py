@@ -1,194 +1,173 @@
 """From a recipe to an image in the engine, building only the stages that are not there yet."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from pathlib import Path
-from urllib.parse import urlsplit
+from collections import deque
+from dataclasses import dataclass, field
 
-from requests.utils import get_netrc_auth
-
-from envbuild.builders.dockerfile.backend import BuildRequest, build_image, uses_buildkit
-from envbuild.common.errors import HostError, InputError
-from envbuild.common.masking import remember
-from envbuild.common.progress import Progress
-from envbuild.common.urls import host_of, login_of, redact, without_login
-from envbuild.engine.client import Engine, Image
-from envbuild.recipe.model import Context, Recipe
-from envbuild.resolver.base import base_image
-from envbuild.resolver.local_projects import require_current_projects
+from envbuild.builders.dockerfile.apt import AptMirror
+from envbuild.builders.dockerfile.backend import Backend, BuildRequest, StepFailed
+from envbuild.builders.dockerfile.buildkit import BuildKit, buildx_command
+from envbuild.builders.dockerfile.classic import Classic
+from envbuild.builders.dockerfile.context import BuildContext
+from envbuild.builders.dockerfile.failures import explain_failure
+from envbuild.builders.dockerfile.rendering import Rendering, make_context
+from envbuild.common.errors import HostError
+from envbuild.engine.client import Engine
+from envbuild.engine.errors import FREE_ENGINE_SPACE, engine_errors
+from envbuild.engine.images import STAGE_PREFIX, EngineImage, find_image
+from envbuild.recipe.model import Recipe, Stage
+from envbuild.sources.base import Bases
 from envbuild.sources.fetch import fetch, fetching
 from envbuild.sources.indexes import Sources
 from envbuild.store.downloads import require_space
-from envbuild.store.net import certificates
 from envbuild.store.workspace import exclusive, scratch_folder
 
-_DOWNLOADS = re.compile(
-    r"\b(curl|wget|git (clone|fetch)|(apt|apt-get|conda|mamba|npm) .*\b(install|update))\b"
-    r"|\bpip3? (install|download)\b(?!.*--no-index)"
-)
-_STAGE_NAMES = {
-    "foundation": "the base",
-    "devel": "the devel base",
-    "stack": "the stack (Python and torch)",
-    "image": "the image",
+_DESCRIPTIONS = {
+    Stage.FOUNDATION: "the base",
+    Stage.DEVEL: "the devel base",
+    Stage.STACK: "the stack (Python and torch)",
+    Stage.IMAGE: "the image",
 }
 # The engine holds the wheels as a context, and then their contents, which are about twice as large.
 _ENGINE_BYTES_PER_WHEEL_BYTE = 3
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_LOG_LINES_KEPT = 200
 
 
-class Assembler:
-    def __init__(self, recipe: Recipe, engine: Engine, progress: Progress, offline: bool = False) -> None:
-        self.recipe, self.engine, self.progress, self.offline = recipe, engine, progress, offline
-        self.settings = engine.settings
-        self.sources = Sources(recipe.plan.profile, self.settings, progress)
+@dataclass(frozen=True)
+class BuildOptions:
+    """`builder` is auto, buildkit or classic. `network` is that of the build's steps."""
 
-    def existing(self, target: str) -> Image | None:
-        return self.engine.image(self.recipe.stage_tag(target))
+    builder: str = "auto"
+    network: str = ""
+    compression: str = "gzip"
+    apt_mirror: AptMirror = field(default_factory=AptMirror)
+    offline: bool = False
 
-    def assemble(self, target: str = "image") -> Image:
-        if image := self.existing(target):
-            self.progress.step(f"{_STAGE_NAMES[target]} is up to date")
+
+def stage_tag(recipe: Recipe, stage: Stage) -> str:
+    return tag_for_hash(stage, recipe.hash(stage))
+
+
+def tag_for_hash(stage: Stage, stage_hash: str) -> str:
+    return f"{STAGE_PREFIX}{stage}:{stage_hash[:24]}"
+
+
+def choose_backend(engine: Engine, builder: str) -> Backend:
+    if builder == "classic":
+        return Classic()
+    if buildx_command() and not engine.is_podman:
+        return BuildKit()
+    if builder == "buildkit":
+        raise HostError("BuildKit needs Docker and `docker buildx`", "install buildx, or set ENVBUILD_BUILDER=classic")
+    return Classic()
+
+
+class DockerfileBuilder:
+    def __init__(self, engine: Engine, sources: Sources, bases: Bases, options: BuildOptions) -> None:
+        self.engine = engine
+        self.sources = sources
+        self.bases = bases
+        self.options = options
+        self.store = sources.store
+        self.progress = sources.progress
+        self.backend = choose_backend(engine, options.builder)
+
+    def existing(self, recipe: Recipe, stage: Stage) -> EngineImage | None:
+        return find_image(self.engine, stage_tag(recipe, stage))
+
+    def build(self, recipe: Recipe, stage: Stage) -> EngineImage:
+        """The stage as an image, built if the engine lacks it."""
+        if image := self.existing(recipe, stage):
+            self.progress.step(f"{_DESCRIPTIONS[stage]} is up to date")
             return image
-        if self.offline:
-            self._refuse_what_needs_a_network()
-        self._apt_login()
-        if target == "image" and not self.offline:
-            require_current_projects(self.recipe.plan, self.recipe.lock, self.sources)
-        self._require_space(self._context(target, self._prebuilt(), bases={}))
-        with self._frozen() if target == "image" else nullcontext():
-            return self._assemble(target)
-
-    @contextmanager
-    def _frozen(self) -> Iterator[None]:
-        """From here on, the recipe and its hash are those of the user's files as they are now."""
-        with scratch_folder(self.settings.cache_dir) as folder:
-            self.recipe = self.recipe.snapshot(folder)
-            self.recipe.hash("image")  # while the copies exist
-            yield
-
-    def _assemble(self, target: str) -> Image:
+        if self.options.apt_mirror.login and not self.backend.has_secrets:
+            message = "the apt mirror has a login, which only BuildKit can keep out of the image"
+            raise HostError(message, "install `docker buildx`")
+        context = make_context(recipe, Rendering(stage, self.backend.macros, prebuilt=self._prebuilt(recipe)))
+        self._require_space(context)
         # The stack is an image of its own, so that later builds need not even send its 3 GB of wheels.
-        if target == "image" and not self.existing("stack"):
-            with fetching(self._context("image", {}, bases={}).packages, self.sources, self.offline):
-                self._ensure("foundation")
-            self._ensure("stack")
-        self._ensure(target)
-        return self._found(self.recipe.stage_tag(target))
+        if stage is Stage.IMAGE and not self.existing(recipe, Stage.STACK):
+            with fetching(context.packages, self.sources, offline=self.options.offline):
+                self._build_once(recipe, Stage.FOUNDATION)
+            self._build_once(recipe, Stage.STACK)
+        self._build_once(recipe, stage)
+        return self._built(stage_tag(recipe, stage))
 
-    def _ensure(self, stage: str) -> None:
-        with exclusive(self.settings.cache_dir, self.recipe.hash(stage), self.progress):
-            if not self.existing(stage):
-                self._build(stage, self.recipe.stage_tag(stage), self._prebuilt())
+    def build_from_scratch(self, recipe: Recipe, tag: str) -> EngineImage:
+        """Build the whole image under this tag, with no layer and no stage of an earlier build."""
+        self._run(recipe, Stage.IMAGE, tag, prebuilt={}, no_cache=True)
+        return self._built(tag)
 
-    def from_scratch(self, tag: str) -> Image:
-        """With no layer and no stage of an earlier build."""
-        with self._frozen():
-            self._build("image", tag, {}, no_cache=True)
-        return self._found(tag)
+    def _build_once(self, recipe: Recipe, stage: Stage) -> None:
+        """Build the stage, unless another process has done so by the time that it is our turn."""
+        with exclusive(self.store.cache_dir, recipe.hash(stage), self.progress):
+            if not self.existing(recipe, stage):
+                self._run(recipe, stage, stage_tag(recipe, stage), self._prebuilt(recipe), no_cache=False)
 
-    def _found(self, tag: str) -> Image:
-        image = self.engine.image(tag)
+    def _built(self, tag: str) -> EngineImage:
+        image = find_image(self.engine, tag)
         if image is None:
             raise HostError(f"the build ended, but the engine has no {tag}", "run `envbuild doctor`")
         return image
 
-    def _prebuilt(self) -> dict[str, str]:
-        stages = ["foundation", "stack", *(["devel"] if self.recipe.lock.devel_base else [])]
-        return {stage: self.recipe.stage_tag(stage) for stage in stages if self.existing(stage)}
+    def _prebuilt(self, recipe: Recipe) -> dict[Stage, str]:
+        stages = [Stage.FOUNDATION, Stage.STACK]
+        if recipe.devel:
+            stages.append(Stage.DEVEL)
+        return {stage: stage_tag(recipe, stage) for stage in stages if self.existing(recipe, stage)}
 
-    def _context(self, target: str, prebuilt: dict[str, str], bases: dict[str, str]) -> Context:
-        return self.recipe.context(target, bases, prebuilt, uses_buildkit(self.engine))
+    def _pull_bases(self, recipe: Recipe, stage: Stage, prebuilt: dict[Stage, str]) -> dict[Stage, str]:
+        """Get the bases that this build starts from into the engine. Return their names."""
+        needed = {}
+        if stage is not Stage.DEVEL and Stage.FOUNDATION not in prebuilt and Stage.STACK not in prebuilt:
+            needed[Stage.FOUNDATION] = recipe.foundation.base
+        if stage in (Stage.DEVEL, Stage.IMAGE) and recipe.devel and Stage.DEVEL not in prebuilt:
+            needed[Stage.DEVEL] = recipe.devel.base
+        return {user: self.bases.ensure(base, offline=self.options.offline) for user, base in needed.items()}
 
-    def _build(self, target: str, tag: str, prebuilt: dict[str, str], no_cache: bool = False) -> None:
-        lock, bases = self.recipe.lock, {}
-        if target != "devel" and not {"foundation", "stack"} & set(prebuilt):
-            bases["base"] = base_image(lock.base, self.engine, self.progress, self.offline)
-        if target in ("devel", "image") and lock.devel_base and "devel" not in prebuilt:
-            bases["devel_base"] = base_image(lock.devel_base, self.engine, self.progress, self.offline)
-        context = self._context(target, prebuilt, bases)
-        fetch(context.packages, self.sources, self.offline)
-        self.progress.step(f"building {_STAGE_NAMES[target]}")
-        with scratch_folder(self.settings.cache_dir) as folder:
-            context.write(folder, self.settings.cache_dir)
+    def _run(self, recipe: Recipe, stage: Stage, tag: str, prebuilt: dict[Stage, str], *, no_cache: bool) -> None:
+        mirror = self.options.apt_mirror
+        bases = self._pull_bases(recipe, stage, prebuilt)
+        context = make_context(recipe, Rendering(stage, self.backend.macros, bases, prebuilt, mirror.public_url))
+        fetch(context.packages, self.sources, offline=self.options.offline)
+        self.progress.step(f"building {_DESCRIPTIONS[stage]}")
+        if mirror.arguments:
+            self.progress.warn("the token in `apt_mirror` stays in the image's history; give it as a login instead")
+        with scratch_folder(self.store.cache_dir) as folder:
+            context.write(folder, self.store)
             request = BuildRequest(
                 context=folder,
                 tag=tag,
-                network="none" if self.offline else self.settings.build_network,
-                arguments=self._apt_arguments(),
-                secrets=self._secrets(folder.parent),
+                platform=recipe.platform,
+                network="none" if self.options.offline else self.options.network,
+                compression=self.options.compression,
+                arguments=mirror.arguments,
+                secrets=mirror.write_secrets(folder.parent),
                 no_cache=no_cache,
             )
-            build_image(self.engine, request, self.progress)
+            self._follow(request)
 
-    def _apt_arguments(self) -> dict[str, str]:
-        """The Dockerfile has the mirror's address, but not a token in its path."""
-        mirror = without_login(self.settings.apt_mirror)
-        if mirror == redact(mirror):
-            return {}
-        self.progress.warn("the token in `apt_mirror` stays in the image's history; give it as a login instead")
-        return {"ENVBUILD_APT_MIRROR": mirror}
+    def _follow(self, request: BuildRequest) -> None:
+        log: deque[str] = deque(maxlen=_LOG_LINES_KEPT)
+        try:
+            for coloured in self.backend.build(self.engine, request, self.progress):
+                if line := _COLOURS.sub("", coloured).rstrip():
+                    log.append(line)
+                    self.progress.detail(line)
+        except StepFailed:
+            with engine_errors():
+                self.engine.api.ping()  # an engine that is shutting down looks like a failed step
+            raise explain_failure(list(log)) from None
 
-    def _apt_login(self) -> tuple[str, str] | None:
-        mirror = self.settings.apt_mirror
-        login = (login_of(mirror) or get_netrc_auth(mirror)) if mirror else None
-        if login and not uses_buildkit(self.engine):
-            raise HostError(
-                "the apt mirror has a login, which only BuildKit can keep out of the image", "install `docker buildx`"
-            )
-        return login
-
-    def _secrets(self, folder: Path) -> dict[str, Path]:
-        secrets = {}
-        if login := self._apt_login():
-            mirror = self.settings.apt_mirror
-            remember(login[1])
-            secrets["apt_auth"] = folder / "apt_auth"
-            secrets["apt_auth"].write_text(
-                f"machine {urlsplit(mirror).scheme}://{host_of(mirror)} login {login[0]} password {login[1]}\n"
-            )
-        if (self.settings.apt_mirror or self.settings.apt_snapshot) and (bundle := certificates(self.settings)):
-            secrets["ca"] = Path(bundle)
-        return secrets
-
-    def _require_space(self, context: Context) -> None:
-        store, root = self.sources.store, self.engine.data_root
-        missing = sum(package.size for package in context.packages if not store.path(package.sha256).exists())
-        store.require_space(missing)
-        if root:
-            same_disk = root.stat().st_dev == self.settings.cache_dir.stat().st_dev
-            needed = (
-                _ENGINE_BYTES_PER_WHEEL_BYTE * sum(package.size for package in context.packages) + missing * same_disk
-            )
-            require_space(
-                root, needed, "the build", "free some: `docker builder prune`, `envbuild cache prune --images`"
-            )
-
-    def _refuse_what_needs_a_network(self) -> None:
-        plan, prebuilt = self.recipe.plan, self._prebuilt()
-        problems = offline_problems(self.recipe)
-        # A custom base may well have the compiler already.
-        if plan.compiler and not plan.profile.base and not {"foundation", "stack"} & set(prebuilt):
-            problems.append("the compiler comes from apt; `envbuild export bundle` carries a base that has it")
-        if problems:
-            raise InputError("this cannot be built offline:\n  " + "\n  ".join(problems), OFFLINE_REMEDY)
-
-
-OFFLINE_REMEDY = (
-    "put system packages in an image of your own and name it as `base`, and bring files in with `copy`; "
-    "or build online, and carry the image (`docker save`, `envbuild export sif`)"
-)
-
-
-def offline_problems(recipe: Recipe) -> list[str]:
-    """What needs a network even with a bundle."""
-    profile = recipe.plan.profile
-    problems = [f"{profile.place('apt')}: `apt` downloads {', '.join(profile.apt)}"] if profile.apt else []
-    problems += [
-        f"{profile.place('run')}: `run` downloads: {step[:80]}" for step in profile.run if _DOWNLOADS.search(step)
-    ]
-    if recipe.needs_source_compiler and not profile.base:
-        problems.append(
-            "a package is compiled from source, with a compiler from apt; `compiler: true` puts one in the bundle"
-        )
-    return problems
+    def _require_space(self, context: BuildContext) -> None:
+        packages = context.packages
+        to_download = sum(package.size for package in packages if not self.store.path(package.sha256).exists())
+        self.store.require_space(to_download)
+        root = self.engine.data_root
+        if root is None:
+            return
+        needed = _ENGINE_BYTES_PER_WHEEL_BYTE * sum(package.size for package in packages)
+        if root.stat().st_dev == self.store.cache_dir.stat().st_dev:
+            needed += to_download
+        require_space(root, needed, "the build", FREE_ENGINE_SPACE)

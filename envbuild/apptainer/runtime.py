@@ -1,0 +1,60 @@
+"""Apptainer, or Singularity, which takes the same arguments."""
+
+import os
+import shutil
+import signal
+import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from envbuild.common.errors import EnvbuildError, HostError
+from envbuild.probe.outcomes import last_lines
+
+_PREFIXES = ("APPTAINER", "SINGULARITY")
+
+
+def find_runtime(preferred: str) -> str:
+    """The path of the site's runtime, or else of whichever is installed."""
+    names = [preferred] if preferred else ["apptainer", "singularity"]
+    for name in names:
+        if path := shutil.which(name):
+            return path
+    raise HostError(f"{' or '.join(names)} is not installed here", "load its module, or install Apptainer")
+
+
+def runtime_environment(*, inside: Mapping[str, str] | None = None, scratch: Path | None = None) -> dict[str, str]:
+    """This process's environment, changed so that the container gets the variables `inside`, and no others."""
+    passed_in = tuple(f"{prefix}ENV_" for prefix in _PREFIXES)
+    env = {name: value for name, value in os.environ.items() if not name.startswith(passed_in)}
+    for prefix in _PREFIXES:
+        for name, value in (inside or {}).items():
+            env[f"{prefix}ENV_{name}"] = value
+        if scratch and "APPTAINER_TMPDIR" not in os.environ:
+            env[f"{prefix}_TMPDIR"] = str(scratch)
+    return env
+
+
+def build_sif(runtime: str, layout: Path, output: Path) -> None:
+    """Make a SIF from an OCI layout. The layout's parent is used as scratch space."""
+    # The layout is named from its parent, since a colon in its path would be read as a tag.
+    command = [runtime, "build", "--disable-cache", str(output), f"oci:{layout.name}"]
+    with subprocess.Popen(
+        command,
+        cwd=layout.parent,
+        env=runtime_environment(scratch=layout.parent),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    ) as process:
+        try:
+            log = process.communicate()[0].decode(errors="replace")
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # mksquashfs too, after an interruption
+    if "no space left" in log.lower():
+        raise HostError("the disk is full", "set APPTAINER_TMPDIR to a disk with three times the image's size free")
+    if process.returncode:
+        name = Path(runtime).name
+        raise EnvbuildError(f"{name} build failed: {last_lines(log)}", f"correct what {name} reports, and export again")

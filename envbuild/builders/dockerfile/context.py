@@ -1,0 +1,107 @@
+"""A build context: the files that a Dockerfile reads, and how each gets into a folder."""
+
+import shutil
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from envbuild.common.archives import pack
+from envbuild.common.errors import EnvbuildError
+from envbuild.common.files import link_or_copy, renaming_onto, sha256_of
+from envbuild.common.local_files import Local
+from envbuild.lock.model import Package
+from envbuild.recipe.entries import LocalFolder, Text
+from envbuild.store.downloads import Store
+from envbuild.store.workspace import scratch_folder, store_folder
+
+
+@dataclass(frozen=True)
+class Tool:
+    """The one executable inside a wheel or a conda package."""
+
+    package: Package
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A folder that must be there even if nothing is in it."""
+
+
+# A Package stands for its file in the store, and a LocalFolder for one archive of it.
+Entry = Text | Local | LocalFolder | Package | Tool | Folder
+
+
+@dataclass(frozen=True)
+class BuildContext:
+    dockerfile: str
+    entries: Mapping[str, Entry]
+
+    @property
+    def packages(self) -> list[Package]:
+        """What must be in the store before the context is written."""
+        files = [entry.package if isinstance(entry, Tool) else entry for entry in self.entries.values()]
+        return [file for file in files if isinstance(file, Package)]
+
+    def write(self, folder: Path, store: Store) -> None:
+        made = {Path()}
+        for name, entry in self.entries.items():
+            for parent in reversed(Path(name).parents):
+                if parent not in made:
+                    (folder / parent).mkdir(exist_ok=True)
+                    (folder / parent).chmod(0o755)  # whatever the umask
+                    made.add(parent)
+            _write_entry(entry, folder / name, store)
+        (folder / "Dockerfile").write_bytes(self.dockerfile.encode())
+
+
+def _write_entry(entry: Entry, target: Path, store: Store) -> None:
+    if isinstance(entry, Text):
+        target.write_bytes(entry.content)
+        target.chmod(entry.mode)
+    elif isinstance(entry, Local):
+        entry.copy_to(target)
+    elif isinstance(entry, LocalFolder):
+        pack(entry.files, target)
+    elif isinstance(entry, Folder):
+        target.mkdir(exist_ok=True)
+        target.chmod(0o755)
+    elif isinstance(entry, Tool):
+        link_or_copy(_unpacked_tool(entry.package, store), target)
+    else:
+        link_or_copy(store.path(entry.sha256), target)
+
+
+def _unpacked_tool(package: Package, store: Store) -> Path:
+    """The executable, which is unpacked once and kept in the store with its checksum."""
+    unpacked = store.cache_dir / "tools" / package.sha256
+    checksum = unpacked.with_suffix(".sha256")
+    if unpacked.exists() and checksum.exists() and checksum.read_text() == sha256_of(unpacked):
+        return unpacked
+    store_folder(store.cache_dir, "tools")
+    with renaming_onto(unpacked) as pending:
+        try:
+            _extract_tool(package, store, pending)
+        except (StopIteration, FileNotFoundError, zipfile.BadZipFile) as error:
+            message = f"{package.filename} does not hold {package.name}"
+            raise EnvbuildError(message, "check the mirror that it came from") from error
+        pending.chmod(0o755)
+    with renaming_onto(checksum) as pending:
+        pending.write_text(sha256_of(unpacked))
+        pending.chmod(0o644)
+    return unpacked
+
+
+def _extract_tool(package: Package, store: Store, target: Path) -> None:
+    archive = store.path(package.sha256)
+    if package.filename.endswith(".whl"):
+        with zipfile.ZipFile(archive) as wheel:
+            member = next(name for name in wheel.namelist() if name.endswith(f"/scripts/{package.name}"))
+            target.write_bytes(wheel.read(member))
+        return
+    from rattler.package_streaming import extract  # slow to import, and needed once for each store
+
+    with scratch_folder(store.cache_dir) as folder:
+        link_or_copy(archive, folder / package.filename)  # rattler goes by the name's ending
+        extract(folder / package.filename, folder / "unpacked")
+        shutil.copyfile(folder / "unpacked/bin" / package.name, target)

@@ -1,0 +1,41 @@
+"""Explains a failed build from its log."""
+
+import re
+
+from envbuild.common.errors import EnvbuildError, HostError
+from envbuild.engine.errors import engine_lost, out_of_space
+
+_ENGINE_GONE = re.compile("error reading from server|Cannot connect to the Docker daemon|code = Unavailable")
+_NO_NETWORK = re.compile(
+    "Temporary failure (resolving|in name resolution)|Could not resolve|Could not connect to|Network is unreachable"
+)
+# What a log says, and the remedy. The first that matches counts.
+_HINTS = (
+    ("No module named 'torch'", "move that package from `packages` to `extensions`"),
+    ("No module named|Could not find a version", "add the missing package to `build_packages`"),
+    ("Unable to locate package", "check the name under `apt`, for this base's release"),
+    (r"fatal error: \S+\.h\w*: No such file", "add the -dev package with that header to `apt`"),
+    ("detected CUDA version", "set `devel_base` to an image whose nvcc matches `cuda`"),
+    ("max depth exceeded", "the base has many layers: use a flatter one, or fewer `copy` entries and `run` steps"),
+    ("NO_PUBKEY", "an apt source's key has expired; leave `nvidia_apt` off, or use a newer base"),
+)
+_LINES_SHOWN = 20
+
+
+def explain_failure(log: list[str]) -> EnvbuildError:
+    if _ENGINE_GONE.search("\n".join(log[-3:])):
+        return engine_lost()
+    excerpt = "\n".join(f"  | {line[:400]}" for line in _failed_steps_lines(log)[-_LINES_SHOWN:])
+    if _NO_NETWORK.search(excerpt):
+        fix = "try --build-network host, or set ENVBUILD_APT_MIRROR"
+        return HostError(f"a build step has no network:\n{excerpt}", fix)
+    hints = [fix for pattern, fix in _HINTS if re.search(pattern, excerpt)]
+    fix = hints[0] if hints else "correct the step above; --verbose shows the whole log"
+    return out_of_space("\n".join(log)) or EnvbuildError(f"a build step failed:\n{excerpt}", fix)
+
+
+def _failed_steps_lines(log: list[str]) -> list[str]:
+    """Pick out the step that failed. BuildKit numbers its lines by step, and mixes the steps that run at once."""
+    failures = [found[1] for line in log if (found := re.match(r"(#\d+ )ERROR", line))]
+    number = failures[0] if failures else ""
+    return [re.sub(r"^#\d+ (\d+\.\d+ )?", "", line) for line in log if line.startswith(number)]

@@ -1,0 +1,73 @@
+"""The `lock` command."""
+
+import click
+
+from envbuild.cli.console import show_error
+from envbuild.cli.options import ALL_SITE_FLAGS, name_option, readable_profiles, with_context
+from envbuild.cli.publishing import show_changes
+from envbuild.common.errors import worst_status
+from envbuild.common.files import display_path
+from envbuild.operations.context import Context
+from envbuild.profile.family import looks_like_profile
+from envbuild.profile.model import Profile
+
+
+@click.command("lock")
+@click.argument("paths", metavar="PROFILE...", nargs=-1, type=click.Path())
+@name_option
+@click.option("--check", "only_check", is_flag=True, help="Only say whether the locks are up to date.")
+@click.option(
+    "--upgrade",
+    multiple=True,
+    is_flag=False,
+    flag_value="",
+    metavar="[PACKAGE]",
+    help="Upgrade one package, python, base, or everything.",
+)
+@click.option("--dry-run", is_flag=True, help="Show what would change, and write nothing.")
+@with_context(*ALL_SITE_FLAGS)
+def lock_command(
+    context: Context, paths: tuple[str, ...], name: str | None, only_check: bool, upgrade: tuple[str, ...], dry_run: bool
+) -> int:
+    """Write NAME.lock beside each profile, keeping the pins that still fit."""
+    from envbuild.operations.lock import check_lock
+
+    # In `lock --upgrade a.yaml`, the file is no package.
+    paths += tuple(value for value in upgrade if value and looks_like_profile(value))
+    packages = [value for value in upgrade if value and value not in paths]
+    upgrades_everything = len(packages) < len(upgrade)
+    if not paths:
+        raise click.UsageError("Name a profile.")
+    if only_check and upgrade:
+        raise click.UsageError("--check and --upgrade do not go together.")
+    profiles, status = readable_profiles(paths, name)
+    for profile in profiles:
+        try:
+            if only_check:
+                check_lock(context, profile)
+                click.echo(f"{display_path(profile.lock_path)} is up to date")
+            else:
+                _lock(context, profile, upgrade=True if upgrades_everything else packages, dry_run=dry_run)
+        except Exception as error:
+            failure = show_error(error, profile.name if len(profiles) > 1 else "")
+            status = worst_status([status, failure.status])
+    return status
+
+
+def _lock(context: Context, profile: Profile, *, upgrade: bool | list[str], dry_run: bool) -> None:
+    from envbuild.operations.diff import compare, summarize
+    from envbuild.operations.lock import previous_lock, update_lock
+
+    before = previous_lock(profile)
+    lock = update_lock(context, profile, upgrade=upgrade, write=not dry_run)
+    if before and lock.ordered() == before.ordered():
+        state = "is up to date"
+    else:
+        state = "would change" if dry_run else "written"
+    contents = f"torch {lock.torch}+{lock.variant}, Python {lock.python}, {len(lock.packages)} packages"
+    click.echo(f"{display_path(profile.lock_path)} {state}: {contents}")
+    if before:
+        show_changes(compare(summarize(before), summarize(lock)), "  ")
+
+
+COMMANDS = (lock_command,)

@@ -1,0 +1,105 @@
+"""The sbatch script that runs a job in a SIF."""
+
+import json
+import re
+import shlex
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from envbuild.apptainer.record import Sif
+from envbuild.common import documents
+from envbuild.common.files import display_path
+from envbuild.common.shipped import load_template
+from envbuild.common.yamltext import Node
+from envbuild.jobs.job import Job, require_valid
+from envbuild.settings.cluster import READERS, Cluster
+
+# The host's variables that every container gets.
+_FORWARDED = (
+    "SLURM_*",
+    "SLURMD_NODENAME",
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_DEVICE_ORDER",
+    "NCCL_*",
+    "TORCH_NCCL_*",
+    "GLOO_*",
+    "MASTER_*",
+)
+_VARIABLE = re.compile(r"(\$\{[A-Za-z_]\w*\}|\$[A-Za-z_]\w*)")
+
+
+def job_script(job: Job, sif: Sif, cluster: Cluster, workdir: Path | None = None) -> str:
+    """Write the script. With no `workdir` it runs where it is submitted, so it can be written on another machine."""
+    require_valid(job, sif.record)
+    cluster = _with_overrides(cluster, job)
+    processes = max(job.gpus, 1)
+    description = f'"job": {json.dumps(asdict(job))},\n "image": {json.dumps(documents.as_fields(sif.record))}'
+    return load_template("job.sh.j2", {}).render(
+        job=job,
+        directives=_directives(job, cluster, cpus=cluster.cpus_per_gpu * processes),
+        processes=processes,
+        sif=str(sif.path) if workdir else display_path(sif.path),
+        image=sif.record,
+        workdir=str(workdir or ""),
+        cluster=cluster,
+        binds=[*map(_site_path, cluster.binds), *map(shlex.quote, job.binds)],
+        cache_dir=_site_path(cluster.cache_dir),
+        env={"PYTHONUNBUFFERED": "1", **cluster.env, **job.env},
+        seeding=_seeding_variables(job),
+        forwarded=[*_FORWARDED, *cluster.forward],
+        description=description,
+    )
+
+
+def _with_overrides(cluster: Cluster, job: Job) -> Cluster:
+    """The site's settings, changed by the job's flags, which are read by the same rules."""
+    overrides: dict[str, Any] = {}
+    for key, value in job.resources.items():
+        overrides[key] = READERS[key](Node(value, Path(f"--{key}"), 0))
+    return replace(cluster, **overrides)
+
+
+def _seeding_variables(job: Job) -> dict[str, str]:
+    variables = {}
+    if job.seed is not None:
+        variables |= {"ENVBUILD_SEED": str(job.seed), "PYTHONHASHSEED": str(job.seed)}
+    if job.deterministic:
+        variables |= {"ENVBUILD_DETERMINISTIC": "1", "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
+    return variables
+
+
+def _directives(job: Job, cluster: Cluster, cpus: int) -> list[str]:
+    options = {
+        "job-name": job.name,
+        "output": "%x-%A_%a.out" if job.array else "%x-%j.out",
+        "account": cluster.account,
+        "partition": cluster.partition,
+        "qos": cluster.qos,
+        "constraint": cluster.constraint,
+        "time": cluster.time,
+        "mem": cluster.memory,
+        "nodes": job.nodes,
+        "ntasks-per-node": 1,
+        "cpus-per-task": cpus,
+        "array": job.array,
+        "signal": job.signal,
+    }
+    if job.gpus and cluster.gpu_flag != "none":
+        wanted = f"{cluster.gpu_type}:{job.gpus}" if cluster.gpu_type else str(job.gpus)
+        options[cluster.gpu_flag] = f"gpu:{wanted}" if cluster.gpu_flag == "gres" else wanted
+    return [*(f"--{key}={value}" for key, value in options.items() if value), *cluster.directives]
+
+
+def _site_path(text: str) -> str:
+    """Quote a path of the site's settings. Variables and ~ are expanded on the cluster, and all else stays text."""
+    if other_home := re.match(r"~[a-z_][\w.-]*/", text, re.ASCII):
+        return other_home[0] + _site_path(text[other_home.end() :])
+    text = re.sub(r"(^|(?<=[:,]))~(?=[/:,]|$)", "${HOME}", text)
+    words = []
+    for part in filter(None, _VARIABLE.split(text)):
+        if _VARIABLE.fullmatch(part):
+            words.append('"${' + part.strip("${}") + '}"')
+        else:
+            words.append(shlex.quote(part))
+    return "".join(words)

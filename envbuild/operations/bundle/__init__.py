@@ -1,0 +1,1 @@
+"""Bundles: one tar file from which a profile builds with no network."""

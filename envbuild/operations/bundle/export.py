@@ -1,0 +1,107 @@
+"""`export bundle`."""
+
+import os
+import tarfile
+from dataclasses import replace
+from pathlib import Path
+
+from envbuild.builders.dockerfile.offline import OFFLINE_REMEDY, offline_problems
+from envbuild.builders.dockerfile.stages import stage_tag
+from envbuild.common import documents
+from envbuild.common.archives import add_to_tar
+from envbuild.common.errors import InputError
+from envbuild.common.files import display_path, replacing, sha256_of
+from envbuild.common.local_files import Local
+from envbuild.common.urls import is_url
+from envbuild.engine.images import save_image
+from envbuild.lock.inputs import lock_inputs
+from envbuild.operations.build import make_builder
+from envbuild.operations.bundle.manifest import MANIFEST, BundledImage, BundleManifest, checksums, is_bundle, project_files
+from envbuild.operations.context import Context
+from envbuild.operations.locked import LockedProfile
+from envbuild.profile.family import load_one
+from envbuild.profile.folders.listing import named_file
+from envbuild.profile.model import Profile
+from envbuild.profile.writer import dump_profile
+from envbuild.recipe.model import Stage
+from envbuild.resolver.local_projects import require_current_projects
+from envbuild.sources.fetch import fetch
+from envbuild.store.downloads import require_space
+from envbuild.store.workspace import scratch_folder
+
+_LOCAL_FILES = "local files"
+
+
+def export_bundle(context: Context, profile: Profile, output: Path) -> None:
+    if not is_bundle(output.name):
+        message = f"{display_path(output)} does not end in .tar or .bundle"
+        raise InputError(message, "change the name: `build` knows a bundle by that ending")
+    locked = context.locked(profile)
+    builder, recipe = make_builder(context, profile), locked.recipe
+    if problems := offline_problems(recipe, profile):
+        raise InputError("this could not be built offline:\n  " + "\n  ".join(problems), OFFLINE_REMEDY)
+    require_current_projects(locked.plan, locked.lock, builder.sources)
+    locked.tell_about_folders(context.progress)
+    stages = [Stage.FOUNDATION, Stage.DEVEL] if recipe.devel else [Stage.FOUNDATION]
+    image_bytes = sum(builder.build(recipe, stage).size for stage in stages)
+    fetch(locked.lock.files, builder.sources)
+    sizes = {package.sha256: package.size for package in locked.lock.files}
+    output.parent.mkdir(parents=True, exist_ok=True)
+    require_space(output.parent, sum(sizes.values()) + image_bytes, "the bundle", "write it to another disk with -o")
+
+    context.progress.step(f"writing {display_path(output)}")
+    with scratch_folder(context.cache_dir) as scratch:
+        project = scratch / "project"
+        profile_path = f"project/{_stage_project(locked, project)}"
+        images = {}
+        for stage in stages:
+            save_image(context.engine, stage_tag(recipe, stage), scratch / stage)
+            images[str(stage)] = BundledImage(stage_tag(recipe, stage), sha256_of(scratch / stage))
+        _write_staged(scratch / MANIFEST, documents.dump(BundleManifest(profile_path, images, project=checksums(project))))
+        members = {MANIFEST: Local(scratch / MANIFEST)}
+        members |= {f"project/{name}": local for name, local in project_files(project).items()}
+        members |= {f"files/{sha256}": Local(context.store.path(sha256), follow=True) for sha256 in sizes}
+        members |= {f"images/{stage}": Local(scratch / stage) for stage in stages}
+        with replacing(output) as pending, tarfile.open(pending, "w") as tar:
+            for name, local in members.items():
+                add_to_tar(tar, name, local)
+
+
+def _users_files(locked: LockedProfile) -> dict[Path, Local]:
+    """All of the user's that a build reads, by where it is."""
+    profile = locked.profile
+    locations = [requirement.location for requirement in (*profile.packages, *profile.extensions)]
+    named = [*(source for source, _ in profile.copy), *profile.checks]
+    named += [Path(place) for place in (*locations, *profile.find_links) if place and not is_url(place)]
+    files: dict[Path, Local] = {}
+    for listing in locked.listings.values():
+        named += [listing.folder, *listing.ignore_files]
+        for name, local in listing.files.items():
+            if not local.is_link or listing.folder / name not in files:  # a link's target wins, if that is needed too
+                files[listing.folder / name] = local
+    return files | {path: named_file(path) for path in named}
+
+
+def _stage_project(locked: LockedProfile, folder: Path) -> str:
+    """Copy the profile, its lock and its files into the folder. Return the profile's path below it."""
+    profile, lock, files = locked.profile, locked.lock.ordered(), _users_files(locked)
+    root = Path(os.path.commonpath([profile.folder, *(path.parent for path in files)]))
+    staged = folder / profile.path.relative_to(root)
+    staged.parent.mkdir(parents=True, exist_ok=True)
+    # Links come last, so that nothing is written through one.
+    for path, local in sorted(files.items(), key=lambda item: item[1].is_link):
+        target = folder / path.relative_to(root)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if not os.path.lexists(target):
+            local.copy_to(target)
+    _write_staged(staged, dump_profile(profile))
+    if _LOCAL_FILES in lock.inputs:  # they may cover a requirements file that stays out
+        lock = replace(lock, inputs=lock.inputs | {_LOCAL_FILES: lock_inputs(load_one(staged))[_LOCAL_FILES]})
+    _write_staged(staged.with_name(profile.lock_path.name), documents.dump(lock))
+    return staged.relative_to(folder).as_posix()
+
+
+def _write_staged(path: Path, text: str) -> None:
+    path.unlink(missing_ok=True)  # it may be a link of the user's
+    path.write_bytes(text.encode())
+    path.chmod(0o644)

@@ -1,0 +1,82 @@
+"""`init` and `list`: the builds that fit some wishes, and a profile for the newest."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from envbuild.catalog.gpus import Gpu, find_gpu
+from envbuild.common.files import absolute
+from envbuild.common.versions import cuda_of_variant, numbers
+from envbuild.common.yamltext import Node
+from envbuild.operations.check import check_profile
+from envbuild.operations.context import Context
+from envbuild.operations.host_gpus import host_gpus
+from envbuild.plan.choose import Choice, matching_builds, newest_profile
+from envbuild.plan.importer import import_profile
+from envbuild.profile import keys
+from envbuild.profile.model import Profile
+from envbuild.profile.writer import dump_profile
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the user asks of a build, as they typed it. An empty field leaves the choice open."""
+
+    torch: str = ""
+    cuda: str = ""
+    python: str = ""
+    driver: str = ""
+    gpus: tuple[str, ...] = ()
+
+    def as_profile(self, path: Path) -> Profile:
+        """A profile whose torch, cuda and python may be empty."""
+        torch = keys.read_torch(_flag("torch", self.torch)) if self.torch else ""
+        torch, _, variant = torch.partition("+")
+        cuda = keys.read_cuda(_flag("cuda", self.cuda)) if self.cuda else ""
+        if variant and not cuda:
+            cuda = cuda_of_variant(variant)
+        return Profile(
+            path=absolute(path),
+            name=path.stem,
+            torch=torch,
+            cuda=cuda,
+            python=keys.read_python(_flag("python", self.python)) if self.python else "",
+            gpus=tuple(name.strip() for typed in self.gpus for name in typed.split(",")),
+            driver=keys.read_driver(_flag("driver", self.driver)) if self.driver else "",
+        )
+
+
+def _flag(name: str, value: str) -> Node:
+    return Node(value, Path(f"--{name}"), 0)
+
+
+def list_builds(context: Context, wishes: Wishes) -> list[Choice]:
+    return matching_builds(wishes.as_profile(Path("list")), context.catalog)
+
+
+def init(context: Context, wishes: Wishes, source: Path | None, path: Path) -> str:
+    """The text of a new profile that is to be saved at `path`. `source` is a requirements file or the like."""
+    wanted = wishes.as_profile(path)
+    if source:
+        profile, notes = import_profile(absolute(source), wanted, context.catalog)
+    else:
+        if wishes == Wishes():
+            wanted = _targeting_this_host(context, wanted)
+        profile, notes = newest_profile(wanted, context.catalog)
+    for note in notes:
+        context.progress.step(note)
+    for finding in check_profile(context, profile).findings:
+        context.progress.warn(finding.message)
+    return dump_profile(profile, named=False)
+
+
+def _targeting_this_host(context: Context, wanted: Profile) -> Profile:
+    gpus = host_gpus()
+    if not gpus:
+        context.progress.step("this host has no GPU, so this is the newest build; name your targets with --gpu and --driver")
+        return wanted
+    names = []
+    for gpu in gpus:
+        is_known = isinstance(find_gpu(gpu.name, context.catalog), Gpu)
+        names.append(gpu.name if is_known else gpu.capability or gpu.name)
+    oldest_driver = min((gpu.driver for gpu in gpus), key=numbers)
+    return replace(wanted, gpus=tuple(dict.fromkeys(names)), driver=oldest_driver)

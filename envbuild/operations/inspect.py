@@ -1,0 +1,66 @@
+"""`inspect`: a published image's evidence, read without its layers."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from envbuild.common.errors import InputError
+from envbuild.common.files import write_text
+from envbuild.oci.reference import Reference
+from envbuild.oci.remote import RemoteImage
+from envbuild.operations.context import Context
+from envbuild.profile.folders.recognition import head_of
+from envbuild.publish import evidence
+from envbuild.recipe.labels import Identity
+from envbuild.validation.failures import current_reports, overall_verdict
+from envbuild.validation.report import Report, Verdict
+
+_SUFFIXES = {evidence.PROFILE_FILE: ".yaml", evidence.LOCK_FILE: ".lock", evidence.SBOM_FILE: ".cdx.json"}
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """`size` is what a pull transfers."""
+
+    name: str
+    reference: str
+    digest: str
+    size: int
+    labels: dict[str, str]
+    verdict: Verdict | None
+    reports: list[Report]
+    sbom: dict[str, Any] | None
+
+
+def inspect(context: Context, reference: Reference, extract_to: Path | None = None) -> Inspection:
+    """With `extract_to`, also write the profile, the lock and the SBOM into that folder."""
+    image = context.remote_image(reference)
+    reports = current_reports(evidence.attached_reports(image))
+    sbom = evidence.attached_files(image, evidence.SBOM)
+    if extract_to:
+        _extract(context, image, evidence.attached_files(image, evidence.INPUTS) | sbom, extract_to)
+    return Inspection(
+        name=Identity.of(image.labels).name or str(reference),
+        reference=str(image.reference),
+        digest=image.id,
+        size=image.size,
+        labels=image.labels,
+        verdict=overall_verdict(reports),
+        reports=reports,
+        sbom=json.loads(next(iter(sbom.values()))) if sbom else None,
+    )
+
+
+def _extract(context: Context, image: RemoteImage, files: dict[str, bytes], folder: Path) -> None:
+    if evidence.LOCK_FILE not in files:
+        raise InputError(f"{image.reference} has no profile and lock attached", "only `envbuild push` attaches them")
+    stem = Path(Identity.of(image.labels).name or "image").name  # a label must not choose the folder
+    wanted = {folder / (stem + suffix): files[name] for name, suffix in _SUFFIXES.items() if name in files}
+    for path, data in wanted.items():
+        if os.path.lexists(path) and head_of(path, len(data) + 1) != data:
+            raise InputError(f"{path} exists, and is different", "name another folder")
+    for path, data in wanted.items():
+        write_text(path, data.decode())
+        context.progress.step(f"wrote {path}")

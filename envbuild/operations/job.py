@@ -1,0 +1,91 @@
+"""`job`: the sbatch script for a command in an image, or for a recorded job again."""
+
+import shutil
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from envbuild.apptainer.record import Sif, read_record
+from envbuild.common.errors import InputError
+from envbuild.common.files import display_path
+from envbuild.jobs import slurm
+from envbuild.jobs.job import Job, JobRecord, read_job_record
+from envbuild.jobs.script import job_script
+from envbuild.operations.context import Context
+from envbuild.operations.export_sif import sif_for
+from envbuild.operations.known_failures import failure_of_sif, warn_of_failure
+from envbuild.operations.targets import SifFile
+from envbuild.profile.model import Profile, image_name
+
+
+@dataclass(frozen=True)
+class JobFlags:
+    """What the user gave. `fields` replace those of the Job, and the others add to what it has."""
+
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
+    binds: tuple[str, ...] = ()
+    resources: Mapping[str, str] = field(default_factory=dict)
+
+    def applied_to(self, job: Job) -> Job:
+        env, resources = {**job.env, **self.env}, {**job.resources, **self.resources}
+        return replace(job, env=env, binds=job.binds + self.binds, resources=resources, **self.fields)
+
+
+@dataclass(frozen=True)
+class Script:
+    """An sbatch script, and the folder to submit it from."""
+
+    text: str
+    folder: Path
+
+    def submit(self) -> str:
+        """Return the job's ID."""
+        return slurm.submit(self.text, self.folder)
+
+
+def new_job(context: Context, target: Profile | SifFile, command: tuple[str, ...], flags: JobFlags) -> Script:
+    sif = sif_for(context, target, verify=False)  # the job itself verifies it
+    has_several_processes = flags.fields.get("nodes", 1) > 1 or flags.fields.get("gpus", 1) > 1
+    job = flags.applied_to(Job(command, image_name(sif.record.name), torchrun=has_several_processes))
+    return Script(_script(context, job, sif, workdir=None), Path.cwd())
+
+
+def job_again(context: Context, record_path: Path, target: Profile | SifFile | None, flags: JobFlags) -> Script:
+    """Repeat a recorded job, or that one task of its array. `target` says where its SIF is now, if it has moved."""
+    record = read_job_record(record_path)
+    path = sif_for(context, target, verify=False).path if target else Path(record.sif)
+    found = read_record(path, verify=True).sif_sha256
+    if found != record.image.sif_sha256:
+        raise InputError(
+            f"{display_path(path)} has sha256 {found[:12]}, and the job ran in {record.image.sif_sha256[:12]}",
+            "name the original SIF after the record; an export of the same image is a different file",
+        )
+    workdir = Path(record.workdir)
+    if not workdir.is_dir():
+        context.progress.warn(f"{workdir} is gone, so the job runs in this folder")
+        workdir = Path.cwd()
+    _warn_of_other_code(context, record, workdir)
+    job = flags.applied_to(replace(record.job, array=record.array_task))
+    return Script(_script(context, job, Sif(path, record.image), workdir), workdir)
+
+
+def _script(context: Context, job: Job, sif: Sif, workdir: Path | None) -> str:
+    warn_of_failure(context, sif.record.name, failure_of_sif(context, sif.record))
+    return job_script(job, sif, context.settings.cluster, workdir)
+
+
+def _warn_of_other_code(context: Context, record: JobRecord, workdir: Path) -> None:
+    commit = record.git_commit
+    if commit and (record.git_dirty or not _is_at_commit(workdir, commit)):
+        changes = ", with uncommitted changes" if record.git_dirty else ""
+        context.progress.warn(f"the code may not be what the job ran: commit {commit[:12]}{changes}")
+
+
+def _is_at_commit(folder: Path, commit: str) -> bool:
+    if not shutil.which("git"):
+        return False
+    command = ["git", "diff", "--quiet", "--end-of-options", commit]
+    return subprocess.run(command, cwd=folder, capture_output=True).returncode == 0

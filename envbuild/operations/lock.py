@@ -1,0 +1,88 @@
+"""`lock`: writes a profile's lock, or says whether it is up to date."""
+
+from envbuild.lock.requirements_file import requirements_file
+from collections.abc import Collection
+from functools import partial
+
+from packaging.utils import canonicalize_name
+
+from envbuild.common import documents
+from envbuild.common.errors import InputError, did_you_mean
+from envbuild.common.files import write_text
+from envbuild.common.progress import SILENT, Progress
+from envbuild.lock.inputs import stale_keys
+from envbuild.lock.model import Lock, read_lock
+from envbuild.operations.context import Context
+from envbuild.plan.advice import accepted_plan
+from envbuild.profile.model import Profile
+from envbuild.resolver.base import lock_base
+from envbuild.resolver.freshness import current_lock, faults
+from envbuild.resolver.local_projects import changed_projects, require_current_projects
+from envbuild.resolver.locked_plan import assess_locked
+from envbuild.resolver.locker import make_lock
+from envbuild.settings import Settings
+
+
+def lock_profile(
+    profile: Profile,
+    settings: Settings | None = None,
+    *,
+    upgrade: bool | Collection[str] = False,
+    write: bool = True,
+    progress: Progress = SILENT,
+) -> Lock:
+    """Write NAME.lock beside the profile. `upgrade` is True for everything, or names: packages, `python`, `base`."""
+    return update_lock(Context(settings, progress), profile, upgrade=upgrade, write=write)
+
+
+def update_lock(context: Context, profile: Profile, *, upgrade: bool | Collection[str] = False, write: bool = True) -> Lock:
+    previous = None if upgrade is True else read_lock(profile.lock_path)
+    names: set[str] = set() if isinstance(upgrade, bool) else {canonicalize_name(name) for name in upgrade}
+    if previous and not stale_keys(previous, profile):
+        _require_locked(names, previous)
+        if not names and _still_fits(context, profile, previous):
+            return previous
+    pin_base = partial(lock_base, context.bases)
+    lock = make_lock(profile, context.catalog, context.sources(profile), pin_base, previous, names)
+    if write:
+        write_text(profile.lock_path, documents.dump(lock))
+    return lock
+
+
+def previous_lock(profile: Profile) -> Lock | None:
+    """The lock as it is now, to show what changes. None if there is none, or if it cannot be read."""
+    try:
+        return read_lock(profile.lock_path)
+    except InputError:
+        return None
+
+
+def check_lock(context: Context, profile: Profile) -> None:
+    """Raise unless the lock is up to date."""
+    lock = current_lock(profile)
+    if _has_local_projects(lock):
+        plan = assess_locked(profile, lock, context.catalog).plan
+        require_current_projects(plan, lock, context.sources(profile))
+
+
+def export_requirements(profile: Profile) -> str:
+    """The lock as a file for `pip install --require-hashes -r`."""
+    return requirements_file(current_lock(profile))
+
+
+def _has_local_projects(lock: Lock) -> bool:
+    return any(not build.package.sha256 for build in lock.builds)
+
+
+def _require_locked(names: Collection[str], lock: Lock) -> None:
+    known = ["base", "python", *(package.name for package in lock.packages)]
+    for name in sorted(names):
+        if name not in known:
+            raise InputError(f"the lock has no {name} to upgrade", did_you_mean(name, known, "name a locked package"))
+
+
+def _still_fits(context: Context, profile: Profile, lock: Lock) -> bool:
+    plan = accepted_plan(assess_locked(profile, lock, context.catalog), context.progress)
+    if list(faults(lock, profile)):
+        return False
+    return not list(changed_projects(plan, lock, context.sources(profile)))

@@ -1,0 +1,54 @@
+"""A profile that has a lock, with all that follows from the two."""
+
+from dataclasses import dataclass
+
+from envbuild.common.errors import InputError
+from envbuild.common.progress import SILENT, Progress
+from envbuild.lock.model import Lock
+from envbuild.operations.context import Context
+from envbuild.plan.advice import accepted_plan, assess
+from envbuild.plan.model import Plan
+from envbuild.profile.folders.notices import notices
+from envbuild.profile.model import Profile
+from envbuild.recipe.labels import immutable_tag, local_name, readable_tag
+from envbuild.recipe.make import Listings, list_folders, make_recipe
+from envbuild.recipe.model import Recipe
+from envbuild.resolver.freshness import current_lock
+from envbuild.resolver.locked_plan import assess_locked
+
+
+@dataclass(frozen=True)
+class LockedProfile:
+    plan: Plan
+    lock: Lock
+    listings: Listings
+    recipe: Recipe
+
+    @property
+    def profile(self) -> Profile:
+        return self.plan.profile
+
+    @property
+    def local_name(self) -> str:
+        return local_name(self.plan)
+
+    @property
+    def immutable_tag(self) -> str:
+        return immutable_tag(readable_tag(self.plan), self.recipe.input_hash)
+
+    def tell_about_folders(self, progress: Progress) -> None:
+        """Say what stays out of the user's folders, and what they may not expect to go in."""
+        for listing in self.listings.values():
+            for notice in notices(listing):
+                progress.warn(notice)
+
+
+def read_locked(context: Context, profile: Profile) -> LockedProfile:
+    try:
+        lock = current_lock(profile)
+    except InputError:
+        accepted_plan(assess(profile, context.catalog), SILENT)  # a wrong profile is said before its lock
+        raise
+    plan = accepted_plan(assess_locked(profile, lock, context.catalog), context.progress)
+    listings = list_folders(profile, lock, context.cache_dir)
+    return LockedProfile(plan, lock, listings, make_recipe(plan, lock, listings, context.settings.apt_snapshot))

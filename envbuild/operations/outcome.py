@@ -1,0 +1,27 @@
+"""What came of the work on one image, where an operation goes on to the next after a failure."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from envbuild.validation.report import Report
+
+
+@dataclass
+class Outcome:
+    """It may have both a report and an error: the image was judged, and then its push was refused."""
+
+    name: str
+    report: "Report | None" = None
+    published: dict[str, Any] = field(default_factory=dict)
+    error: Exception | None = None
+
+    @contextmanager
+    def catching(self) -> Iterator[None]:
+        """Keep the block's error, instead of raising it."""
+        try:
+            yield
+        except Exception as error:
+            self.error = error

@@ -1,0 +1,27 @@
+"""How the probe is to run, wherever it runs."""
+
+from dataclasses import dataclass, replace
+
+from envbuild.engine.gpus import GpuSelection
+from envbuild.validation.report import Report
+
+
+@dataclass(frozen=True)
+class ProbeOptions:
+    """`gpus` is None to run without any. `timeout` is the seconds that one check may take."""
+
+    gpus: GpuSelection | None
+    timeout: int
+
+    def arguments(self, report_path: str) -> list[str]:
+        arguments = ["--report", report_path, "--timeout", str(self.timeout)]
+        if not self.gpus:
+            arguments.append("--no-gpu")
+        return arguments
+
+    def with_host_devices(self, report: Report) -> Report:
+        """Add to each card what the host calls it."""
+        if not self.gpus:
+            return report
+        cards = [replace(card, host_device=self.gpus.host_name(card.index)) for card in report.gpus]
+        return replace(report, gpus=tuple(cards))
