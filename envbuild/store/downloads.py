@@ -5,6 +5,7 @@ import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -18,9 +19,12 @@ from envbuild.store.net import Http, refused, unreachable
 from envbuild.store.workspace import exclusive, store_folder
 
 _ATTEMPTS_WITHOUT_PROGRESS = 4
+_BLOCK_BYTES = 256 * 1024
+_UNCOMPRESSED = {"Accept-Encoding": "identity"}
 
 
 def local_path(url: str) -> Path | None:
+    """The path that a file: URL names, or None for any other URL."""
     return Path(unquote(urlsplit(url).path)) if url.startswith("file:") else None
 
 
@@ -29,12 +33,19 @@ def file_name(url: str) -> str:
 
 
 def require_space(folder: Path, needed: int, purpose: str, fix: str) -> None:
+    """Raise unless the folder's disk has so many bytes free."""
     free = shutil.disk_usage(folder).free
     if free < needed:
         raise HostError(f"{purpose} needs {human_size(needed)} in {folder}, which has {human_size(free)} free", fix)
 
 
 class Store:
+    """Files by their sha256.
+
+    In the cache folder, `files/` holds finished downloads and `partial/` unfinished ones. `hashes/` remembers the
+    sha256 of each URL whose index does not publish it.
+    """
+
     def __init__(self, cache_dir: Path, http: Http, progress: Progress) -> None:
         self.cache_dir = cache_dir
         self.http = http
@@ -47,7 +58,7 @@ class Store:
         return self.cache_dir / "files" / sha256
 
     def has(self, sha256: str) -> bool:
-        """A damaged file counts as missing, and is replaced when it is fetched."""
+        """Whether the file is in the store. A damaged one counts as missing, and is replaced when it is fetched."""
         if sha256 in self._verified:
             return True
         path = self.path(sha256)
@@ -62,10 +73,11 @@ class Store:
         return True
 
     def require_space(self, needed: int) -> None:
-        fix = "free some (`envbuild cache prune`), or set ENVBUILD_CACHE_DIR to a larger disk"
+        fix = "make room with `envbuild cache prune`, or set ENVBUILD_CACHE_DIR to a larger disk"
         require_space(self.cache_dir, needed, "the download", fix)
 
     def add(self, source: Path) -> str:
+        """Copy a local file into the store, and return its sha256."""
         sha256 = sha256_of(source)
         if not self.has(sha256):
             with renaming_onto(self.path(sha256)) as scratch:
@@ -76,77 +88,103 @@ class Store:
         return sha256
 
     def size_of(self, url: str) -> int | None:
+        """The file's size without downloading it, or None if the server does not say."""
         if local := local_path(url):
             return local.stat().st_size
-        with self.http.request("HEAD", url, {"Accept-Encoding": "identity"}) as response:
-            return int(response.headers.get("Content-Length", 0)) or None if response.ok else None
+        with self.http.request("HEAD", url, _UNCOMPRESSED) as response:
+            if not response.ok:
+                return None
+            return int(response.headers.get("Content-Length", 0)) or None
 
     def download(self, url: str, sha256: str = "") -> str:
-        """Return the file's hash. If one is given, any other content is refused."""
+        """Bring the file into the store, and return its sha256. If one is given, any other content is refused."""
         if local := local_path(url):
             self._require_hash(url, sha256_of(local), sha256)
             return self.add(local)
-        key = sha256 or self._key_of(url)
-        remembered = self.cache_dir / "hashes" / key
+        if not sha256:
+            return self._download_without_hash(url)
+        with exclusive(self.cache_dir, sha256, self.progress):
+            if not self.has(sha256):
+                self._download(url, key=sha256, wanted=sha256)
+        return sha256
+
+    def _download_without_hash(self, url: str) -> str:
+        key = self._key_of(url)
+        record = self.cache_dir / "hashes" / key
         with exclusive(self.cache_dir, key, self.progress):
-            known = sha256 or (remembered.read_text() if remembered.exists() else "")
-            if known and self.has(known):
-                return known
-            partial = self.cache_dir / "partial" / key
-            if partial.exists() and partial.stat().st_uid != os.getuid():  # only its owner could finish it
-                partial.unlink()
-            resumed = partial.exists()
-            found = self._transfer(url, partial)
-            if resumed and sha256 not in ("", found):  # the part that was kept may be the damaged one
-                partial.unlink()
-                found = self._transfer(url, partial)
-            try:
-                self._require_hash(url, found, sha256)
-                partial.chmod(0o644)
-                partial.replace(self.path(found))
-            finally:
-                partial.unlink(missing_ok=True)
-            if not sha256:
-                store_folder(self.cache_dir, "hashes")
-                with renaming_onto(remembered) as scratch:
-                    scratch.write_text(found)
-                    scratch.chmod(0o644)
-            self._verified.add(found)
-            return found
+            remembered = record.read_text() if record.exists() else ""
+            if remembered and self.has(remembered):
+                return remembered
+            sha256 = self._download(url, key=key, wanted="")
+            store_folder(self.cache_dir, "hashes")
+            with renaming_onto(record) as scratch:
+                scratch.write_text(sha256)
+                scratch.chmod(0o644)
+            return sha256
 
     def _key_of(self, url: str) -> str:
-        """Names a file whose hash is not published, for as long as the server says that it has not changed."""
-        with self.http.request("HEAD", url, {"Accept-Encoding": "identity"}) as response:
-            marks = [response.headers.get(name, "") for name in ("Content-Length", "ETag", "Last-Modified")]
-        return sha256_of_text(" ".join([redact(url), *marks]) if response.ok and any(marks) else os.urandom(16).hex())
+        """A name for a file whose hash is not published. It holds while the server says that the file is unchanged."""
+        with self.http.request("HEAD", url, _UNCOMPRESSED) as response:
+            validators = [response.headers.get(name, "") for name in ("Content-Length", "ETag", "Last-Modified")]
+        if response.ok and any(validators):
+            return sha256_of_text(" ".join([redact(url), *validators]))
+        return sha256_of_text(os.urandom(16).hex())  # nothing would show a change, so the name is used only once
+
+    def _download(self, url: str, *, key: str, wanted: str) -> str:
+        """Download to `partial/KEY`, check the hash, and move the file to `files/`. The caller holds the key's lock."""
+        partial = self.cache_dir / "partial" / key
+        if partial.exists() and partial.stat().st_uid != os.getuid():  # only its owner could finish it
+            partial.unlink()
+        resumed = partial.exists()
+        found = self._transfer(url, partial)
+        if resumed and wanted and found != wanted:  # the earlier part may be the damaged one
+            partial.unlink()
+            found = self._transfer(url, partial)
+        try:
+            self._require_hash(url, found, wanted)
+            partial.chmod(0o644)
+            partial.replace(self.path(found))
+        finally:
+            partial.unlink(missing_ok=True)
+        self._verified.add(found)
+        return found
 
     def _require_hash(self, url: str, found: str, wanted: str) -> None:
-        if wanted not in ("", found):
+        if wanted and found != wanted:
             raise EnvbuildError(
                 f"{url} has sha256 {found}, not {wanted}; it was not kept",
                 "check the mirror. If the file was replaced on purpose, run `envbuild lock --upgrade`",
             )
 
     def _transfer(self, url: str, partial: Path) -> str:
-        failures, furthest = 0, 0
+        """Complete the partial file, and return its sha256. Retry for as long as each attempt gets further."""
+        failures = 0
+        furthest = 0
         while True:
             try:
                 self._append(url, partial)
                 return sha256_of(partial)
             except requests.RequestException as error:
                 size = partial.stat().st_size
-                failures, furthest = (0, size) if size > furthest else (failures + 1, furthest)
+                if size > furthest:
+                    failures = 0
+                    furthest = size
+                else:
+                    failures += 1
                 if failures >= _ATTEMPTS_WITHOUT_PROGRESS:
                     raise unreachable(url, error) from error
                 time.sleep(0.3 * failures)
 
     def _append(self, url: str, partial: Path) -> None:
-        have = partial.stat().st_size if partial.exists() else 0
-        headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+        """Ask once for what the partial file lacks."""
+        offset = partial.stat().st_size if partial.exists() else 0
+        headers = dict(_UNCOMPRESSED)
+        if offset:
+            headers["Range"] = f"bytes={offset}-"
         with self.http.request("GET", url, headers) as response:
-            if response.status_code == 416 and have:
+            if response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE and offset:
                 return  # all of it is here already; the hash decides
-            if response.status_code == 404:
+            if response.status_code == HTTPStatus.NOT_FOUND:
                 raise EnvbuildError(
                     f"{url} is not there (HTTP 404)", "check the URL or the mirror, or relock with --upgrade"
                 )
@@ -155,15 +193,17 @@ class Store:
             if file_name(url).endswith((".gz", ".tgz")):
                 # Some servers label a gzip file with its own compression. Undoing that would give other bytes.
                 response.raw.headers.pop("Content-Encoding", None)
-            have = have if response.status_code == 206 else 0
+            if response.status_code != HTTPStatus.PARTIAL_CONTENT:
+                offset = 0  # the server sends the whole file
             remaining = int(response.headers.get("Content-Length", 0))
             self.require_space(remaining)
-            with self.progress.transfer(file_name(url), have + remaining if remaining else None) as advance:
-                self._write(response, partial, have, advance)
+            total = offset + remaining if remaining else None
+            with self.progress.transfer(file_name(url), total) as advance:
+                self._write(response, partial, offset, advance)
 
-    def _write(self, response: requests.Response, partial: Path, have: int, advance: Callable[[int], None]) -> None:
-        with partial.open("ab" if have else "wb") as stream:
-            for block in response.iter_content(1 << 18):
+    def _write(self, response: requests.Response, partial: Path, offset: int, advance: Callable[[int], None]) -> None:
+        with partial.open("ab" if offset else "wb") as stream:
+            for block in response.iter_content(_BLOCK_BYTES):
                 self.progress.check_cancelled()
-                have += stream.write(block)
-                advance(have)
+                offset += stream.write(block)
+                advance(offset)

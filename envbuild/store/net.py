@@ -22,13 +22,22 @@ from envbuild.common.variables import expand_url
 from envbuild.common.version import __version__
 from envbuild.settings.parts import Network
 
+_CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE", "CURL_CA_BUNDLE", "PIP_CERT")
+_SYSTEM_CA_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
+_LONGEST_WAIT_SECONDS = 30
+_READ_ATTEMPTS = 3
+_BLOCK_BYTES = 64 * 1024
+
 
 class _BoundedRetry(Retry):
+    """Follows a server's Retry-After, but only up to a limit."""
+
     def parse_retry_after(self, retry_after: str) -> float:
-        return min(super().parse_retry_after(retry_after), 30)
+        return min(super().parse_retry_after(retry_after), _LONGEST_WAIT_SECONDS)
 
 
 def new_session() -> requests.Session:
+    """A session that retries failed connections, and servers that are busy."""
     retry = _BoundedRetry(
         total=5,
         connect=2,
@@ -46,14 +55,24 @@ def new_session() -> requests.Session:
 
 
 def certificates(network: Network) -> str:
-    """The one CA bundle that every client is given, or "" for their defaults."""
-    variables = ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE", "CURL_CA_BUNDLE", "PIP_CERT")
-    system = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
-    named = next(filter(None, map(os.environ.get, variables)), "")
-    usual = named or next(filter(os.path.isfile, system), "")
+    """The path of the one CA bundle that every client is given, or "" for their defaults.
+
+    The site's `ca_bundle` adds to the host's certificates, so that public servers stay trusted.
+    """
+    host_bundle = _host_bundle()
     if network.ca_bundle:
-        return _combined(Path(usual or certifi.where()), network.ca_bundle)
-    return usual
+        return _combined(Path(host_bundle or certifi.where()), network.ca_bundle)
+    return host_bundle
+
+
+def _host_bundle() -> str:
+    for variable in _CA_VARIABLES:
+        if path := os.environ.get(variable):
+            return path
+    for path in _SYSTEM_CA_BUNDLES:
+        if os.path.isfile(path):
+            return path
+    return ""
 
 
 @cache
@@ -63,14 +82,15 @@ def _combined(*sources: Path) -> str:
     atexit.register(Path(name).unlink, missing_ok=True)
     with open(descriptor, "wb") as combined:
         for source in sources:
-            for path in sorted(source.iterdir()) if source.is_dir() else [source]:
+            paths = sorted(source.iterdir()) if source.is_dir() else [source]
+            for path in paths:
                 if path.is_file():
                     combined.write(path.read_bytes() + b"\n")
     return name
 
 
 def tool_environment(network: Network) -> dict[str, str]:
-    """For uv, git and the conda solver. The user's own uv settings must not change what a lock holds."""
+    """The environment for uv, git and the conda solver, without the user's uv settings: they would change a lock."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
     if bundle := certificates(network):
         env |= {"SSL_CERT_FILE": bundle, "GIT_SSL_CAINFO": bundle}
@@ -78,18 +98,27 @@ def tool_environment(network: Network) -> dict[str, str]:
 
 
 def unreachable(url: str, error: Exception) -> HostError:
+    """The error for a server that gave no answer."""
     if isinstance(error, requests.exceptions.SSLError) and "CERTIFICATE" in str(error):
         return HostError(
             f"the certificate of {host_of(url)} is not trusted", "name your company's CA in ENVBUILD_CA_BUNDLE"
         )
-    cause = re.search(r"\[Errno -?\d+\] ([^'\")]+)|(timed out)", str(error))
-    reason = (cause[1] or cause[2]) if cause else type(error).__name__
     return HostError(
-        f"cannot reach {host_of(url)}: {reason}", "check the network and the proxy, or set a mirror (`envbuild doctor`)"
+        f"cannot reach {host_of(url)}: {_reason(error)}",
+        "check the network and the proxy, or set a mirror (`envbuild doctor`)",
     )
 
 
+def _reason(error: Exception) -> str:
+    """The system's few words for a failure, which requests wraps in several layers of text."""
+    found = re.search(r"\[Errno -?\d+\] (?P<system>[^'\")]+)|timed out", str(error))
+    if not found:
+        return type(error).__name__
+    return found["system"] or "timed out"
+
+
 def refused(url: str, status: int) -> HostError:
+    """The error for a server that answered with a status of failure."""
     if status in (401, 403):
         return HostError(
             f"{url} refuses access (HTTP {status})", "put the login in ~/.netrc, or in the URL of the setting"
@@ -101,7 +130,7 @@ def read_whole(response: requests.Response, limit: int = limits.DOCUMENT_BYTES) 
     """The streamed response with its body read, unless that is larger than the limit."""
     body = bytearray()
     with response:
-        for block in response.iter_content(1 << 16):
+        for block in response.iter_content(_BLOCK_BYTES):
             body += block
             if len(body) > limit:
                 raise HostError(
@@ -112,11 +141,13 @@ def read_whole(response: requests.Response, limit: int = limits.DOCUMENT_BYTES) 
 
 
 class Http:
+    """An HTTP client that puts back the credentials that a lock leaves out, and knows the site's mirrors."""
+
     def __init__(self, network: Network) -> None:
         self.network = network
         self._session = new_session()
-        self._originals: dict[str, str] = {}
-        self._logins: dict[tuple[str, str], tuple[str, str]] = {}
+        self._originals: dict[str, str] = {}  # URLs with their credentials, by the same without
+        self._logins: dict[tuple[str, str], tuple[str, str]] = {}  # by scheme and host
 
     def know(self, url: str) -> None:
         """Take note of a URL's credentials, for when a lock names it without them."""
@@ -141,7 +172,10 @@ class Http:
         return None
 
     def request(self, method: str, url: str, headers: dict[str, str] | None = None) -> requests.Response:
-        """Streams the body. A login given with an index also serves the files that it links to on the same host."""
+        """Send a request, and return the response with its body still to be read.
+
+        A login given with an index also serves the files that it links to on the same host.
+        """
         if not is_well_formed(url):
             raise HostError(f"{url} is not a well-formed URL", "check the page or the setting that gave it")
         origin = (urlsplit(url).scheme, host_of(url))
@@ -161,12 +195,13 @@ class Http:
             raise unreachable(url, error) from error
 
     def read(self, url: str, headers: dict[str, str] | None = None) -> requests.Response:
-        """GET, with the whole body."""
-        attempts = 3
+        """GET a page with its whole body, and try again if the body is cut off."""
+        failures = 0
         while True:
             response = self.request("GET", url, headers)
             try:
                 return read_whole(response, limits.PAGE_BYTES)
             except requests.RequestException as error:
-                if not (attempts := attempts - 1):
+                failures += 1
+                if failures == _READ_ATTEMPTS:
                     raise unreachable(url, error) from error

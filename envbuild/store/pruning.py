@@ -12,20 +12,23 @@ from pathlib import Path
 from envbuild.common.files import sha256_of
 from envbuild.store.workspace import is_marked, lock_path, remove_abandoned_scratch
 
-_HASH = "[0-9a-f]{64}"
+_NAMED_BY_HASH = re.compile(r"[0-9a-f]{64}")
+# What a process leaves behind if it is killed while it writes such a file.
+_UNFINISHED_WRITE = re.compile(r"\.[0-9a-f]{64}(\.sha256)?\.[0-9a-f]{8}\.tmp")
 _TOOL_CACHES = ("uv", "conda")
 _DAY = 86400
 
 
 @dataclass(frozen=True)
 class Pruned:
-    """`left` is what lies in the store's folders, but cannot be shown to be envbuild's."""
+    """The bytes that were freed, and the paths that were left because they cannot be shown to be envbuild's."""
 
     freed: int
     left: tuple[Path, ...]
 
 
 def size_of(folder: Path) -> int:
+    """The bytes of all the files below a folder."""
     paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
     total = 0
     for path in paths:
@@ -35,6 +38,7 @@ def size_of(folder: Path) -> int:
 
 
 def store_size(cache_dir: Path) -> int:
+    """The bytes in the store's folders. Whatever else the cache folder holds does not count."""
     return sum(size_of(cache_dir / name) for name in (*_PROOFS, *_TOOL_CACHES, "scratch", "reports"))
 
 
@@ -43,7 +47,7 @@ def _is_download(path: Path) -> bool:
 
 
 def _has_lock(path: Path) -> bool:
-    """Every download takes a lock of its own name first, and lock files stay."""
+    """Whether a download had this name. Every download takes a lock of its own name first, and lock files stay."""
     return lock_path(path.parent.parent, path.name).is_file()
 
 
@@ -63,31 +67,47 @@ _PROOFS: dict[str, Callable[[Path], bool]] = {
 
 def prune_files(cache_dir: Path, days: float) -> Pruned:
     """Remove what envbuild made and has not used for so many days. With 0 days, the tools' caches go too."""
-    before, now = store_size(cache_dir), time.time()
+    size_before = store_size(cache_dir)
     left = []
-    for name, is_ours in _PROOFS.items():
-        for path in sorted((cache_dir / name).glob("*")):
-            if not os.path.lexists(path):  # a checksum, which went with its tool
-                continue
-            age = now - path.lstat().st_mtime
-            is_file = path.is_file() and not path.is_symlink()
-            if days and age < days * _DAY:
-                continue
-            if is_file and re.fullmatch(_HASH, path.name) and is_ours(path):
-                path.unlink(missing_ok=True)
-                if name == "tools":
-                    path.with_suffix(".sha256").unlink(missing_ok=True)
-            elif is_file and re.fullmatch(rf"\.{_HASH}(\.sha256)?\.[0-9a-f]{{8}}\.tmp", path.name):
-                if age > _DAY:  # a younger one may still be being written
-                    path.unlink(missing_ok=True)
-            else:
-                left.append(path)
+    for name in _PROOFS:
+        left += _prune_folder(cache_dir / name, days)
     if days == 0:
         for name in _TOOL_CACHES:
-            for path in sorted((cache_dir / name).glob("*")):
-                if not is_marked(path):
-                    left.append(path)
-                elif os.access(path, os.W_OK):
-                    shutil.rmtree(path, ignore_errors=True)
+            left += _remove_tool_caches(cache_dir / name)
     remove_abandoned_scratch(cache_dir)
-    return Pruned(before - store_size(cache_dir), tuple(left))
+    return Pruned(freed=size_before - store_size(cache_dir), left=tuple(left))
+
+
+def _prune_folder(folder: Path, days: float) -> list[Path]:
+    """Remove envbuild's old files from one of the store's folders, and return the old entries that are not its own."""
+    made_by_envbuild = _PROOFS[folder.name]
+    foreign = []
+    for path in sorted(folder.glob("*")):
+        if not os.path.lexists(path):  # a checksum, which went with its tool
+            continue
+        age = time.time() - path.lstat().st_mtime
+        if days and age < days * _DAY:
+            continue
+        if path.is_symlink() or not path.is_file():
+            foreign.append(path)
+        elif _NAMED_BY_HASH.fullmatch(path.name) and made_by_envbuild(path):
+            path.unlink(missing_ok=True)
+            if folder.name == "tools":
+                path.with_suffix(".sha256").unlink(missing_ok=True)
+        elif _UNFINISHED_WRITE.fullmatch(path.name):
+            if age > _DAY:  # a younger one may still be being written
+                path.unlink(missing_ok=True)
+        else:
+            foreign.append(path)
+    return foreign
+
+
+def _remove_tool_caches(folder: Path) -> list[Path]:
+    """Remove the caches that envbuild made for a tool, and return the folder's other entries."""
+    foreign = []
+    for path in sorted(folder.glob("*")):
+        if not is_marked(path):
+            foreign.append(path)
+        elif os.access(path, os.W_OK):  # in a shared store, it may be another user's
+            shutil.rmtree(path, ignore_errors=True)
+    return foreign

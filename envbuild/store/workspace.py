@@ -21,7 +21,7 @@ from envbuild.common.masking import mask
 from envbuild.common.progress import Progress
 
 _MARK = ".made-by-envbuild"
-_HELD = "held"
+_IN_USE_LOCK = "held"  # in each scratch folder
 
 
 def store_folder(cache_dir: Path, *names: str) -> Path:
@@ -59,12 +59,13 @@ def lock_path(cache_dir: Path, key: str) -> Path:
 
 @contextmanager
 def exclusive(cache_dir: Path, key: str, progress: Progress) -> Iterator[None]:
+    """Run the block while no other process or thread runs one with the same key."""
     store_folder(cache_dir, "locks")
     path = lock_path(cache_dir, key)
     if path.exists() and not os.access(path, os.W_OK):
         raise _not_writable(path, cache_dir)
     lock = FileLock(path, mode=shared_mode(cache_dir))
-    while True:
+    while True:  # in short waits, so that Ctrl-C is noticed in a worker thread too
         with suppress(Timeout):
             lock.acquire(timeout=0.5)
             break
@@ -90,7 +91,7 @@ def _mark(folder: Path) -> None:
 def _tool_cache(cache_dir: Path, tool: str) -> Path:
     """This user's cache for uv or the conda solver, which write and delete in it as they please."""
     parent = store_folder(cache_dir, tool)
-    for number in itertools.count():
+    for number in itertools.count():  # a name may be taken by a folder of the user's
         folder = parent / f"envbuild-{os.getuid()}-{number}"
         with suppress(FileExistsError):
             folder.mkdir()
@@ -112,17 +113,18 @@ def tool_cache_for(addresses: str, cache_dir: Path, tool: str) -> Iterator[Path]
 
 @contextmanager
 def scratch_folder(cache_dir: Path) -> Iterator[Path]:
-    """On the store's disk, so that its files can be linked instead of copied."""
+    """An empty folder that goes when the block ends. It is on the store's disk, so files can be linked into it."""
     remove_abandoned_scratch(cache_dir)
-    folder = Path(tempfile.mkdtemp(prefix="envbuild-", dir=store_folder(cache_dir, "scratch")))
-    with FileLock(folder / _HELD):
+    outer = Path(tempfile.mkdtemp(prefix="envbuild-", dir=store_folder(cache_dir, "scratch")))
+    inner = outer / outer.name  # a unique name, since BuildKit tells contexts apart by their folders' names
+    with FileLock(outer / _IN_USE_LOCK):
         try:
-            _mark(folder)  # only once it is held, so that no other process takes it for abandoned
-            (folder / folder.name).mkdir()  # BuildKit tells contexts apart by their folders' names
-            yield folder / folder.name
+            _mark(outer)  # only once it is locked, so that no other process takes it for abandoned
+            inner.mkdir()
+            yield inner
         finally:
-            shutil.rmtree(folder / folder.name, ignore_errors=True)  # first, so that the mark outlives an interruption
-            shutil.rmtree(folder, ignore_errors=True)
+            shutil.rmtree(inner, ignore_errors=True)  # first, so that the mark outlives an interruption
+            shutil.rmtree(outer, ignore_errors=True)
 
 
 def remove_abandoned_scratch(cache_dir: Path) -> None:
@@ -130,12 +132,15 @@ def remove_abandoned_scratch(cache_dir: Path) -> None:
     for folder in (cache_dir / "scratch").glob("*"):
         with suppress(OSError):  # Timeout is one: the folder is in use
             if is_marked(folder) or _is_unmarked_scratch(folder):
-                with FileLock(folder / _HELD, timeout=0):
+                with FileLock(folder / _IN_USE_LOCK, timeout=0):
                     shutil.rmtree(folder, ignore_errors=True)
 
 
 def _is_unmarked_scratch(folder: Path) -> bool:
-    """The first release wrote no mark. Its folders hold exactly a lock and a folder with their own random name."""
+    """Whether this is a scratch folder of the first release, which wrote no mark.
+
+    Those hold exactly a lock and a folder with their own random name.
+    """
     if folder.is_symlink() or not re.fullmatch(r"tmp[a-z0-9_]{8}", folder.name):
         return False
-    return set(os.listdir(folder)) == {_HELD, folder.name}
+    return set(os.listdir(folder)) == {_IN_USE_LOCK, folder.name}
