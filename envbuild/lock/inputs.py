@@ -24,22 +24,31 @@ _METADATA_FILES = (
 
 
 def lock_inputs(profile: Profile) -> dict[str, tuple[str, ...]]:
+    """The profile's values that decide what a lock holds, by key. Empty ones are left out."""
     folder = profile.folder
-    given = (key for key in ("torch", "python", *BASE_INPUTS) if getattr(profile, key))
-    inputs: dict[str, tuple[str, ...]] = {key: (getattr(profile, key),) for key in given}
-    local = set()
+    inputs: dict[str, tuple[str, ...]] = {}
+    for key in ("torch", "python", *BASE_INPUTS):
+        if value := getattr(profile, key):
+            inputs[key] = (value,)
+    local_paths = set()
     for key in ("packages", "constraints", "extensions", "build_packages"):
-        requirements = getattr(profile, key)
-        inputs[key] = tuple(sorted({replace(r, no_index=False).text(folder) for r in requirements}))
-        local |= {r.location for r in requirements if r.location and not is_url(r.location)}
+        lines = set()
+        for requirement in getattr(profile, key):
+            # Older locks do not record --no-index, and must not turn stale for that.
+            lines.add(replace(requirement, no_index=False).text(folder))
+            if requirement.location and not is_url(requirement.location):
+                local_paths.add(requirement.location)
+        inputs[key] = tuple(sorted(lines))
     for key in ("find_links", "indexes"):
         inputs[key] = tuple(portable(location, folder) for location in getattr(profile, key))
-    inputs["local files"] = tuple(f"{portable(path, folder)} {_fingerprint(Path(path))}" for path in sorted(local))
+    inputs["local files"] = tuple(
+        f"{portable(path, folder)} {_fingerprint(Path(path))}" for path in sorted(local_paths)
+    )
     return {key: values for key, values in inputs.items() if values}
 
 
 def _fingerprint(path: Path) -> str:
-    """Of a folder, only the files that declare its requirements: editing code must not need a relock."""
+    """A short hash of a file, or of the files that declare a folder's requirements. Editing code needs no relock."""
     if path.is_file():
         return sha256_of(path)[:16]
     files = [file for pattern in _METADATA_FILES for file in sorted(path.glob(pattern)) if file.is_file()]
@@ -47,9 +56,11 @@ def _fingerprint(path: Path) -> str:
 
 
 def stale_keys(lock: Lock, profile: Profile) -> list[str]:
-    now, then = lock_inputs(profile), dict(lock.inputs)
+    """The keys whose values in the profile are not those that the lock was made from."""
+    current = lock_inputs(profile)
+    locked = dict(lock.inputs)
     # Locks with no `names_hash` list a requirements file's -i index where it stood, and not after the others.
     if not lock.names_hash and any(requirement.no_index for requirement in profile.packages):
-        for inputs in (now, then):
+        for inputs in (current, locked):
             inputs["indexes"] = tuple(sorted(inputs.get("indexes", ())))
-    return [key for key in {**now, **then} if now.get(key) != then.get(key)]
+    return [key for key in current | locked if current.get(key) != locked.get(key)]

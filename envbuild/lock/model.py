@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from envbuild.common import documents
+from envbuild.common.enums import TextEnum
 from envbuild.common.files import display_path, read_document, sha256_of_text
 from envbuild.oci.reference import REFERENCE
 
@@ -17,19 +18,30 @@ _INPUT_ORDER = (
 
 
 def _require(pattern: str, value: str, what: str) -> None:
-    """Values from a lock become paths and Dockerfile text."""
+    """Refuse a value that does not match. Values from a lock become paths and Dockerfile text."""
     if not re.fullmatch(pattern, value, re.ASCII):
         raise ValueError(f"{value!r} is not {what}")
 
 
+class SourceKind(TextEnum):
+    """Where a locked file comes from. The comments say what the package's `location` then holds."""
+
+    PYPI = "pypi"  # nothing: this is the site's default index
+    SITE = "site"  # nothing: this is any of the site's extra indexes
+    TORCH = "torch"  # the folder of the torch index, such as cu118
+    CONDA_FORGE = "conda-forge"  # the folder of the channel, such as linux-64
+    INDEX = "index"  # the index that the profile or a project names
+    FIND_LINKS = "find-links"  # the page or folder that the profile names
+    URL = "url"  # the file's URL
+    GIT = "git"  # the repository's URL
+    PATH = "path"  # the file or folder, relative to the profile
+
+
 @dataclass(frozen=True)
 class Package:
-    """One file.
+    """One locked file, or one local folder.
 
-    `source` is pypi, site, torch, conda-forge, index, find-links, url, git or path; site is any of the site's extra
-    indexes. `location` is the profile's own URL or path for the last five, and the subfolder for torch and conda-forge.
-    A local folder has no hash: it is the user's
-    code, and counts towards the image's input hash instead.
+    A folder has no `sha256`: it is the user's code, and counts towards the image's input hash instead.
     """
 
     name: str
@@ -37,11 +49,11 @@ class Package:
     filename: str
     size: int
     sha256: str
-    source: str
+    source: SourceKind
     location: str = ""
     commit: str = ""
     needed_by: tuple[str, ...] = ()
-    # Kept where envbuild read the metadata itself, so that relocking does not need the file.
+    # Its Requires-Dist lines, if envbuild read the metadata itself, so that relocking does not need the file.
     requires: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -65,7 +77,7 @@ class SourceBuild:
 
 @dataclass(frozen=True)
 class LockedBase:
-    """If it is not portable, the image exists only in one engine, and `digest` is its ID there."""
+    """A base image, pinned. If it is not `portable`, it exists only in one engine, and `digest` is its ID there."""
 
     name: str
     digest: str
@@ -79,6 +91,8 @@ class LockedBase:
 
 @dataclass(frozen=True)
 class Lock:
+    """Every file and image that a build needs. `inputs` are the profile's values that it was made from."""
+
     inputs: dict[str, tuple[str, ...]]
     torch: str
     variant: str
@@ -88,8 +102,8 @@ class Lock:
     architectures: tuple[str, ...]
     base: LockedBase
     devel_base: LockedBase | None
-    interpreter: tuple[Package, ...]
-    installers: tuple[Package, ...]
+    interpreter: tuple[Package, ...]  # Python and its libraries, from conda-forge
+    installers: tuple[Package, ...]  # micromamba and uv, which do not stay in the image
     wheels: tuple[Package, ...]
     builds: tuple[SourceBuild, ...] = ()
     format: int = field(default=1)
@@ -100,23 +114,36 @@ class Lock:
     names_hash: str = field(default="", metadata=documents.OPTIONAL)
 
     def __post_init__(self) -> None:
+        self._check_versions()
+        self._check_packages()
+
+    def _check_versions(self) -> None:
         _require(r"2\.\d+", self.base.glibc, "a glibc version")
-        _require(r"\d+\.\d+(\.\d+)* \d+\.\d+ 3\.\d+[\w.]*", f"{self.torch} {self.cuda} {self.python}", "a build")
+        _require(r"\d+\.\d+(\.\d+)*", self.torch, "a version of torch")
+        _require(r"cu\d+", self.variant, "a CUDA variant")
+        _require(r"\d+\.\d+", self.cuda, "a version of CUDA")
+        _require(r"3\.\d+[\w.]*", self.python, "a version of Python")
         for architecture in self.architectures:
             _require(r"\d+\.\d[af]?(\+PTX)?", architecture, "an architecture")
         for name, version in self.companions.items():
             _require(r"\w+ [\d.]+", f"{name} {version}", "a companion and its version")
         for capability in self.gpus.values():
             _require(r"\d+\.\d", capability, "a compute capability")
-        parts = {"torch": self.wheels, "python": self.interpreter, "micromamba": self.installers, "uv": self.installers}
-        for name, packages in parts.items():
+
+    def _check_packages(self) -> None:
+        essential = {
+            "torch": self.wheels,
+            "python": self.interpreter,
+            "micromamba": self.installers,
+            "uv": self.installers,
+        }
+        for name, packages in essential.items():
             if not any(package.name == name for package in packages):
                 raise ValueError(f"it has no {name}")
         for package in (*self.interpreter, *self.installers, *self.wheels):
             _require(".+", package.sha256, f"the sha256 of {package.name}")
         if any(build.extension for build in self.builds) and not self.devel_base:
             raise ValueError("it has an extension, but no devel base")
-        _require(r"[\d.]+ cu\d+ [\d.]+ [\w.]+", f"{self.torch} {self.variant} {self.cuda} {self.python}", "a build")
 
     @property
     def packages(self) -> list[Package]:
@@ -124,9 +151,15 @@ class Lock:
         return sorted([*self.wheels, *(build.package for build in self.builds)], key=lambda package: package.name)
 
     @property
+    def build_tools(self) -> list[Package]:
+        """The wheels that are installed only to build packages from source."""
+        return [tool for build in self.builds for tool in build.build_requires]
+
+    @property
     def files(self) -> list[Package]:
-        tools = [tool for build in self.builds for tool in build.build_requires]
-        return [package for package in (*self.interpreter, *self.installers, *self.packages, *tools) if package.sha256]
+        """Everything that a build takes from the store, which is all but the local folders."""
+        everything = (*self.interpreter, *self.installers, *self.packages, *self.build_tools)
+        return [package for package in everything if package.sha256]
 
     def ordered(self) -> "Lock":
         """The same lock for the same content, in whatever order a tool or a merge has left it."""
@@ -147,6 +180,7 @@ def _by_name(packages: tuple[Package, ...]) -> tuple[Package, ...]:
 
 
 def hash_of_names(packages: Iterable[Package]) -> str:
+    """The value of a lock's `names_hash`."""
     return sha256_of_text(" ".join(sorted(package.name for package in packages)))[:16]
 
 
@@ -156,7 +190,8 @@ def with_dependencies(names: Iterable[str], needed_by: Mapping[str, Iterable[str
     for name, parents in needed_by.items():
         for parent in parents:
             needs[parent].append(name)
-    found, waiting = set(), list(names)
+    found = set()
+    waiting = list(names)
     while waiting:
         name = waiting.pop()
         if name not in found:
@@ -166,8 +201,10 @@ def with_dependencies(names: Iterable[str], needed_by: Mapping[str, Iterable[str
 
 
 def parse_lock(text: str | bytes, origin: str) -> Lock:
+    """Read a lock's text. `origin` names it in errors."""
     return documents.load(Lock, text, origin, "restore it from git, or make it anew with `envbuild lock --upgrade`")
 
 
 def read_lock(path: Path) -> Lock | None:
+    """The lock at this path, or None if there is none."""
     return parse_lock(read_document(path), display_path(path)) if path.exists() else None

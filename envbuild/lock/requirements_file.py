@@ -2,33 +2,47 @@
 
 from envbuild.common.urls import at_commit
 from envbuild.common.versions import major_minor
-from envbuild.lock.model import Lock, Package
+from envbuild.lock.model import Lock, Package, SourceKind
 from envbuild.settings.parts import TORCH_INDEX
 
 
-def _source_option(package: Package) -> str:
-    if package.source == "torch":  # one project's page, so that nothing else can come from that index
-        return f"--find-links {TORCH_INDEX}/{package.location}/{package.name}/"
-    option = {"index": "--extra-index-url", "find-links": "--find-links"}.get(package.source)
-    return f"{option} {package.location}" if option else ""
-
-
 def requirements_file(lock: Lock) -> str:
+    """The file's text. What pip cannot install under --require-hashes is listed in a comment at the end."""
     lines = [f"# For Python {major_minor(lock.python)} on Linux x86-64, with glibc {lock.base.glibc} or newer."]
-    lines += sorted(set(filter(None, map(_source_option, lock.packages))))
+    options = {_source_option(package) for package in lock.packages}
+    lines += sorted(option for option in options if option)
     extensions = {build.package.name for build in lock.builds if build.extension}
-    unhashable = []
+    afterwards = []
     for package in lock.packages:
-        requirement = {"url": f"{package.name} @ {package.location}", "path": package.location}.get(
-            package.source, f"{package.name}=={package.version}"
-        )
-        if package.source == "git":
-            requirement = f"{package.name} @ {at_commit(package.location, package.commit)}"
-        if package.source == "git" or not package.sha256 or package.name in extensions:
-            unhashable.append(f"#   {requirement}")
+        if package.source == SourceKind.GIT or not package.sha256 or package.name in extensions:
+            afterwards.append(f"#   {_requirement(package)}")
         else:
-            lines.append(f"{requirement} --hash=sha256:{package.sha256}")
-    if unhashable:
-        lines += ["# pip cannot check these by hash, or needs torch to build them. Install them afterwards, with"]
-        lines += ["# --no-deps, and with --no-build-isolation for extensions:", *unhashable]
+            lines.append(f"{_requirement(package)} --hash=sha256:{package.sha256}")
+    if afterwards:
+        lines += [
+            "# pip cannot check these by hash, or needs torch to build them. Install them afterwards, with",
+            "# --no-deps, and with --no-build-isolation for extensions:",
+            *afterwards,
+        ]
     return "\n".join(lines) + "\n"
+
+
+def _source_option(package: Package) -> str:
+    """The option that lets pip find the package, or "" if it needs none."""
+    if package.source == SourceKind.TORCH:  # one project's page, so that nothing else can come from that index
+        return f"--find-links {TORCH_INDEX}/{package.location}/{package.name}/"
+    if package.source == SourceKind.INDEX:
+        return f"--extra-index-url {package.location}"
+    if package.source == SourceKind.FIND_LINKS:
+        return f"--find-links {package.location}"
+    return ""
+
+
+def _requirement(package: Package) -> str:
+    if package.source == SourceKind.GIT:
+        return f"{package.name} @ {at_commit(package.location, package.commit)}"
+    if package.source == SourceKind.URL:
+        return f"{package.name} @ {package.location}"
+    if package.source == SourceKind.PATH:
+        return package.location
+    return f"{package.name}=={package.version}"
