@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from envbuild.common.errors import EnvbuildError, HostError
 from envbuild.common.files import human_size
-from envbuild.lock.model import Package
+from envbuild.lock.model import Package, SourceKind
 from envbuild.sources import git
 from envbuild.sources.indexes import Sources
 from envbuild.store.workspace import scratch_folder
@@ -15,20 +15,22 @@ _PARALLEL_DOWNLOADS = 4
 
 
 def fetch(packages: Iterable[Package], sources: Sources, offline: bool = False) -> None:
+    """Bring the packages' files into the store. When `offline`, only local files may be missing from it."""
     with fetching(packages, sources, offline):
         pass
 
 
 @contextmanager
 def fetching(packages: Iterable[Package], sources: Sources, offline: bool = False) -> Iterator[None]:
-    """Downloads while the block runs, and waits for the rest at its end."""
+    """Fetch the files while the block runs, and wait for the rest at its end."""
     store = sources.store
-    wanted = sorted({package.sha256: package for package in packages}.values(), key=lambda package: -package.size)
+    distinct = {package.sha256: package for package in packages}
+    wanted = sorted(distinct.values(), key=lambda package: package.size, reverse=True)  # the slowest start first
     pool = ThreadPoolExecutor(_PARALLEL_DOWNLOADS)
     try:
         present = pool.map(lambda package: store.has(package.sha256), wanted)
-        missing = [package for package, here in zip(wanted, present, strict=True) if not here]
-        remote = [package.filename for package in missing if package.source != "path"]
+        missing = [package for package, is_present in zip(wanted, present, strict=True) if not is_present]
+        remote = [package.filename for package in missing if package.source != SourceKind.PATH]
         if offline and remote:
             raise HostError(
                 f"the store lacks {len(remote)} locked files, among them {', '.join(remote[:3])}",
@@ -47,7 +49,7 @@ def fetching(packages: Iterable[Package], sources: Sources, offline: bool = Fals
 
 
 def _fetch_one(package: Package, sources: Sources) -> None:
-    if package.source != "git":
+    if package.source != SourceKind.GIT:
         sources.store.download(sources.url_of(package), package.sha256)
         return
     with scratch_folder(sources.store.cache_dir) as folder:

@@ -14,7 +14,8 @@ def check_out(location: str, commit: str, folder: Path, sources: Sources) -> str
     """Clone with submodules, at the commit if one is given and else at the URL's ref. Return the commit."""
     parts = urlsplit(sources.http.address(location).removeprefix("git+"))
     path, _, ref = parts.path.partition("@")
-    url, wanted = f"{parts.scheme}://{parts.netloc}{path}", commit or unquote(ref) or "HEAD"
+    url = f"{parts.scheme}://{parts.netloc}{path}"
+    wanted = commit or unquote(ref) or "HEAD"
 
     def git(*arguments: str) -> subprocess.CompletedProcess[str]:
         limits = ["-c", "http.lowSpeedLimit=1", "-c", f"http.lowSpeedTime={sources.http.network.timeout}"]
@@ -26,27 +27,33 @@ def check_out(location: str, commit: str, folder: Path, sources: Sources) -> str
         except FileNotFoundError as error:
             raise HostError(f"{location} needs git, which is not installed", "install git") from error
 
-    def required(*arguments: str) -> None:
-        if (done := git(*arguments)).returncode:
+    def git_or_fail(*arguments: str) -> None:
+        done = git(*arguments)
+        if done.returncode:
             raise HostError(
                 f"git cannot fetch {location}: {done.stderr.strip()[-500:]}", "check the URL, the login and the network"
             )
 
+    def commit_named(name: str) -> str:
+        return git("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}").stdout.strip()
+
     folder.mkdir(parents=True, exist_ok=True)
-    required("clone", "--quiet", "--filter=blob:none", "--no-checkout", "--", url, ".")
-    for name in (f"origin/{wanted}", wanted, "FETCH_HEAD"):
-        if name == "FETCH_HEAD":  # a pull request's ref, or a commit on no branch
-            git("fetch", "--quiet", "--", "origin", wanted)
-        if found := git("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}").stdout.strip():
-            required("checkout", "--quiet", found)
-            required("submodule", "--quiet", "update", "--init", "--recursive")
-            return found
-    raise InputError(
-        f"{url} has no branch, tag or commit {wanted}", "correct the part after @, or relock with --upgrade"
-    )
+    git_or_fail("clone", "--quiet", "--filter=blob:none", "--no-checkout", "--", url, ".")
+    found = commit_named(f"origin/{wanted}") or commit_named(wanted)
+    if not found:  # a pull request's ref, or a commit on no branch
+        git("fetch", "--quiet", "--", "origin", wanted)
+        found = commit_named("FETCH_HEAD")
+    if not found:
+        raise InputError(
+            f"{url} has no branch, tag or commit {wanted}", "correct the part after @, or relock with --upgrade"
+        )
+    git_or_fail("checkout", "--quiet", found)
+    git_or_fail("submodule", "--quiet", "update", "--init", "--recursive")
+    return found
 
 
 def store_checkout(folder: Path, sources: Sources) -> str:
+    """Put a checkout's files into the store as one archive, and return its sha256."""
     archive = folder.with_suffix(".tar")
     pack(checkout_files(folder), archive)
     return sources.store.add(archive)

@@ -1,0 +1,58 @@
+import hashlib
+
+import pytest
+
+from envbuild.common.errors import EnvbuildError, HostError, InputError
+from envbuild.lock.model import SourceKind
+from envbuild.sources.fetch import fetch
+from envbuild.sources.git import check_out
+from tests.rig.packages import commit_all, git
+from tests.unit.lock.samples import package
+
+SHA256 = hashlib.sha256(b"a wheel").hexdigest()
+
+
+@pytest.fixture
+def repository(write):
+    folder = write("repo/file", "first").parent
+    commit_all(folder)
+    git(folder, "tag", "v1")
+    write("repo/file", "second")
+    commit_all(folder)
+    return folder
+
+
+def test_a_file_that_is_locked_twice_is_fetched_once(server, sources_with):
+    locked = package("x", SourceKind.URL, location=server.answer("/x.whl", "a wheel"), sha256=SHA256)
+    fetch([locked, locked], sources_with())
+    assert len(server.requests) == 1
+
+
+def test_offline_a_missing_file_is_named(sources_with):
+    with pytest.raises(HostError, match=r"lacks 1 locked files, among them x-1\.0"):
+        fetch([package("x")], sources_with(), offline=True)
+
+
+def test_offline_a_local_file_is_still_taken(sources_with, write):
+    write("x.whl", "a wheel")
+    sources = sources_with()
+    fetch([package("x", SourceKind.PATH, location="./x.whl", sha256=SHA256)], sources, offline=True)
+    assert sources.store.has(SHA256)
+
+
+@pytest.mark.parametrize(("ref", "content"), [("", "second"), ("@main", "second"), ("@v1", "first")])
+def test_a_git_url_is_checked_out_at_its_ref(repository, sources_with, tmp_path, ref, content):
+    check_out(f"git+{repository.as_uri()}{ref}", "", tmp_path / "clone", sources_with())
+    assert (tmp_path / "clone/file").read_text() == content
+
+
+def test_an_unknown_ref_is_wrong_input(repository, sources_with, tmp_path):
+    with pytest.raises(InputError, match="no branch, tag or commit v9"):
+        check_out(f"git+{repository.as_uri()}@v9", "", tmp_path / "clone", sources_with())
+
+
+def test_a_commit_that_checks_out_as_other_files_is_refused(repository, sources_with):
+    commit = git(repository, "rev-parse", "HEAD")
+    locked = package("x", SourceKind.GIT, location=f"git+{repository.as_uri()}", commit=commit)
+    with pytest.raises(EnvbuildError, match="other files than were locked"):
+        fetch([locked], sources_with())
