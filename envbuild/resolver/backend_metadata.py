@@ -17,7 +17,7 @@ from unittest.mock import MagicMock
 
 
 class _StandIns(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Last on the import path, so it answers only for what is missing."""
+    """Imports mocks in place of torch and its like. It is the last finder, so it answers only for what is missing."""
 
     def __init__(self, attributes: dict[str, dict[str, Any]]) -> None:
         self.attributes = attributes
@@ -34,6 +34,7 @@ class _StandIns(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 
 def _stand_in_for_torch(version: str, cuda: str, folder: Path) -> None:
+    """Let a setup.py import this torch, and find an nvcc of this CUDA release in the folder."""
     import setuptools
     from packaging.version import parse
     from setuptools.command.build_ext import build_ext

@@ -18,6 +18,7 @@ NO_SOLUTION = 2
 
 
 async def solve(request: dict[str, Any]) -> list[list[dict[str, Any]]]:
+    """The records of each of the request's environments."""
     system = {"__glibc": request["glibc"], "__unix": "0", "__linux": "3.10"}
     virtual = [
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
@@ -50,13 +51,16 @@ async def solve(request: dict[str, Any]) -> list[list[dict[str, Any]]]:
     return solutions
 
 
-if __name__ == "__main__":
+def main() -> int:
     try:
-        status, answer = 0, json.dumps(asyncio.run(solve(json.load(sys.stdin))))
+        print(json.dumps(asyncio.run(solve(json.load(sys.stdin)))), flush=True)
     except Exception as error:
-        status, answer = (
-            NO_SOLUTION if isinstance(error, SolverError) and "Cannot solve" in str(error) else 1,
-            str(error),
-        )
-    print(answer, flush=True)
-    os._exit(status)  # rattler's threads can crash an interpreter that is shutting down
+        print(error, flush=True)
+        if isinstance(error, SolverError) and "Cannot solve" in str(error):
+            return NO_SOLUTION
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    os._exit(main())  # rattler's threads can crash an interpreter that is shutting down

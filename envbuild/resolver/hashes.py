@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from envbuild.common.errors import InputError
-from envbuild.lock.model import Package
+from envbuild.lock.model import Package, SourceKind
 from envbuild.profile.model import HASH_BY_LENGTH, Requirement
 from envbuild.sources.indexes import Link, Sources
 
@@ -13,16 +13,17 @@ _FRAGMENT = re.compile(r"[#&](md5|sha1|sha224|sha256|sha384|sha512)=([0-9a-fA-F]
 
 
 def allowed_links(links: list[Link], requirements: Iterable[Requirement]) -> list[Link]:
-    """As pip does, prefer a file whose hash is stated to one that would suit the platform better."""
+    """The links whose hashes the requirements state, or all if there are none. pip too prefers them to a better fit."""
     stated = {digest for requirement in requirements for digest in requirement.hashes}
     return [link for link in links if link.sha256 in stated] or links
 
 
 def require_hashes(requirement: Requirement, package: Package, sources: Sources) -> None:
+    """Raise unless the package's file has one of the hashes that the requirement states, if it states any."""
     in_fragment = _FRAGMENT.findall(requirement.location)
     if not requirement.hashes and not in_fragment:
         return
-    if package.source == "git" or not package.sha256:
+    if package.source == SourceKind.GIT or not package.sha256:
         raise InputError(
             f"{package.location} is a folder or a repository, which has no hash to check",
             "remove the hash; the lock pins a repository's commit",
@@ -36,13 +37,12 @@ def require_hashes(requirement: Requirement, package: Package, sources: Sources)
 
 
 def _matches(package: Package, stated: Collection[tuple[str, str]], sources: Sources) -> bool:
-    found = {"sha256": package.sha256}
-    for algorithm, digest in sorted(stated, key=lambda pair: pair[0] != "sha256"):
-        if algorithm not in found:
-            found[algorithm] = _digest(package, algorithm, sources)
-        if found[algorithm] == digest.lower():
-            return True
-    return False
+    """Whether the file has one of these (algorithm, digest) pairs. A sha256 is checked without the file."""
+    wanted = {(algorithm, digest.lower()) for algorithm, digest in stated}
+    if ("sha256", package.sha256) in wanted:
+        return True
+    others = {algorithm for algorithm, _ in wanted if algorithm != "sha256"}
+    return any((algorithm, _digest(package, algorithm, sources)) in wanted for algorithm in others)
 
 
 def _digest(package: Package, algorithm: str, sources: Sources) -> str:

@@ -14,34 +14,42 @@ from requests.utils import get_netrc_auth
 from envbuild.common.errors import HostError, InputError
 from envbuild.common.urls import login_of, without_login
 from envbuild.common.versions import numbers
-from envbuild.lock.model import Package
+from envbuild.lock.model import Package, SourceKind
 from envbuild.resolver.selection import WheelPlatform, by_version, pin
 from envbuild.sources.indexes import PYPI, Sources, conda_url
 from envbuild.store.net import tool_environment
 from envbuild.store.workspace import tool_cache_for
 
-_NO_SOLUTION = 2
+_NO_SOLUTION = 2  # the exit status of conda_solver.py, which is too slow to import here
+_LEAST_TIMEOUT_SECONDS = 600  # the channel's index is large
 
 
 def lock_python(python: str, glibc: str, sources: Sources) -> tuple[tuple[Package, ...], Package]:
     """The interpreter's packages, and micromamba."""
     # conda-forge also has PyPy, debug and free-threaded builds under the same name.
     build = f"*_cp3{numbers(python)[1]}" if numbers(python) >= (3, 13) else "*_cpython"
+    interpreter, tools = _solve([[f"python {python}.* {build}"], ["micromamba >=2,<3"]], python, glibc, sources)
+    interpreter.sort(key=lambda package: package.name)
+    micromamba = next(package for package in tools if package.name == "micromamba")
+    return tuple(_with_hash(package, sources) for package in interpreter), _with_hash(micromamba, sources)
+
+
+def _solve(environments: list[list[str]], python: str, glibc: str, sources: Sources) -> list[list[Package]]:
+    """The packages of each environment, given its conda specs. `python` is for the error."""
     channel = conda_url(sources.addresses)
-    login = login_of(channel) or get_netrc_auth(channel)
     request = {
         "channel": without_login(channel),
         "host": urlsplit(channel).hostname,
-        "headers": {"Authorization": "Basic " + base64.b64encode(":".join(login).encode()).decode()} if login else {},
+        "headers": _login_headers(channel),
         "glibc": glibc,
-        "timeout": max(sources.http.network.timeout, 600),
-        "environments": [[f"python {python}.* {build}"], ["micromamba >=2,<3"]],
+        "timeout": max(sources.http.network.timeout, _LEAST_TIMEOUT_SECONDS),
+        "environments": environments,
     }
     command = [sys.executable, "-m", "envbuild.resolver.conda_solver"]
     env = tool_environment(sources.http.network)
     with tool_cache_for(without_login(channel), sources.store.cache_dir, "conda") as cache:
-        order = json.dumps(request | {"cache": str(cache)})
-        done = subprocess.run(command, input=order, env=env, capture_output=True, text=True)
+        stdin = json.dumps(request | {"cache": str(cache)})
+        done = subprocess.run(command, input=stdin, env=env, capture_output=True, text=True)
     if done.returncode == _NO_SOLUTION:
         message = f"conda-forge has no Python {python} for glibc {glibc}: {done.stdout.strip()[:600]}"
         raise InputError(message, "leave out the patch release, or choose another Python")
@@ -50,22 +58,31 @@ def lock_python(python: str, glibc: str, sources: Sources) -> tuple[tuple[Packag
         raise HostError(
             message, "check the network and the login, or set ENVBUILD_CONDA_URL to a mirror of the channel"
         )
-    interpreter, tools = (
-        [Package(source="conda-forge", **record) for record in records] for records in json.loads(done.stdout)
-    )
-    micromamba = next(package for package in tools if package.name == "micromamba")
-    return tuple(_hashed(p, sources) for p in sorted(interpreter, key=lambda p: p.name)), _hashed(micromamba, sources)
+    solutions = json.loads(done.stdout)
+    return [[Package(source=SourceKind.CONDA_FORGE, **record) for record in records] for records in solutions]
 
 
-def _hashed(package: Package, sources: Sources) -> Package:
-    return package if package.sha256 else replace(package, sha256=sources.store.download(sources.url_of(package)))
+def _login_headers(channel: str) -> dict[str, str]:
+    login = login_of(channel) or get_netrc_auth(channel)
+    if not login:
+        return {}
+    return {"Authorization": "Basic " + base64.b64encode(":".join(login).encode()).decode()}
+
+
+def _with_hash(package: Package, sources: Sources) -> Package:
+    """The package with its sha256. A channel that gives none costs a download."""
+    if package.sha256:
+        return package
+    return replace(package, sha256=sources.store.download(sources.url_of(package)))
 
 
 def lock_uv(platform: WheelPlatform, sources: Sources) -> Package:
-    """The version that envbuild itself runs, or the nearest that the index has."""
-    own = Version(installed_version("uv"))
+    """The wheel of uv: the version that envbuild itself runs, or the nearest that the index has."""
+    running = Version(installed_version("uv"))
     releases = by_version(sources.links(PYPI, "uv"), "uv")
-    for version in [*(v for v in releases if v <= own), *reversed(releases)]:
+    same_or_older = [version for version in releases if version <= running]
+    newer = sorted(version for version in releases if version > running)
+    for version in (*same_or_older, *newer):
         if link := platform.best_wheel(releases[version]):
             return pin("uv", str(version), link, sources)
     raise HostError(

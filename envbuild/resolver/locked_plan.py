@@ -8,12 +8,16 @@ from envbuild.lock.model import Lock
 from envbuild.plan.advice import Assessment, assess
 from envbuild.profile.model import Profile
 
+# The codes of the findings that no longer matter once a base is locked.
 SETTLED_BY_A_BASE = ("no-base", "no-devel-base", "base-unconfirmed", "glibc")
 
 
 def assess_locked(profile: Profile, lock: Lock, catalog: Catalog) -> Assessment:
     """The plan of an image that is built from this lock. Nothing in that image comes from today's catalog."""
-    same = [build for build in catalog.builds if (build.torch, build.cuda) == (lock.torch, lock.cuda)]
+    listed = [build for build in catalog.builds if build.torch == lock.torch and build.cuda == lock.cuda]
+    architectures = lock.architectures
+    if not architectures and listed:  # the catalog has learnt them since
+        architectures = listed[-1].architectures
     locked = Build(
         lock.torch,
         lock.variant,
@@ -21,9 +25,9 @@ def assess_locked(profile: Profile, lock: Lock, catalog: Catalog) -> Assessment:
         torchvision=lock.companions.get("torchvision", ""),
         torchaudio=lock.companions.get("torchaudio", ""),
         cudnn=lock.cudnn,
-        architectures=lock.architectures or (same[-1].architectures if same else ()),
+        architectures=architectures,
     )
-    others = [build for build in catalog.builds if build not in same]
+    others = [build for build in catalog.builds if build not in listed]
     builds = sorted([*others, locked], key=lambda build: (numbers(build.torch), numbers(build.cuda)))
     catalog = replace(catalog, builds=tuple(builds), gpus={**lock.gpus, **catalog.gpus})
     # `torch: 2.4` stays on the patch release that was locked.

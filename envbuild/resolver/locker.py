@@ -1,7 +1,8 @@
 """Makes a lock, keeping what still fits of the one before."""
 
-from collections.abc import Callable, Collection
-from dataclasses import replace
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 from packaging.version import Version
 
@@ -9,19 +10,28 @@ from envbuild.catalog import COMPANIONS, TORCH_FAMILY, Catalog
 from envbuild.common.errors import InputError
 from envbuild.common.progress import Progress
 from envbuild.lock.inputs import BASE_INPUTS, lock_inputs, stale_keys
-from envbuild.lock.model import Lock, LockedBase, hash_of_names
+from envbuild.lock.model import Lock, LockedBase, Package, hash_of_names
 from envbuild.plan.advice import accepted_plan, assess
 from envbuild.plan.compatibility import glibc_findings
 from envbuild.plan.model import Plan
 from envbuild.profile.model import Profile
 from envbuild.resolver.freshness import rebuilt_files
 from envbuild.resolver.interpreter import lock_python, lock_uv
-from envbuild.resolver.packages import PackageResolver
+from envbuild.resolver.packages import PackageResolver, Previous
 from envbuild.resolver.selection import WheelPlatform
 from envbuild.sources.indexes import Sources
 
-# Pins a base image: given its name, its glibc if the catalog knows that, and whether the profile named it itself.
-LockBase = Callable[[str, str, bool], LockedBase]
+
+class LockBase(Protocol):
+    def __call__(self, name: str, glibc: str, /, *, custom: bool) -> LockedBase:
+        """Pin a base image. `glibc` is empty if the catalog lacks it. `custom` says that the profile named it."""
+
+
+@dataclass(frozen=True)
+class _Python:
+    version: str
+    interpreter: tuple[Package, ...]
+    installers: tuple[Package, ...]
 
 
 def make_lock(
@@ -32,70 +42,101 @@ def make_lock(
     previous: Lock | None = None,
     upgrade: Collection[str] = (),
 ) -> Lock:
+    """Lock a profile. What still fits of the `previous` lock stays, except for the names in `upgrade`.
+
+    Those are names of packages, or "torch", "python" or "base".
+    """
     progress = sources.progress
-    stale = set(stale_keys(previous, profile) if previous else ())
-    same_torch = previous if not stale & {"torch", "cuda"} and "torch" not in upgrade else None
-    same_base = previous if not stale & set(BASE_INPUTS) and "base" not in upgrade else None
+
+    def previous_unless_changed(part: str, *inputs: str) -> Lock | None:
+        """The previous lock, if this part of it is to stay and the inputs that decide it are the same."""
+        if previous is None or part in upgrade or set(inputs) & set(stale_keys(previous, profile)):
+            return None
+        return previous
+
+    same_torch = previous_unless_changed("torch", "torch", "cuda")
+    same_base = previous_unless_changed("base", *BASE_INPUTS)
+    same_python = previous_unless_changed("python", "python")
+
     # `torch: 2.4` stays on its patch release until it is upgraded.
-    judged = replace(profile, torch=same_torch.torch) if same_torch else profile
-    assessment = assess(judged, catalog, settled=("no-base",) if same_base else ())
+    pinned = replace(profile, torch=same_torch.torch) if same_torch else profile
+    assessment = assess(pinned, catalog, settled=("no-base",) if same_base else ())
     plan = replace(accepted_plan(assessment, progress), profile=profile)
 
-    base, devel = _bases(plan, lock_base, progress, same_base)
-
-    if previous and "python" not in (*stale, *upgrade) and base.glibc == previous.base.glibc:
-        interpreter, installers, python = previous.interpreter, previous.installers, previous.python
-    else:
-        progress.step(f"solving Python {profile.python}")
-        interpreter, micromamba = lock_python(profile.python, base.glibc, sources)
-        python = next(package.version for package in interpreter if package.name == "python")
-        installers = (micromamba, lock_uv(WheelPlatform(python, base.glibc), sources))
+    base = _base(plan, lock_base, progress, same_base)
+    devel_base = _devel_base(plan, base, lock_base, same_base)
+    python = _python(profile, base, sources, same_python)
 
     progress.step(f"resolving torch {plan.build} and the packages")
-    platform = WheelPlatform(python, base.glibc)
-    rebuilt = {name for name, _ in rebuilt_files(previous, profile)} if previous else set()
-    dropped = {*upgrade, *rebuilt}
-    kept = {package.name: package for package in (previous.packages if previous else ()) if package.name not in dropped}
-    for name in TORCH_FAMILY:
-        if name in kept and not (same_torch and platform.rank(kept[name].filename) is not None):
-            del kept[name]
-    tools = {tool.name: tool for build in (previous.builds if previous else ()) for tool in build.build_requires}
-    tools = {name: tool for name, tool in tools.items() if name not in dropped}
-    wheels, builds = PackageResolver(plan, platform, sources, kept).resolve(tools)
+    platform = WheelPlatform(python.version, base.glibc)
+    staying = _what_stays(previous, profile, platform, upgrade, same_torch=same_torch is not None)
+    resolution = PackageResolver(plan, platform, sources, staying).resolve()
+
+    torch = next(wheel for wheel in resolution.wheels if wheel.name == "torch")
     lock = Lock(
         inputs=lock_inputs(profile),
-        torch=next(Version(wheel.version).public for wheel in wheels if wheel.name == "torch"),
+        torch=Version(torch.version).public,
         variant=plan.build.variant,
         cuda=plan.build.cuda,
-        python=python,
+        python=python.version,
         cudnn=plan.build.cudnn,
         architectures=plan.build.architectures,
         base=base,
-        devel_base=devel,
-        interpreter=interpreter,
-        installers=installers,
-        wheels=wheels,
-        builds=builds,
+        devel_base=devel_base,
+        interpreter=python.interpreter,
+        installers=python.installers,
+        wheels=resolution.wheels,
+        builds=resolution.builds,
         companions={name: plan.build.version_of(name) for name in COMPANIONS if plan.build.version_of(name)},
         gpus={gpu.name: gpu.capability for gpu in plan.targets if gpu.name in catalog.gpus},
-        names_hash=hash_of_names([*wheels, *(build.package for build in builds)]),
     )
-    return lock.ordered()
+    return replace(lock, names_hash=hash_of_names(lock.packages)).ordered()
 
 
-def _bases(
-    plan: Plan, lock_base: LockBase, progress: Progress, kept: Lock | None
-) -> tuple[LockedBase, LockedBase | None]:
-    profile = plan.profile
-    if not kept:
+def _base(plan: Plan, lock_base: LockBase, progress: Progress, previous: Lock | None) -> LockedBase:
+    if previous:
+        base = previous.base
+    else:
         progress.step(f"looking up {plan.base}")
-    base = kept.base if kept else lock_base(plan.base, plan.glibc, bool(profile.base))
-    for finding in glibc_findings(plan, base.glibc) if base.glibc != plan.glibc else ():
-        if finding.level == "error":
-            raise InputError(finding.message, "choose a newer base, or an older torch", finding.place)
-        progress.warn(finding.message)
-    if not profile.extensions:
-        return base, None
-    if kept and kept.devel_base:
-        return base, kept.devel_base
-    return base, lock_base(plan.devel_base, base.glibc, bool(profile.devel_base))
+        base = lock_base(plan.base, plan.glibc, custom=bool(plan.profile.base))
+    if base.glibc != plan.glibc:  # the plan was judged with another glibc, or with none
+        for finding in glibc_findings(plan, base.glibc):
+            if finding.level == "error":
+                raise InputError(finding.message, "choose a newer base, or an older torch", finding.place)
+            progress.warn(finding.message)
+    return base
+
+
+def _devel_base(plan: Plan, base: LockedBase, lock_base: LockBase, previous: Lock | None) -> LockedBase | None:
+    """The image with nvcc, which only extensions need."""
+    if not plan.profile.extensions:
+        return None
+    if previous and previous.devel_base:
+        return previous.devel_base
+    return lock_base(plan.devel_base, base.glibc, custom=bool(plan.profile.devel_base))
+
+
+def _python(profile: Profile, base: LockedBase, sources: Sources, previous: Lock | None) -> _Python:
+    if previous and previous.base.glibc == base.glibc:
+        return _Python(previous.python, previous.interpreter, previous.installers)
+    sources.progress.step(f"solving Python {profile.python}")
+    interpreter, micromamba = lock_python(profile.python, base.glibc, sources)
+    version = next(package.version for package in interpreter if package.name == "python")
+    uv = lock_uv(WheelPlatform(version, base.glibc), sources)
+    return _Python(version, interpreter, installers=(micromamba, uv))
+
+
+def _what_stays(
+    previous: Lock | None, profile: Profile, platform: WheelPlatform, upgrade: Collection[str], *, same_torch: bool
+) -> Previous:
+    """The previous lock's packages and tools, without those that are upgraded, were rebuilt, or suit another torch."""
+    if previous is None:
+        return Previous(packages={}, build_tools={})
+    dropped = {*upgrade, *(fault.package for fault in rebuilt_files(previous, profile))}
+    packages = {package.name: package for package in previous.packages if package.name not in dropped}
+    for name in TORCH_FAMILY:
+        if name in packages and not (same_torch and platform.installs(packages[name].filename)):
+            del packages[name]
+    return Previous(
+        packages, build_tools={tool.name: tool for tool in previous.build_tools if tool.name not in dropped}
+    )

@@ -2,15 +2,16 @@
 
 import re
 import zipfile
-from dataclasses import dataclass
-from email.parser import HeaderParser
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
+from packaging.metadata import parse_email
+from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from envbuild.common.errors import EnvbuildError
 from envbuild.lock.model import Package
+from envbuild.resolver.dependencies import parse_dependencies
 
 
 @dataclass(frozen=True)
@@ -21,19 +22,36 @@ class Metadata:
     requires_python: str = ""
 
 
-def parse_metadata(text: str, origin: str) -> Metadata:
-    fields = HeaderParser().parsestr(text)
+def checked_metadata(metadata: Metadata, origin: str) -> Metadata:
+    """The metadata with its name and version normalized. `origin` names the package if either is not valid."""
     try:
-        version = str(Version(fields.get("Version", "")))
+        version = str(Version(metadata.version))
+        name = canonicalize_name(metadata.name, validate=True)
     except InvalidVersion as error:
         raise EnvbuildError(f"{origin} has no valid version", "repair the package's metadata") from error
-    name = canonicalize_name(fields.get("Name", ""))
-    if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name):
-        raise EnvbuildError(f"{origin} has no valid name", "repair the package's metadata")
-    return Metadata(name, version, tuple(fields.get_all("Requires-Dist", ())), fields.get("Requires-Python", ""))
+    except InvalidName as error:
+        raise EnvbuildError(f"{origin} has no valid name", "repair the package's metadata") from error
+    return replace(metadata, name=name, version=version)
+
+
+def parse_metadata(text: str, origin: str) -> Metadata:
+    """Read a METADATA or PKG-INFO file. Only the fields that envbuild uses need to be valid."""
+    fields, unparsed = parse_email(text)
+
+    def first_of_repeated(header: str) -> str:
+        return unparsed.get(header, [""])[0]
+
+    metadata = Metadata(
+        name=fields.get("name") or first_of_repeated("name"),
+        version=fields.get("version") or first_of_repeated("version"),
+        requires=tuple(fields.get("requires_dist", ())),
+        requires_python=fields.get("requires_python") or first_of_repeated("requires-python"),
+    )
+    return checked_metadata(metadata, origin)
 
 
 def wheel_metadata(path: Path, filename: str) -> Metadata:
+    """Read the metadata of the wheel at this path. `filename` names it in errors."""
     try:
         with zipfile.ZipFile(path) as wheel:
             member = next(name for name in wheel.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
@@ -43,12 +61,14 @@ def wheel_metadata(path: Path, filename: str) -> Metadata:
 
 
 def write_stub(package: Package, folder: Path) -> Path:
-    """A wheel with metadata only. uv resolves with it, and so never downloads or builds the real thing."""
+    """Write a wheel with metadata only. uv resolves with it, and so never downloads or builds the real thing."""
     stem = f"{package.name.replace('-', '_')}-{package.version}"
-    requires = [re.sub(r"\s*@\s*\S+", "", line) for line in package.requires]  # URLs have stubs of their own
-    extras = sorted(set(re.findall(r"""extra\s*==\s*['"]([^'"]+)""", "\n".join(requires))))
+    dependencies = parse_dependencies(package.requires)
+    extras = {extra for dependency in dependencies for extra in dependency.under_extras}
     lines = ["Metadata-Version: 2.1", f"Name: {package.name}", f"Version: {package.version}"]
-    lines += [*(f"Provides-Extra: {extra}" for extra in extras), *(f"Requires-Dist: {line}" for line in requires)]
+    lines += [f"Provides-Extra: {extra}" for extra in sorted(extras)]
+    # A dependency with a URL has a stub of its own.
+    lines += [f"Requires-Dist: {dependency.without_url}" for dependency in dependencies]
     path = folder / f"{stem}-py3-none-any.whl"
     with zipfile.ZipFile(path, "w") as wheel:
         wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join(lines) + "\n")

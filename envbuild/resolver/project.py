@@ -7,12 +7,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
-from envbuild.common.errors import InputError
+from envbuild.common.errors import EnvbuildError, InputError
 from envbuild.common.local_files import Local
 from envbuild.plan.model import Plan
-from envbuild.resolver.metadata import Metadata, parse_metadata
+from envbuild.resolver.dependencies import parse_dependencies
+from envbuild.resolver.metadata import Metadata, checked_metadata, parse_metadata
 from envbuild.resolver.project_sources import read_pyproject
 from envbuild.resolver.uv import MOVE_TO_EXTENSIONS, explain, run_uv
 from envbuild.sources.indexes import Sources
@@ -25,47 +24,63 @@ _BACKEND_FIX = (
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".pyx", ".cu")
 # An extension builds against the image's own, whatever it asks for.
 _FROM_THE_IMAGE = ("torch", "torchvision", "torchaudio", "numpy", "oldest-supported-numpy")
-
-
-def requirement_name(line: str) -> str:
-    return canonicalize_name(re.split(r"[^\w.-]", line.strip())[0])
+# Extensions commonly import these without declaring them.
+_EXTENSION_TOOLS = ("ninja", "packaging", "psutil")
+_IMPORTS_TORCH = re.compile(r"^(import|from) torch\b|torch\.utils\.cpp_extension", re.MULTILINE)
 
 
 class Project:
-    """`files` are those that count in the folder `root`, by their paths below it."""
+    """A source tree with a pyproject.toml or a setup.py.
 
-    def __init__(self, root: Path, files: Mapping[str, Local], label: str, extension: bool, place: str) -> None:
-        self.root, self.files, self.label, self.extension = root, files, label, extension
-        setup = root / "setup.py"
-        if not {"setup.py", "pyproject.toml"} & set(files):
+    `files` are those that count in the folder `root`, by their paths below it. `label` and `place` are for errors.
+    """
+
+    def __init__(self, root: Path, files: Mapping[str, Local], *, label: str, extension: bool, place: str) -> None:
+        self.root = root
+        self.files = files
+        self.label = label
+        self.extension = extension
+        if "setup.py" not in files and "pyproject.toml" not in files:
             fix = "name the project's own folder, and keep those files out of .dockerignore and `ignore`"
             raise InputError(f"{label} has no pyproject.toml or setup.py", fix, place)
         self.toml = read_pyproject(root, place)
-        self.declared: list[str] = self.toml.get("build-system", {}).get("requires", ["setuptools"])
-        uses_torch = setup.is_file() and re.search(
-            r"^(import|from) torch\b|torch\.utils\.cpp_extension", setup.read_text("latin-1"), re.M
-        )
-        if not extension and (uses_torch or "torch" in map(requirement_name, self.declared)):
+        self.build_system = self.toml.get("build-system", {})
+        self.declared_tools = parse_dependencies(self.build_system.get("requires", ["setuptools"]))
+        if not extension and self._builds_with_torch():
             raise InputError(f"{label} imports torch while it is being built", MOVE_TO_EXTENSIONS, place)
+
+    def _builds_with_torch(self) -> bool:
+        setup = self.root / "setup.py"
+        if setup.is_file() and _IMPORTS_TORCH.search(setup.read_text("latin-1")):
+            return True
+        return any(tool.name == "torch" for tool in self.declared_tools)
 
     @property
     def compiles(self) -> bool:
+        """Whether it has files that need a compiler."""
         return any(name.endswith(_COMPILED) for name in self.files)
 
     @property
     def build_requires(self) -> list[str]:
-        if not self.extension:
-            return [*self.declared, "wheel"]
-        own = [line for line in self.declared if requirement_name(line) not in _FROM_THE_IMAGE]
-        return [*own, "wheel", "ninja", "packaging", "psutil"]  # which extensions commonly import undeclared
+        """The requirements of the tools that build it in the image."""
+        if self.extension:
+            return [*self._tools_to_install, "wheel", *_EXTENSION_TOOLS]
+        return [*self._tools_to_install, "wheel"]
 
-    def metadata(self, plan: Plan, sources: Sources, released: bool, scm_version: str = "") -> Metadata:
-        """From static files where they can be trusted. A working copy's PKG-INFO may be old; a release's is not.
+    @property
+    def _tools_to_install(self) -> list[str]:
+        from_image = _FROM_THE_IMAGE if self.extension else ()
+        return [tool.line for tool in self.declared_tools if tool.name not in from_image]
 
+    def metadata(self, plan: Plan, sources: Sources, *, released: bool, scm_version: str = "") -> Metadata:
+        """The project's metadata: from static files where they can be trusted, and else from its build backend.
+
+        PKG-INFO counts only if the tree is `released`, since a working copy's may be old.
         `scm_version` stands in for a version that comes from git, which every commit would change.
         """
-        static = (self._from_release() if released else None) or self._from_pyproject()
-        return static or self._from_backend(plan, sources, scm_version)
+        if released and (metadata := self._from_release()):
+            return metadata
+        return self._from_pyproject() or self._from_backend(plan, sources, scm_version)
 
     def _from_release(self) -> Metadata | None:
         if not (self.root / "PKG-INFO").is_file():
@@ -73,9 +88,12 @@ class Project:
         found = parse_metadata((self.root / "PKG-INFO").read_text("utf-8", "replace"), self.label)
         if found.requires:
             return found
-        for listing in (*self.root.glob("*.egg-info/requires.txt"), *self.root.glob("*/*.egg-info/requires.txt")):
-            return replace(found, requires=tuple(_egg_requirements(listing.read_text("utf-8"))))
-        return found if any(self.root.glob("*.egg-info")) else None
+        # Older releases of setuptools list the requirements only in the egg-info folder.
+        listings = [*self.root.glob("*.egg-info/requires.txt"), *self.root.glob("*/*.egg-info/requires.txt")]
+        if listings:
+            return replace(found, requires=tuple(_egg_requirements(listings[0].read_text("utf-8"))))
+        has_no_requirements = any(self.root.glob("*.egg-info"))
+        return found if has_no_requirements else None
 
     def _from_pyproject(self) -> Metadata | None:
         project = self.toml.get("project", {})
@@ -84,14 +102,18 @@ class Project:
         requires = list(project.get("dependencies", ()))
         for extra, lines in project.get("optional-dependencies", {}).items():
             requires += [_only_if(line, f'extra == "{extra}"') for line in lines]
-        header = f"Name: {project.get('name', '')}\nVersion: {project['version']}\n"
-        found = parse_metadata(header, self.label)
-        return replace(found, requires=tuple(requires), requires_python=project.get("requires-python", ""))
+        metadata = Metadata(
+            name=str(project.get("name", "")),
+            version=str(project["version"]),
+            requires=tuple(requires),
+            requires_python=project.get("requires-python", ""),
+        )
+        return checked_metadata(metadata, self.label)
 
     def _from_backend(self, plan: Plan, sources: Sources, scm_version: str) -> Metadata:
-        system = self.toml.get("build-system", {})
-        tools = [line for line in self.declared if not (self.extension and requirement_name(line) in _FROM_THE_IMAGE)]
-        tools += ["wheel", "packaging", *(r.pep508 for r in plan.profile.build_packages if not r.location)]
+        """Run backend_metadata.py on a copy of the tree, in an environment that uv fills with the build tools."""
+        tools = [*self._tools_to_install, "wheel", "packaging"]
+        tools += [requirement.pep508 for requirement in plan.profile.build_packages if not requirement.location]
         with scratch_folder(sources.store.cache_dir) as folder:
             # Backends write into the tree, and the user's folder is not ours to write in.
             tree = folder / "tree"
@@ -99,8 +121,8 @@ class Project:
             for name, local in self.files.items():
                 local.copy_to(tree / name)
             request = {
-                "backend": system.get("build-backend", "setuptools.build_meta:__legacy__"),
-                "backend_path": system.get("backend-path", []),
+                "backend": self.build_system.get("build-backend", "setuptools.build_meta:__legacy__"),
+                "backend_path": self.build_system.get("backend-path", []),
                 "original": str(self.root),
                 "torch": str(plan.build) if self.extension else "",
                 "cuda": plan.build.cuda,
@@ -108,33 +130,42 @@ class Project:
                 "scm_version": scm_version,
             }
             script = Path(__file__).with_name("backend_metadata.py")
-            arguments = [
-                "run",
-                "--isolated",
-                "--no-project",
-                "--python",
-                sys.executable,
-                *(f"--with={line}" for line in tools),
-            ]
+            arguments = ["run", "--isolated", "--no-project", "--python", sys.executable]
+            arguments += [f"--with={line}" for line in tools]
             done = run_uv(sources, [*arguments, "python", str(script), json.dumps(request)], tree)
             if done.returncode:
                 error = explain(done.stderr)
-                fix = error.fix if error.status != 1 else _BACKEND_FIX
+                cause_is_unknown = type(error) is EnvbuildError
+                fix = _BACKEND_FIX if cause_is_unknown else error.fix
                 raise type(error)(f"cannot read the metadata of {self.label}: {error.message}", fix)
             return parse_metadata((folder / "METADATA").read_text("utf-8", "replace"), self.label)
 
 
 def _only_if(line: str, condition: str) -> str:
+    """The requirement with one more condition in its marker."""
     requirement, _, marker = line.partition(";")
-    return f"{requirement.strip()} ; " + (f"({marker.strip()}) and {condition}" if marker else condition)
+    if marker:
+        condition = f"({marker.strip()}) and {condition}"
+    return f"{requirement.strip()} ; {condition}"
 
 
 def _egg_requirements(text: str) -> list[str]:
-    requires, conditions = [], []
-    for line in filter(None, map(str.strip, text.splitlines())):
+    """The lines of an egg-info's requires.txt, whose sections are headed `[extra:marker]`, as Requires-Dist lines."""
+    requires = []
+    condition = ""
+    for line in map(str.strip, text.splitlines()):
         if line.startswith("["):
-            extra, _, marker = line.strip("[]").partition(":")
-            conditions = [f"({marker})"] * bool(marker) + [f'extra == "{extra}"'] * bool(extra)
-        else:
-            requires.append(_only_if(line, " and ".join(conditions)) if conditions else line)
+            condition = _section_condition(line)
+        elif line:
+            requires.append(_only_if(line, condition) if condition else line)
     return requires
+
+
+def _section_condition(heading: str) -> str:
+    extra, _, marker = heading.strip("[]").partition(":")
+    conditions = []
+    if marker:
+        conditions.append(f"({marker})")
+    if extra:
+        conditions.append(f'extra == "{extra}"')
+    return " and ".join(conditions)

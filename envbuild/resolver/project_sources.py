@@ -34,6 +34,7 @@ class Redirect:
 
 
 def read_pyproject(folder: Path, place: str = "") -> Table:
+    """The folder's pyproject.toml, which is empty if there is none."""
     path = folder / "pyproject.toml"
     if not path.is_file():
         return {}
@@ -44,40 +45,43 @@ def read_pyproject(folder: Path, place: str = "") -> Table:
 
 
 def redirects(root: Path, platform: WheelPlatform, top: Path | None = None) -> dict[str, Redirect]:
-    """By name. `top` is the folder of a checkout or an archive, which nothing in it may look above."""
+    """The sources that the project in `root` names for its dependencies, by their names.
+
+    `top` is the folder of a checkout, above which no workspace is looked for.
+    """
     try:
-        found = [*_of_uv(root, platform, top), *_of_poetry(root)]
+        found = [*_uv_redirects(root, platform, top), *_poetry_redirects(root)]
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         message = (
             f"the sources in {display_path(root / 'pyproject.toml')} cannot be read ({type(error).__name__}: {error})"
         )
         raise InputError(message, "write them as uv's or Poetry's manual does") from error
-    # The profile's keys choose the torch family, and envbuild takes nothing else from the torch index.
-    return {
-        redirect.requirement.name: redirect
-        for redirect in found
-        if redirect.requirement.name not in TORCH_FAMILY
-        and not (redirect.index and (is_torch_index(redirect.index) or is_pypi(redirect.index)))
-    }
+    return {redirect.requirement.name: redirect for redirect in found if _is_followed(redirect)}
+
+
+def _is_followed(redirect: Redirect) -> bool:
+    """The profile's keys choose the torch family, nothing else comes from the torch index, and PyPI is the default."""
+    if redirect.requirement.name in TORCH_FAMILY:
+        return False
+    return not redirect.index or not (is_torch_index(redirect.index) or is_pypi(redirect.index))
 
 
 def _uv_table(folder: Path) -> Table:
     return dict(read_pyproject(folder).get("tool", {}).get("uv", {}))
 
 
-def _of_uv(root: Path, platform: WheelPlatform, top: Path | None) -> Iterator[Redirect]:
-    """A member of a workspace inherits the sources and the indexes of its root."""
+def _uv_redirects(root: Path, platform: WheelPlatform, top: Path | None) -> Iterator[Redirect]:
+    """The entries of [tool.uv.sources]. A member of a workspace inherits the sources and the indexes of its root."""
     workspace = _workspace_of(root, top)
-    folders = list(dict.fromkeys([workspace or root, root]))
-    indexes = {
-        index["name"]: _location(index["url"], folder)
-        for folder in folders
-        for index in _uv_table(folder).get("index", ())
-        if "name" in index
-    }
+    folders = [root] if workspace is None or workspace == root else [workspace, root]
+    indexes = {}
     for folder in folders:
-        for typed, choices in _uv_table(folder).get("sources", {}).items():
-            requirement = Requirement(canonicalize_name(typed), place=display_path(folder / "pyproject.toml"))
+        for index in _uv_table(folder).get("index", ()):
+            if "name" in index:
+                indexes[index["name"]] = _location(index["url"], folder)
+    for folder in folders:
+        for name, choices in _uv_table(folder).get("sources", {}).items():
+            requirement = Requirement(canonicalize_name(name), place=display_path(folder / "pyproject.toml"))
             listed = choices if isinstance(choices, list) else [choices]
             source = next((source for source in listed if platform.satisfies(source.get("marker", ""))), None)
             if source is None or requirement.name in TORCH_FAMILY:
@@ -91,6 +95,7 @@ def _of_uv(root: Path, platform: WheelPlatform, top: Path | None) -> Iterator[Re
 
 
 def _uv_location(source: Table, folder: Path) -> str:
+    """A source's `path`, `url` or `git`, as pip would write it."""
     if "path" in source:
         return str(absolute(source["path"], folder))
     url = source.get("url") or "git+" + source["git"].removeprefix("git+")
@@ -106,6 +111,7 @@ def _location(text: str, folder: Path) -> str:
 
 
 def _workspace_of(root: Path, top: Path | None) -> Path | None:
+    """The root of the uv workspace that the project belongs to, if any."""
     for folder in (root, *root.parents):
         if top and not folder.is_relative_to(top):
             break
@@ -125,7 +131,9 @@ def _members(workspace: Path) -> list[Path]:
 
 
 def _member(requirement: Requirement, workspace: Path | None) -> Path:
-    for folder in _members(workspace) if workspace else []:
+    """The folder of the workspace's member with the requirement's name."""
+    members = _members(workspace) if workspace else []
+    for folder in members:
         if canonicalize_name(read_pyproject(folder).get("project", {}).get("name", "")) == requirement.name:
             return folder
     raise InputError(
@@ -135,11 +143,11 @@ def _member(requirement: Requirement, workspace: Path | None) -> Path:
     )
 
 
-def _of_poetry(root: Path) -> Iterator[Redirect]:
+def _poetry_redirects(root: Path) -> Iterator[Redirect]:
     poetry = read_pyproject(root).get("tool", {}).get("poetry", {})
     indexes = {source["name"]: source.get("url") for source in poetry.get("source", ())}
-    for typed, wanted in poetry.get("dependencies", {}).items():
+    for name, wanted in poetry.get("dependencies", {}).items():
         if isinstance(wanted, dict) and (url := indexes.get(wanted.get("source"))):
             yield Redirect(
-                Requirement(canonicalize_name(typed), place=display_path(root / "pyproject.toml")), _location(url, root)
+                Requirement(canonicalize_name(name), place=display_path(root / "pyproject.toml")), _location(url, root)
             )

@@ -6,13 +6,17 @@ from functools import cached_property
 
 from packaging import tags
 from packaging.markers import Marker
-from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
+from packaging.utils import BuildTag, canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 from envbuild.common.versions import major_minor, numbers
 from envbuild.lock.model import Package
+from envbuild.oci.platform import LINUX_AMD64
 from envbuild.sources.indexes import Link, Sources
 
+_MACHINE = LINUX_AMD64.machine
+# In this module, a level is the N of glibc 2.N.
+_OLDEST_LEVEL = 5
 _MANYLINUX_ALIASES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 _UV_GLIBC_LEVELS = (17, 28, *range(31, 41))
 
@@ -26,39 +30,53 @@ class WheelPlatform:
 
     @property
     def for_uv(self) -> str:
+        """The nearest of the platforms that uv's --python-platform knows."""
         level = max((known for known in _UV_GLIBC_LEVELS if known <= numbers(self.glibc)[1]), default=17)
-        return f"x86_64-manylinux_2_{level}"
+        return f"{_MACHINE}-manylinux_2_{level}"
 
     @cached_property
     def _ranks(self) -> dict[tags.Tag, int]:
+        """Each tag that installs, with its place in pip's order of preference."""
         platforms = []
-        for level in range(numbers(self.glibc)[1], 4, -1):
-            names = (f"manylinux_2_{level}", _MANYLINUX_ALIASES.get(level))
-            platforms += [f"{name}_x86_64" for name in names if name]
-        platforms.append("linux_x86_64")
+        for level in reversed(range(_OLDEST_LEVEL, numbers(self.glibc)[1] + 1)):
+            platforms.append(f"manylinux_2_{level}_{_MACHINE}")
+            if level in _MANYLINUX_ALIASES:
+                platforms.append(f"{_MANYLINUX_ALIASES[level]}_{_MACHINE}")
+        platforms.append(f"linux_{_MACHINE}")
         version = numbers(self.python)[:2]
         cpython = f"cp{version[0]}{version[1]}"
-        abi = cpython + "m" * (version < (3, 8))
+        abi = f"{cpython}m" if version < (3, 8) else cpython
         ordered = [*tags.cpython_tags(version, [abi], platforms), *tags.compatible_tags(version, cpython, platforms)]
-        return {tag: rank for rank, tag in reversed(list(enumerate(ordered)))}
+        ranks: dict[tags.Tag, int] = {}
+        for rank, tag in enumerate(ordered):
+            ranks.setdefault(tag, rank)
+        return ranks
 
     def rank(self, filename: str) -> int | None:
-        """Lower is better; None does not install."""
+        """How well a wheel suits: lower is better. None if the file is not a wheel that installs."""
         if not filename.endswith(".whl"):
             return None
-        return min((self._ranks[tag] for tag in parse_wheel_filename(filename)[3] if tag in self._ranks), default=None)
+        _, _, _, wheel_tags = parse_wheel_filename(filename)
+        return min((self._ranks[tag] for tag in wheel_tags if tag in self._ranks), default=None)
+
+    def installs(self, filename: str) -> bool:
+        return self.rank(filename) is not None
 
     def best_wheel(self, links: Iterable[Link]) -> Link | None:
-        fitting = [link for link in links if self.rank(link.filename) is not None]
-        fitting.sort(key=lambda link: parse_wheel_filename(link.filename)[2], reverse=True)
+        """The wheel that pip would take: one that is not yanked, then the best rank, then the highest build number."""
+        fitting = [link for link in links if self.installs(link.filename)]
+        fitting.sort(key=_build_number, reverse=True)
         return min(fitting, key=lambda link: (link.yanked, self.rank(link.filename)), default=None)
 
     def satisfies(self, marker: str, extras: Iterable[str] = ()) -> bool:
+        """Whether a requirement's marker holds in the image, with no extra or with one of these."""
+        if not marker:
+            return True
         environment = {
             "implementation_name": "cpython",
             "implementation_version": self.python,
             "os_name": "posix",
-            "platform_machine": "x86_64",
+            "platform_machine": _MACHINE,
             "platform_python_implementation": "CPython",
             "platform_release": "",
             "platform_system": "Linux",
@@ -67,33 +85,39 @@ class WheelPlatform:
             "python_version": major_minor(self.python),
             "sys_platform": "linux",
         }
-        return not marker or any(Marker(marker).evaluate(environment | {"extra": extra}) for extra in ("", *extras))
+        return any(Marker(marker).evaluate(environment | {"extra": extra}) for extra in ("", *extras))
+
+
+def _build_number(link: Link) -> BuildTag:
+    _, _, build, _ = parse_wheel_filename(link.filename)
+    return build
 
 
 def by_version(links: Iterable[Link], project: str) -> dict[Version, list[Link]]:
     """The project's files, newest version first."""
     found: dict[Version, list[Link]] = {}
     for link in links:
-        name = link.filename
         try:
-            parsed = (
-                parse_wheel_filename(name)
-                if name.endswith(".whl")
-                else parse_sdist_filename(name.replace(".bz2", ".gz"))
-            )
-        except ValueError:
+            if link.is_wheel:
+                name, version, _, _ = parse_wheel_filename(link.filename)
+            else:  # packaging no longer knows .tar.bz2, which old releases have
+                name, version = parse_sdist_filename(link.filename.replace(".bz2", ".gz"))
+        except ValueError:  # an egg, an installer, or no package at all
             continue
-        if parsed[0] == canonicalize_name(project):
-            found.setdefault(parsed[1], []).append(link)
+        if name == canonicalize_name(project):
+            found.setdefault(version, []).append(link)
     return dict(sorted(found.items(), reverse=True))
 
 
 def pin(name: str, version: str, link: Link, sources: Sources) -> Package:
-    """The file is downloaded only if its index does not give its hash and size."""
+    """The lock's entry for a linked file. The file is downloaded only if its index does not give its hash and size."""
     store = sources.store
-    sha256, size = link.sha256, link.size or (store.size_of(link.url) if link.sha256 else None)
-    if not (sha256 and size):
+    sha256 = link.sha256
+    size = link.size
+    if sha256 and not size:
+        size = store.size_of(link.url)
+    if not sha256 or not size:
         sha256 = store.download(link.url, sha256)
         size = store.path(sha256).stat().st_size
-    source = sources.most_public(link, name, sha256).source
+    source = sources.source_to_lock(link, name, sha256)
     return Package(name, version, link.filename, size, sha256, source.name, source.location)

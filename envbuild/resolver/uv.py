@@ -18,17 +18,20 @@ from envbuild.store.net import tool_environment
 from envbuild.store.workspace import scratch_folder, tool_cache_for
 
 MOVE_TO_EXTENSIONS = "move it from `packages` to `extensions`, which are compiled with nvcc against this torch"
+# A line of uv's output: `name==1.0  # via a, b`, or `name @ URL` for a stub.
+_PINNED = re.compile(r"^(?P<name>[\w.-]+)(?:==(?P<version>\S+)| @ \S+)[^#\n]*(?:# via (?P<via>.*))?", re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class Pin:
-    """A package given to uv as a stub has no version here."""
+    """The version that uv chose, and the packages that need it. The version of a stub is empty."""
 
     version: str
     needed_by: tuple[str, ...]
 
 
 def run_uv(sources: Sources, arguments: list[str], folder: Path) -> subprocess.CompletedProcess[str]:
+    """Run uv in the folder, with these sources and none of the user's own uv settings."""
     configuration = _configuration(sources)
     env = tool_environment(sources.http.network) | {
         # The addresses travel through a pipe, where other users of the host cannot read their credentials.
@@ -57,14 +60,18 @@ def _configuration(sources: Sources) -> str:
     def address(source: Source) -> str:
         return json.dumps(sources.address(source), ensure_ascii=False)
 
-    first = sources.find_links if sources.prefers_find_links else []
-    merged = [] if sources.prefers_find_links else sources.find_links
-    lines = [f"find-links = [{', '.join(map(address, merged))}]"]
-    if first or sources.site_extras:
+    indexes = [*sources.indexes, *sources.site_extras]
+    find_links = sources.find_links
+    if sources.prefers_find_links:  # as indexes they outrank the rest; as find-links they only add to them
+        indexes = [*find_links, *indexes]
+        find_links = []
+    lines = [f"find-links = [{', '.join(map(address, find_links))}]"]
+    if sources.site_extras or (sources.prefers_find_links and sources.find_links):
         # These often hold a few old copies of public packages, so a later index may give a version that they lack.
         lines.append('index-strategy = "unsafe-first-match"')
-    for source in (*first, *sources.indexes, *sources.site_extras):
-        lines += ["[[index]]", f"url = {address(source)}", f'format = "{"flat" if source.is_one_page else "simple"}"']
+    for index in indexes:
+        layout = "flat" if index.is_one_page else "simple"
+        lines += ["[[index]]", f"url = {address(index)}", f'format = "{layout}"']
     lines += ["[[index]]", f"url = {address(PYPI)}", "default = true"]
     return "\n".join(lines) + "\n"
 
@@ -73,14 +80,16 @@ def resolve(
     sources: Sources,
     platform: WheelPlatform,
     requirements: Iterable[str],
-    constraints: Iterable[str] = (),
-    preferred: Mapping[str, str] | None = None,
+    constraints: Iterable[str],
+    preferred: Mapping[str, str],
+    *,
     wheels_only: Iterable[str] = (),
 ) -> dict[str, Pin]:
+    """Have uv choose versions, by name. It keeps the `preferred` ones where they fit."""
     with scratch_folder(sources.store.cache_dir) as folder:
         (folder / "profile").write_text("\n".join(requirements), "utf-8")
         (folder / "constraints").write_text("\n".join(constraints), "utf-8")
-        (folder / "pins.txt").write_text("".join(f"{name}=={version}\n" for name, version in (preferred or {}).items()))
+        (folder / "pins.txt").write_text("".join(f"{name}=={version}\n" for name, version in preferred.items()))
         arguments = ["pip", "compile", "profile", "-c", "constraints", "-o", "pins.txt", "--no-header", "--refresh"]
         arguments += ["--annotation-style=line", "--python", sys.executable, "--python-version", platform.python]
         arguments += ["--python-platform", platform.for_uv, *(f"--only-binary={name}" for name in wheels_only)]
@@ -88,14 +97,15 @@ def resolve(
     if done.returncode:
         raise explain(done.stderr)
     pins = {}
-    for name, version, via in re.findall(
-        r"^([\w.-]+)(?:==(\S+)| @ \S+)[^#\n]*(?:# via (.*))?", done.stdout, re.MULTILINE
-    ):
-        pins[name] = Pin(version, tuple(parent for parent in via.split(", ") if parent and not parent.startswith("-")))
+    for line in _PINNED.finditer(done.stdout):
+        parents = (line["via"] or "").split(", ")
+        needed_by = tuple(parent for parent in parents if parent and not parent.startswith("-"))  # not `-r profile`
+        pins[line["name"]] = Pin(line["version"] or "", needed_by)
     return pins
 
 
 def explain(output: str) -> EnvbuildError:
+    """The error, with its status and its fix, for what a failed uv printed."""
     text = "\n".join(line for line in output.strip().splitlines() if not line.startswith("warning:"))[-3000:]
     if "No module named 'torch'" in text:
         named = re.search(r"Failed to (?:download and )?build `([\w.-]+)", text)

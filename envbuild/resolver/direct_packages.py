@@ -1,0 +1,133 @@
+"""All the packages that envbuild chooses before uv runs: the torch family, and the direct packages.
+
+A direct package can bring in more of them: by a URL among its dependencies, or by a redirect, which is a source that
+its pyproject.toml names for a dependency.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.version import Version
+
+from envbuild.common.errors import InputError
+from envbuild.common.urls import is_url
+from envbuild.common.yamltext import Node
+from envbuild.lock.model import Package, SourceKind
+from envbuild.plan.contents import admits
+from envbuild.plan.model import Plan
+from envbuild.profile.model import Requirement, portable
+from envbuild.profile.requirements import parse_requirement
+from envbuild.resolver import torch_family
+from envbuild.resolver.dependencies import Dependency, parse_dependencies
+from envbuild.resolver.direct import DirectReader
+from envbuild.resolver.metadata import write_stub
+from envbuild.resolver.project_sources import Redirect
+from envbuild.resolver.requested import Requested
+from envbuild.resolver.resolved import Entry, Resolved
+from envbuild.resolver.selection import WheelPlatform
+from envbuild.sources.indexes import Source, Sources
+
+
+class DirectPackages:
+    """`previous` holds the earlier lock's packages that should stay, by name."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        platform: WheelPlatform,
+        sources: Sources,
+        requested: Requested,
+        previous: Mapping[str, Package],
+    ) -> None:
+        self.plan = plan
+        self.platform = platform
+        self.sources = sources
+        self.requested = requested
+        self.previous = previous
+        self.reader = DirectReader(plan, platform, sources)
+        self.resolved: dict[str, Resolved] = {}
+        self.entries: list[Entry] = []  # what asked for each direct package
+        self.redirects: dict[str, Redirect] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.resolved
+
+    def add_from_torch_family(self, name: str) -> None:
+        """Add torch, or after it one of its companions."""
+        specifier = self.requested.specifier(name)
+        package = self.previous.get(name)
+        if not package or not self._still_fits(package, specifier):
+            torch = self.resolved["torch"].package.version if "torch" in self else ""
+            package = torch_family.pick(name, specifier, torch, self.plan, self.platform, self.sources)
+        self.resolved[name] = Resolved(package)
+
+    def _still_fits(self, package: Package, specifier: str) -> bool:
+        version = f"{Version(package.version).public}+{self.plan.build.variant}"
+        return package.source in (SourceKind.PYPI, SourceKind.TORCH) and admits(specifier, version)
+
+    def add(self, requirement: Requirement, *, extension: bool = False) -> None:
+        """Add a URL, a repository, a path or an extension."""
+        resolved = self.reader.read(requirement, extension=extension, previous=self._previous_for(requirement))
+        self._record(resolved, requirement)
+
+    def _previous_for(self, requirement: Requirement) -> Package | None:
+        if not requirement.location:
+            return self.previous.get(requirement.name)
+        location = portable(requirement.location, self.sources.folder)
+        return next((package for package in self.previous.values() if package.location == location), None)
+
+    def add_redirected(self, needed: Requirement) -> None:
+        """Add a package from the source that a project names for it."""
+        redirect = self.redirects[needed.name]
+        requirement = replace(redirect.requirement, extras=needed.extras)
+        self.sources.http.know(redirect.index or requirement.location)
+        if not redirect.index:
+            self.add(requirement)
+            return
+        specifiers = [needed.specifier, self.requested.specifier(needed.name)]
+        requirement = replace(requirement, specifier=",".join(specifier for specifier in specifiers if specifier))
+        index = Source(SourceKind.INDEX, portable(redirect.index, self.sources.folder))
+        links = self.sources.links(index, needed.name)
+        resolved = self.reader.release(requirement, links, extension=False, previous=self.previous.get(needed.name))
+        self._record(resolved, requirement)
+
+    def _record(self, resolved: Resolved, requirement: Requirement) -> None:
+        name = resolved.package.name
+        if name in self and self.resolved[name].package != resolved.package:
+            raise InputError(f"{name} comes from two places", "keep one of them", requirement.place)
+        self.resolved[name] = resolved
+        self.entries.append(Entry(name, requirement))
+        for dependency, redirect in resolved.redirects.items():
+            self.redirects.setdefault(dependency, redirect)  # the first project that names a source wins
+
+    def follow_dependencies(self) -> None:
+        """Add what the direct packages take from a URL or through a redirect. The profile's own entries win."""
+        for entry in self.entries:  # the list grows as they are read
+            for dependency in parse_dependencies(self.resolved[entry.name].package.requires):
+                if dependency.name not in self and (dependency.url or dependency.name in self.redirects):
+                    self._follow(dependency, entry)
+
+    def _follow(self, dependency: Dependency, parent: Entry) -> None:
+        needed = parse_requirement(Node(dependency.line, Path(f"the metadata of {parent.name}"), 0))
+        if not self.platform.satisfies(needed.marker, parent.requirement.extras):
+            return
+        if needed.name in self.redirects:
+            self.add_redirected(needed)
+        elif is_url(dependency.url):
+            self.add(needed)
+        elif needed.name not in self.requested.located_constraints:
+            # uv sees no URLs, and would take whatever an index has under that name.
+            raise InputError(
+                f"{parent.name} needs {needed.name} from {dependency.url}, which is not a URL that envbuild can follow",
+                f"list the folder or file of {needed.name} under `packages`",
+                parent.requirement.place,
+            )
+
+    def write_stubs(self, folder: Path) -> list[str]:
+        """Write a stub wheel for each package, and return the requirements that point uv at them."""
+        extras = {entry.name: entry.requirement.extras_suffix for entry in self.entries}
+        return [
+            f"{name}{extras.get(name, '')} @ {write_stub(resolved.package, folder).as_uri()}"
+            for name, resolved in self.resolved.items()
+        ]

@@ -1,0 +1,81 @@
+"""Packages from indexes: uv chooses their versions, and envbuild a file of each version."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from packaging.version import Version
+
+from envbuild.catalog import COMPANIONS
+from envbuild.common.errors import InputError
+from envbuild.lock.model import Package, SourceKind
+from envbuild.resolver import uv
+from envbuild.resolver.selection import WheelPlatform, by_version
+from envbuild.sources.indexes import PYPI, Link, Source, Sources
+
+PARALLEL_REQUESTS = 6
+
+
+class IndexPackages:
+    """`previous` holds the earlier lock's packages that should stay, by name."""
+
+    def __init__(self, platform: WheelPlatform, sources: Sources, previous: Mapping[str, Package]) -> None:
+        self.platform = platform
+        self.sources = sources
+        self.previous = previous
+
+    def solve(self, requirements: list[str], constraints: list[str]) -> dict[str, uv.Pin]:
+        """Choose a version of each package that is needed.
+
+        uv takes the newest release even if its wheels are all for newer systems. An older wheel is better than
+        building that release from source, so uv is asked again for those.
+        """
+        preferred = {name: package.version for name, package in self.previous.items()}
+        pins = uv.resolve(self.sources, self.platform, requirements, constraints, preferred)
+        if unfit := self._with_unfit_wheels(pins):
+            with suppress(InputError):  # no older wheel fits either
+                return uv.resolve(self.sources, self.platform, requirements, constraints, preferred, wheels_only=unfit)
+        return pins
+
+    def _with_unfit_wheels(self, pins: Mapping[str, uv.Pin]) -> list[str]:
+        """The packages whose pinned release has wheels, but none for this image."""
+
+        def has_unfit_wheels(name: str) -> bool:
+            version = pins[name].version
+            if not version or name in COMPANIONS or self.reusable(name, version):
+                return False
+            links = self.files(name, version)
+            return any(link.is_wheel for link in links) and not self.platform.best_wheel(links)
+
+        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+            answers = pool.map(has_unfit_wheels, pins)
+            return [name for name, is_unfit in zip(pins, answers, strict=True) if is_unfit]
+
+    def files(self, name: str, version: str, *, default_index: bool = True) -> list[Link]:
+        """The files of one release. If another source has a usable one, those of the default index are left out."""
+        releases = by_version(self.sources.candidates(name, default_index=default_index), name)
+        links = releases.get(Version(version), [])
+        private = [link for link in links if link.source != PYPI]
+        public_names = {link.filename for link in links if link.source == PYPI}
+        has_private_archive = any(not link.is_wheel and link.filename not in public_names for link in private)
+        # The default index's file of the same version may be a stranger's, however well it suits the platform.
+        if self.platform.best_wheel(private) or has_private_archive:
+            return private
+        return links
+
+    def reusable(self, name: str, version: str) -> Package | None:
+        """The wheel that was locked before, if it has this version, still installs, and its source still counts."""
+        package = self.previous.get(name)
+        if package and package.version == version and self.platform.installs(package.filename):
+            return package if self._source_still_counts(package) else None
+        return None
+
+    def _source_still_counts(self, package: Package) -> bool:
+        if package.source == SourceKind.SITE:
+            return True
+        if package.source != SourceKind.PYPI:
+            return Source(package.source, package.location) in (*self.sources.indexes, *self.sources.find_links)
+        # The profile may have gained an index since, which then outranks the default one.
+        if any(self.sources.links(index, package.name) for index in self.sources.indexes):
+            return any(link.sha256 == package.sha256 for link in self.sources.candidates(package.name))
+        return True

@@ -1,0 +1,50 @@
+"""What a profile asks for on one platform."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from envbuild.catalog import TORCH_FAMILY
+from envbuild.profile.model import Profile, Requirement
+from envbuild.resolver.selection import WheelPlatform
+
+
+class Requested:
+    """The profile's requirements, without those whose markers exclude the image's platform."""
+
+    def __init__(self, profile: Profile, platform: WheelPlatform) -> None:
+        def applicable(requirements: Iterable[Requirement]) -> list[Requirement]:
+            return [requirement for requirement in requirements if platform.satisfies(requirement.marker)]
+
+        self.packages = applicable(profile.packages)
+        self.constraints = applicable(profile.constraints)
+        self.extensions = applicable(profile.extensions)
+        self.build_packages = applicable(profile.build_packages)
+        self._by_name: dict[str, list[Requirement]] = defaultdict(list)
+        for requirement in (*self.packages, *self.constraints):
+            self._by_name[requirement.name].append(requirement)
+
+    @property
+    def from_indexes(self) -> list[Requirement]:
+        """The packages that are asked for by name, and not by a URL or a path."""
+        return [requirement for requirement in self.packages if not requirement.location]
+
+    @property
+    def located_constraints(self) -> dict[str, Requirement]:
+        """The constraints that give a package a URL or a path, by name."""
+        return {constraint.name: constraint for constraint in self.constraints if constraint.location}
+
+    def about(self, name: str) -> list[Requirement]:
+        """The packages and constraints with this name."""
+        return self._by_name.get(name, [])
+
+    def specifier(self, name: str) -> str:
+        """All the limits on this package's version, as one specifier."""
+        return ",".join(requirement.specifier for requirement in self.about(name) if requirement.specifier)
+
+
+def line_for_uv(requirement: Requirement) -> str:
+    line = requirement.name + requirement.extras_suffix
+    if requirement.name in TORCH_FAMILY and "+" in requirement.specifier:
+        # PyPI's own wheel has no +cuXXX in its metadata, and `check` has already compared the suffix.
+        return line
+    return line + requirement.specifier

@@ -1,0 +1,35 @@
+"""Python comes from the real solver, on a made-up channel in a folder."""
+
+import json
+
+import pytest
+
+from envbuild.common.errors import InputError
+from envbuild.resolver.interpreter import lock_python
+
+
+@pytest.fixture
+def sources(site):
+    records = {}
+    for name, version, build, *depends in (
+        ("python", "3.11.9", "0_cpython", "zlib"),
+        ("python", "3.11.10", "0_cpython", "__glibc >=2.28"),
+        ("python", "3.11.11", "0_pypy"),
+        ("zlib", "1.3", "0"),
+        ("micromamba", "2.0", "0"),
+    ):
+        record = {"name": name, "version": version, "build": build, "build_number": 0, "depends": depends}
+        records[f"{name}-{version}-{build}.conda"] = {**record, "subdir": "linux-64", "sha256": "a" * 64, "size": 1}
+    site.write("conda/linux-64/repodata.json", json.dumps({"packages": {}, "packages.conda": records}))
+    site.write("conda/noarch/repodata.json", json.dumps({"packages": {}, "packages.conda": {}}))
+    return site.sources(site.profile())
+
+
+def test_python_is_the_newest_cpython_for_the_images_glibc(sources):
+    interpreter, _ = lock_python("3.11", "2.27", sources)
+    assert [package.filename for package in interpreter] == ["python-3.11.9-0_cpython.conda", "zlib-1.3-0.conda"]
+
+
+def test_a_python_that_the_channel_lacks_is_wrong_input(sources):
+    with pytest.raises(InputError, match=r"conda-forge has no Python 3\.12"):
+        lock_python("3.12", "2.27", sources)
