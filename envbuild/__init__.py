@@ -9,12 +9,12 @@ if TYPE_CHECKING:
     from envbuild.common.errors import EnvbuildError, HostError, InputError
     from envbuild.operations.build import build
     from envbuild.operations.check import check
+    from envbuild.operations.lock import lock_profile
     from envbuild.operations.promote import promote
     from envbuild.operations.push import push
     from envbuild.operations.render import render_profile
     from envbuild.operations.validate import validate
     from envbuild.profile.family import load_profiles
-    from envbuild.operations.lock import lock_profile
     from envbuild.settings import Settings, load_settings
 
 __all__ = [

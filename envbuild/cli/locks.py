@@ -27,7 +27,12 @@ from envbuild.profile.model import Profile
 @click.option("--dry-run", is_flag=True, help="Show what would change, and write nothing.")
 @with_context(*ALL_SITE_FLAGS)
 def lock_command(
-    context: Context, paths: tuple[str, ...], name: str | None, only_check: bool, upgrade: tuple[str, ...], dry_run: bool
+    context: Context,
+    paths: tuple[str, ...],
+    name: str | None,
+    only_check: bool,
+    upgrade: tuple[str, ...],
+    dry_run: bool,
 ) -> int:
     """Write NAME.lock beside each profile, keeping the pins that still fit."""
     from envbuild.operations.lock import check_lock

@@ -56,7 +56,9 @@ def with_context(*listed: str) -> Callable[[Command], Command]:
             click.option(f"--{key.replace('_', '-')}", metavar=metavar, help=text, hidden=key not in listed)
             for key, (metavar, text) in _SITE_FLAGS.items()
         ]
-        options.append(click.option("-v", "--verbose", is_flag=True, hidden=not listed, help="Show every tool's output."))
+        options.append(
+            click.option("-v", "--verbose", is_flag=True, hidden=not listed, help="Show every tool's output.")
+        )
         options.append(click.option("--debug", is_flag=True, expose_value=False, hidden=True))
         return with_options(wrapper, options)
 
@@ -88,7 +90,9 @@ def push_options(command: Command) -> Command:
     options = [
         click.option("--to", metavar="REPOSITORY[:TAG]", help="Push here instead of to the profile's `image`."),
         click.option("--allow-unverified", is_flag=True, help="Let a static-only image through."),
-        click.option("--candidate", is_flag=True, help="Let a static-only image through, under its immutable tag alone."),
+        click.option(
+            "--candidate", is_flag=True, help="Let a static-only image through, under its immutable tag alone."
+        ),
     ]
     return with_options(command, options)
 

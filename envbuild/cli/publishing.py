@@ -35,7 +35,13 @@ if TYPE_CHECKING:
 @json_option
 @with_context("cache_dir")
 def push_command(
-    context: Context, target: str, name: str | None, to: str | None, allow_unverified: bool, candidate: bool, as_json: bool
+    context: Context,
+    target: str,
+    name: str | None,
+    to: str | None,
+    allow_unverified: bool,
+    candidate: bool,
+    as_json: bool,
 ) -> None:
     """Push the validated image, with its evidence."""
     from envbuild.operations.push import push_target

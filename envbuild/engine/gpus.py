@@ -10,7 +10,6 @@ from docker.types import DeviceRequest
 from envbuild.common.errors import InputError
 from envbuild.engine.client import Engine
 
-
 _ALL = -1
 
 

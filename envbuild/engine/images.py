@@ -1,12 +1,11 @@
 """An image in the engine."""
 
-import os
 import json
+import os
 import tarfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import IO
 

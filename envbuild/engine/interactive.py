@@ -1,12 +1,12 @@
 """`run`: a command in an image, as the caller, in the caller's folder."""
 
-from dataclasses import dataclass
 import os
 import socket
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from typing import Any
 
 from docker.types import Mount
@@ -16,8 +16,8 @@ from envbuild.common.errors import HostError, InputError
 from envbuild.common.progress import SILENT
 from envbuild.engine.client import Engine
 from envbuild.engine.containers import Container, StartFailed, container
-from envbuild.engine.gpus import GpuSelection, security_options
 from envbuild.engine.gpu_refusals import explain_refusal
+from envbuild.engine.gpus import GpuSelection, security_options
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,9 @@ def attachments_of(image: RemoteImage, kind: str) -> list[dict[str, bytes]]:
 
 
 def attach(image: RemoteImage, kind: str, files: Mapping[str, bytes]) -> None:
-    layers = [Descriptor(kind, image.repository.put_blob(data), len(data), {_TITLE: name}) for name, data in files.items()]
+    layers = [
+        Descriptor(kind, image.repository.put_blob(data), len(data), {_TITLE: name}) for name, data in files.items()
+    ]
     image.repository.put_blob(b"{}")
     artifact = Manifest.of(
         OCI_MANIFEST,

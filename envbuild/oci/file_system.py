@@ -26,7 +26,9 @@ def _entries_of(layer: Layer) -> Iterator[tarfile.TarFile]:
         with layer.open() as stream, tarfile.open(fileobj=stream, mode="r|*", bufsize=1 << 20) as archive:
             yield archive
     except tarfile.TarError as error:
-        raise EnvbuildError(f"the layer {layer.digest} is damaged: {error}", "fetch or build the image again") from error
+        raise EnvbuildError(
+            f"the layer {layer.digest} is damaged: {error}", "fetch or build the image again"
+        ) from error
 
 
 def _absolute(name: str) -> str:

@@ -8,7 +8,15 @@ import urllib3
 
 from envbuild.common.errors import EnvbuildError, HostError, InputError
 from envbuild.oci.connection import Connection
-from envbuild.oci.manifest import DOCKER_INDEX, DOCKER_MANIFEST, OCI_INDEX, OCI_MANIFEST, Descriptor, Manifest, digest_of
+from envbuild.oci.manifest import (
+    DOCKER_INDEX,
+    DOCKER_MANIFEST,
+    OCI_INDEX,
+    OCI_MANIFEST,
+    Descriptor,
+    Manifest,
+    digest_of,
+)
 from envbuild.oci.platform import Platform
 from envbuild.oci.reference import Reference
 from envbuild.settings.parts import Network

@@ -14,8 +14,8 @@ from envbuild.engine.images import EngineImage
 from envbuild.oci.reference import Reference
 from envbuild.operations.check import check_profile
 from envbuild.operations.context import Context
-from envbuild.operations.lock import update_lock
 from envbuild.operations.locate import LocalImage
+from envbuild.operations.lock import update_lock
 from envbuild.operations.locked import LockedProfile
 from envbuild.operations.validate import validate_local
 from envbuild.plan.advice import accepted_plan

@@ -76,7 +76,9 @@ def _buildx(engine: Engine) -> Diagnosis:
         return Diagnosis("buildx", Status.SKIP, "Podman builds by itself")
     if command := buildx_command():
         return Diagnosis("buildx", Status.PASS, f"`{' '.join(command)}` is there, so builds use BuildKit")
-    return Diagnosis("buildx", Status.WARN, "missing, so builds use the slower classic builder", "install docker-buildx")
+    return Diagnosis(
+        "buildx", Status.WARN, "missing, so builds use the slower classic builder", "install docker-buildx"
+    )
 
 
 def _toolkit(engine: Engine) -> Diagnosis:

@@ -88,7 +88,9 @@ def pipeline(context: Context, request: PipelineRequest) -> str:
         if f"build:{name}" in jobs:
             message = f"two profiles would both be called {name}"
             raise InputError(message, "give each a `name` of its own", profile.place("name"))
-        validations = {f"validate:{name}:{runner.tag}": _validate_job(name, runner) for runner in _runners_for(plan, runners)}
+        validations = {
+            f"validate:{name}:{runner.tag}": _validate_job(name, runner) for runner in _runners_for(plan, runners)
+        }
         stable = f"stable-{name}" if images_by_repository[profile.image] > 1 else "stable"
         jobs[f"build:{name}"] = _build_job(profile, name)
         jobs |= validations

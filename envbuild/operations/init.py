@@ -72,7 +72,9 @@ def init(context: Context, wishes: Wishes, source: Path | None, path: Path) -> s
 def _targeting_this_host(context: Context, wanted: Profile) -> Profile:
     gpus = host_gpus()
     if not gpus:
-        context.progress.step("this host has no GPU, so this is the newest build; name your targets with --gpu and --driver")
+        context.progress.step(
+            "this host has no GPU, so this is the newest build; name your targets with --gpu and --driver"
+        )
         return wanted
     names = []
     for gpu in gpus:

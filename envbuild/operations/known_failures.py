@@ -38,7 +38,9 @@ def failure_of_sif(context: Context, record: SifRecord) -> str:
 
 def warn_of_failure(context: Context, name: str, failure: str) -> None:
     if failure:
-        context.progress.warn(f"{name} {failure}\n  fix: do not rely on its results; `envbuild validate` shows the check")
+        context.progress.warn(
+            f"{name} {failure}\n  fix: do not rely on its results; `envbuild validate` shows the check"
+        )
 
 
 def _failure(context: Context, image_id: str, references: Iterable[str]) -> str:

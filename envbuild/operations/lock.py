@@ -1,6 +1,5 @@
 """`lock`: writes a profile's lock, or says whether it is up to date."""
 
-from envbuild.lock.requirements_file import requirements_file
 from collections.abc import Collection
 from functools import partial
 
@@ -12,6 +11,7 @@ from envbuild.common.files import write_text
 from envbuild.common.progress import SILENT, Progress
 from envbuild.lock.inputs import stale_keys
 from envbuild.lock.model import Lock, read_lock
+from envbuild.lock.requirements_file import requirements_file
 from envbuild.operations.context import Context
 from envbuild.plan.advice import accepted_plan
 from envbuild.profile.model import Profile
@@ -35,7 +35,9 @@ def lock_profile(
     return update_lock(Context(settings, progress), profile, upgrade=upgrade, write=write)
 
 
-def update_lock(context: Context, profile: Profile, *, upgrade: bool | Collection[str] = False, write: bool = True) -> Lock:
+def update_lock(
+    context: Context, profile: Profile, *, upgrade: bool | Collection[str] = False, write: bool = True
+) -> Lock:
     previous = None if upgrade is True else read_lock(profile.lock_path)
     names: set[str] = set() if isinstance(upgrade, bool) else {canonicalize_name(name) for name in upgrade}
     if previous and not stale_keys(previous, profile):

@@ -34,7 +34,9 @@ class ReleaseRequest:
     dotenv: Path | None = None
 
 
-def build_and_release(context: Context, profile: Profile, build: BuildRequest, release: ReleaseRequest | None) -> Outcome:
+def build_and_release(
+    context: Context, profile: Profile, build: BuildRequest, release: ReleaseRequest | None
+) -> Outcome:
     """Build and validate the image. With a release request, also push it."""
     outcome = Outcome(profile.name)
     with outcome.catching():
@@ -45,7 +47,9 @@ def build_and_release(context: Context, profile: Profile, build: BuildRequest, r
     return outcome
 
 
-def _release(context: Context, profile: Profile, build: BuildRequest, release: ReleaseRequest, outcome: Outcome) -> None:
+def _release(
+    context: Context, profile: Profile, build: BuildRequest, release: ReleaseRequest, outcome: Outcome
+) -> None:
     # Before the build, so that a missing destination is said first.
     typed = [release.to] if release.to else build.tags or [profile.image]
     destinations = [parse_destination(place, profile.name) for place in typed]
@@ -67,7 +71,9 @@ def _release(context: Context, profile: Profile, build: BuildRequest, release: R
         write_text(release.dotenv, _ci_variables(context.remote_image(Reference.parse(pushed[0].reference))))
 
 
-def _existing(context: Context, profile: Profile, build: BuildRequest, destinations: list[Reference]) -> list[RemoteImage]:
+def _existing(
+    context: Context, profile: Profile, build: BuildRequest, destinations: list[Reference]
+) -> list[RemoteImage]:
     """The image at each destination, if all of them have it under today's input hash, and with a report."""
     lock_if_needed(context, profile, build)
     images = []
@@ -93,7 +99,9 @@ def _judge_existing(context: Context, images: list[RemoteImage], gpus: str | boo
     return report
 
 
-def _tag_existing(context: Context, image: RemoteImage, destination: Reference, report: Report, policy: Policy) -> Pushed:
+def _tag_existing(
+    context: Context, image: RemoteImage, destination: Reference, report: Report, policy: Policy
+) -> Pushed:
     moving = tags_to_move(Identity.of(image.labels), destination, policy)
     require_movable(moving, image.repository, image.id)
     verdict = move_tags(image, moving, policy, context.cache_dir)

@@ -43,7 +43,9 @@ def make_recipe(plan: Plan, lock: Lock, listings: Listings, apt_snapshot: str = 
         apt=Apt(Text((PAYLOAD / "apt-install.sh").read_bytes(), 0o755), apt_snapshot),
         foundation=Foundation(lock.base, COMPILER if plan.compiler else (), profile.nvidia_apt),
         devel=Foundation(lock.devel_base, COMPILER, profile.nvidia_apt) if lock.devel_base else None,
-        installer=Installer(lock.installers, {name: Text((PAYLOAD / name).read_bytes()) for name in _INSTALLER_SCRIPTS}),
+        installer=Installer(
+            lock.installers, {name: Text((PAYLOAD / name).read_bytes()) for name in _INSTALLER_SCRIPTS}
+        ),
         interpreter=lock.interpreter,
         stack=wheels.stack,
         essentials=wheels.essentials,

@@ -44,7 +44,9 @@ def _read_report(folder: Path, log: str, sif: Sif, partition: str = "") -> Repor
         raise HostError(f"the probe did not run{where}: {last_lines(log)}", "correct what that message reports")
     report = parse_report(path.read_bytes(), "the probe's report")
     record = sif.record
-    return replace(report, name=record.name, image=display_path(sif.path), image_id=record.image_id, partition=partition)
+    return replace(
+        report, name=record.name, image=display_path(sif.path), image_id=record.image_id, partition=partition
+    )
 
 
 def validate_sif(sif: Sif, runtime: str, options: ProbeOptions, progress: Progress) -> Report:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from envbuild.builders.dockerfile.context import BuildContext
 from envbuild.common.errors import InputError
 from envbuild.common.files import display_path, write_text
 from envbuild.profile.folders.recognition import CONTEXT_MARK
-from envbuild.builders.dockerfile.context import BuildContext
 from envbuild.store.downloads import Store
 
 _LONGEST_WRITE = 600

@@ -13,7 +13,6 @@ from envbuild.builders.dockerfile.context import BuildContext, Entry, Folder, To
 from envbuild.builders.dockerfile.quoting import exec_form, literal_path, quoted
 from envbuild.common import layout, limits
 from envbuild.common.errors import InputError
-from envbuild.common.local_files import Local
 from envbuild.common.shipped import load_template
 from envbuild.recipe.entries import LocalFolder, Text
 from envbuild.recipe.labels import INPUT_HASH

@@ -16,7 +16,14 @@ from envbuild.common.urls import is_url
 from envbuild.engine.images import save_image
 from envbuild.lock.inputs import lock_inputs
 from envbuild.operations.build import make_builder
-from envbuild.operations.bundle.manifest import MANIFEST, BundledImage, BundleManifest, checksums, is_bundle, project_files
+from envbuild.operations.bundle.manifest import (
+    MANIFEST,
+    BundledImage,
+    BundleManifest,
+    checksums,
+    is_bundle,
+    project_files,
+)
 from envbuild.operations.context import Context
 from envbuild.operations.locked import LockedProfile
 from envbuild.profile.family import load_one
@@ -57,7 +64,9 @@ def export_bundle(context: Context, profile: Profile, output: Path) -> None:
         for stage in stages:
             save_image(context.engine, stage_tag(recipe, stage), scratch / stage)
             images[str(stage)] = BundledImage(stage_tag(recipe, stage), sha256_of(scratch / stage))
-        _write_staged(scratch / MANIFEST, documents.dump(BundleManifest(profile_path, images, project=checksums(project))))
+        _write_staged(
+            scratch / MANIFEST, documents.dump(BundleManifest(profile_path, images, project=checksums(project)))
+        )
         members = {MANIFEST: Local(scratch / MANIFEST)}
         members |= {f"project/{name}": local for name, local in project_files(project).items()}
         members |= {f"files/{sha256}": Local(context.store.path(sha256), follow=True) for sha256 in sizes}
