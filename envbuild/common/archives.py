@@ -1,7 +1,6 @@
 """Source trees as tar files whose bytes depend on the files' names and contents alone."""
 
 import os
-import shutil
 import tarfile
 import zipfile
 from collections.abc import Mapping
@@ -10,7 +9,8 @@ from pathlib import Path
 from envbuild.common.errors import InputError
 from envbuild.common.local_files import Local
 
-_1980 = 315532800 + 86400  # a wheel cannot hold an older time
+# Every entry gets this time, 2 January 1980. A wheel cannot hold a time before 1980, in any time zone.
+_FIXED_TIME = 315_619_200
 
 
 def checkout_files(folder: Path, prefix: str = "") -> dict[str, Local]:
@@ -25,14 +25,16 @@ def checkout_files(folder: Path, prefix: str = "") -> dict[str, Local]:
 
 
 def pack(files: Mapping[str, Local], archive: Path) -> None:
+    """Write the files into a new tar archive, below one top folder named `source`."""
     with tarfile.open(archive, "w", format=tarfile.GNU_FORMAT) as tar:
         for name, local in files.items():
             add_to_tar(tar, f"source/{name}", local)
 
 
 def add_to_tar(tar: tarfile.TarFile, name: str, local: Local) -> None:
+    """Add one file, folder or link, with no owner and with a fixed time."""
     entry = tarfile.TarInfo(name)
-    entry.mtime = _1980
+    entry.mtime = _FIXED_TIME
     if local.is_link:
         entry.type, entry.linkname = tarfile.SYMTYPE, os.readlink(local.path)
         tar.addfile(entry)
@@ -46,22 +48,41 @@ def add_to_tar(tar: tarfile.TarFile, name: str, local: Local) -> None:
 
 
 def unpack(archive: Path, folder: Path, name: str) -> Path:
-    """Return the project's root: the archive's one top folder, if it has just one."""
+    """Extract a tar or zip archive into the folder, and return the project's root.
+
+    The root is the archive's top folder, if it has just one. `name` is what an error calls the archive.
+    """
     try:
         if tarfile.is_tarfile(archive):
             with tarfile.open(archive) as tar:
-                for member in tar:
-                    target = folder / member.name
-                    content = tar.extractfile(member) if member.isfile() else None
-                    if content and target.resolve().is_relative_to(folder.resolve()):
-                        target.parent.mkdir(parents=True, exist_ok=True)
-                        with target.open("wb") as copy:
-                            shutil.copyfileobj(content, copy)
-                        target.chmod(0o755 if member.mode & 0o100 else 0o644)
+                _extract_tar(tar, folder)
         else:
             with zipfile.ZipFile(archive) as zipped:
                 zipped.extractall(folder)
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
-        raise InputError(f"{name} is not a tar or zip archive, or is cut short", "check where it came from") from error
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError, KeyError) as error:  # KeyError: a hard link to nothing
+        message = f"{name} is not a tar or zip archive, or is cut short"
+        raise InputError(message, "check where the archive came from") from error
     entries = list(folder.iterdir())
-    return entries[0] if len(entries) == 1 and entries[0].is_dir() else folder
+    if len(entries) == 1 and entries[0].is_dir():
+        return entries[0]
+    return folder
+
+
+def _extract_tar(tar: tarfile.TarFile, folder: Path) -> None:
+    if hasattr(tarfile, "data_filter"):
+        tar.extractall(folder, filter=_skip_unsafe_member)
+        return
+    # Debian 12's Python has no filters. Without links, only a member's name can lead outside the folder.
+    for member in tar:
+        if member.isfile() and not os.path.isabs(member.name) and ".." not in Path(member.name).parts:
+            tar.extract(member, folder, set_attrs=False)
+            (folder / member.name).chmod(member.mode & 0o755 | 0o600)
+
+
+def _skip_unsafe_member(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
+    """Apply tarfile's data filter, but skip what it refuses: real sdists hold stray links to their author's disk."""
+    try:
+        safe = tarfile.data_filter(member, folder)
+    except tarfile.FilterError:
+        return None
+    return safe.replace(mtime=_FIXED_TIME)

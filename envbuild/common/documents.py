@@ -28,12 +28,16 @@ def as_fields(document: Any) -> dict[str, Any]:
 
 
 def dump(document: Any) -> str:
+    """A dataclass as JSON text, with `format` as the first key."""
     values = as_fields(document)
     return json.dumps({"format": values.pop("format"), **values}, indent=1, ensure_ascii=False) + "\n"
 
 
 def load(kind: type[T], text: str | bytes, origin: str, fix: str) -> T:
-    """Read a dataclass whose `format` field defaults to the newest format of its kind."""
+    """Read JSON text as a dataclass, whose `format` field defaults to the newest format of its kind.
+
+    `origin` says where the text is from, and `fix` what to do if it is damaged.
+    """
     newest = vars(kind)["format"]
     try:
         fields = json.loads(text)
@@ -41,13 +45,19 @@ def load(kind: type[T], text: str | bytes, origin: str, fix: str) -> T:
             raise InputError(f"{origin} has format {fields['format']}, from a newer envbuild", "upgrade envbuild")
         document: T = _adapter(kind).validate_python(fields)  # type: ignore[arg-type]
     except (ValueError, KeyError, TypeError, RecursionError) as error:
-        cause = " ".join(" ".join(str(error).splitlines()[:3]).split("[")[0].split())
-        raise InputError(f"{origin} is damaged, or is not a file of this kind ({cause})", fix) from error
+        raise InputError(f"{origin} is damaged, or is not a file of this kind ({_brief_cause(error)})", fix) from error
     return document
+
+
+def _brief_cause(error: Exception) -> str:
+    """The first problem, on one line, and without the details that pydantic adds in brackets."""
+    first_lines = " ".join(str(error).splitlines()[:3])
+    without_details = first_lines.partition("[")[0]
+    return " ".join(without_details.split())
 
 
 @cache
 def _adapter(kind: type) -> Any:
-    from pydantic import TypeAdapter
+    from pydantic import TypeAdapter  # slow to import, and `check` seldom reads a document
 
     return TypeAdapter(kind)

@@ -31,20 +31,22 @@ class HostError(EnvbuildError):
 
 
 def from_os_error(error: OSError) -> EnvbuildError:
+    """Explain an error of the operating system, with a fix."""
     where = f" at {error.filename}" if error.filename else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return HostError(
             f"no space left on the disk{where}",
-            "free some (`envbuild cache prune`), or set ENVBUILD_CACHE_DIR to a larger disk",
+            "free some disk space (`envbuild cache prune`), or set ENVBUILD_CACHE_DIR to a larger disk",
         )
     if error.errno == errno.ELOOP:
         return InputError(f"there is a loop of links{where}", "remove one of the links")
     if error.errno == errno.ENAMETOOLONG:
         return InputError(f"a path is too long{where[:200]}", "correct the path")
-    return HostError(f"{error.strerror or error}{where}", "check that the path exists and that you may write to it")
+    return HostError(f"{error.strerror or error}{where}", "check that the path exists and that you may write there")
 
 
 def did_you_mean(word: str, known: Iterable[str], otherwise: str) -> str:
+    """A fix that suggests the known word closest to a mistyped one. If none is close, the fix is `otherwise`."""
     close = difflib.get_close_matches(word, list(known), n=1)
     return f"did you mean `{close[0]}`?" if close else otherwise
 

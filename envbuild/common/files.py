@@ -1,7 +1,7 @@
 """Reading files as people save them, and writing files whole or not at all."""
 
-import codecs
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -13,17 +13,14 @@ from pathlib import Path
 from envbuild.common import limits
 from envbuild.common.errors import InputError
 
-_CONFLICT = re.compile(rb"^<<<<<<<( |\r?$)", re.MULTILINE)
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_MERGE_CONFLICT = re.compile(rb"^<<<<<<<( |\r?$)", re.MULTILINE)
 
 
 def read_bytes(path: Path, limit: int, named_at: str = "") -> bytes:
-    """A file that a user named, unless it is larger than the limit or is in the middle of a merge."""
+    """Read a file that a user named. `named_at` is the FILE:LINE that names it, for errors.
+
+    A file is refused if it has more bytes than the limit, or is in the middle of a merge.
+    """
     try:
         # Opened without waiting, since a FIFO that nobody writes to would wait for ever.
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as stream:
@@ -37,7 +34,7 @@ def read_bytes(path: Path, limit: int, named_at: str = "") -> bytes:
         )
     if not data and path.is_fifo():
         raise InputError(f"{display_path(path)} is a FIFO with nothing in it", "name an ordinary file", named_at)
-    if conflict := _CONFLICT.search(data):
+    if conflict := _MERGE_CONFLICT.search(data):
         line = data.count(b"\n", 0, conflict.start()) + 1
         raise InputError(
             "the file is damaged by the markers of an unresolved merge conflict",
@@ -48,39 +45,35 @@ def read_bytes(path: Path, limit: int, named_at: str = "") -> bytes:
 
 
 def read_text(path: Path, named_at: str = "", limit: int = limits.TEXT_FILE_BYTES) -> str:
-    """A user's text file with plain newlines, whatever editor or shell wrote it."""
+    """Read a user's text file and give it plain newlines, whatever editor or shell wrote it."""
     data = read_bytes(path, limit, named_at)
     try:
-        text = data.decode(_encoding_of(data))
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(
-            "this is not UTF-8 or UTF-16 text", "save it as UTF-8", f"{display_path(path)}:{line}"
+            "this is not UTF-8 or UTF-16 text", "save the file as UTF-8", f"{display_path(path)}:{line}"
         ) from error
-    return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.lstrip("\ufeff")  # a file that was converted twice has a second byte order mark
+    text = text.rstrip("\x1a")  # the end-of-file mark that Windows' `copy` appends
+    return re.sub(r"\r{0,2}\n|\r", "\n", text)
 
 
 def read_document(path: Path) -> str:
-    """A file that envbuild generated: a lock, a report or a record."""
+    """Read a file that envbuild generated: a lock, a report or a record."""
     return read_text(path, limit=limits.DOCUMENT_BYTES)
 
 
-def _encoding_of(data: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return encoding
-    if b"\0" in data[:2]:
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return "utf-8"
-
-
 def absolute(path: Path | str, folder: Path = Path()) -> Path:
-    """Without following links, so that a linked profile keeps its name and its lock."""
+    """Make a path absolute, starting from the folder, and expand `~`.
+
+    Links are not followed, so that a linked profile keeps its name and its lock.
+    """
     return Path(os.path.abspath(folder / os.path.expanduser(path)))
 
 
 def real_path(path: Path) -> Path:
-    """With links followed. Unlike Path.resolve, it does not raise for a loop of links."""
+    """Follow every link in a path. Unlike Path.resolve, this does not raise for a loop of links."""
     return Path(os.path.realpath(path))
 
 
@@ -90,6 +83,7 @@ def display_path(path: Path) -> str:
 
 
 def relative(path: Path | str, folder: Path) -> str:
+    """The way from the folder to the path. It starts with ./ or ../, so that nobody takes it for a package's name."""
     text = Path(os.path.relpath(path, folder)).as_posix()
     return text if text.split("/")[0] in (".", "..") else f"./{text}"
 
@@ -117,6 +111,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def _is_stream(path: Path) -> bool:
+    """Whether the path must be written into, since a file cannot take its place."""
     # These names may lead to an ordinary file that the shell has open.
     is_descriptor = str(path).startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/"))
     return is_descriptor or (path.exists() and not path.is_file())
@@ -137,6 +132,7 @@ def renaming_onto(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write a UTF-8 file whole or not at all."""
     with replacing(path) as scratch:
         scratch.write_bytes(text.encode())
 
@@ -154,6 +150,7 @@ def sha256_of_text(text: str) -> str:
 
 
 def human_size(size: float) -> str:
+    """A number of bytes as people read it, such as 12 MB or 1.5 GB."""
     for unit in ("B", "kB", "MB"):
         if abs(size) < 1000:
             return f"{size:.0f} {unit}"
@@ -162,6 +159,7 @@ def human_size(size: float) -> str:
 
 
 def link_or_copy(source: Path, target: Path) -> None:
+    """Make a hard link, or a copy where the file system allows no link."""
     try:
         os.link(source, target)
     except OSError:

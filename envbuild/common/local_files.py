@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,10 @@ from envbuild.common.files import display_path, link_or_copy, sha256_of
 
 @dataclass(frozen=True)
 class Local:
-    """A link stays a link unless `follow` is set. `is_snapshot` marks a copy that nobody will edit."""
+    """A path on this host, and how it is copied.
+
+    A link stays a link unless `follow` is set. `is_snapshot` marks a copy that nobody will edit.
+    """
 
     path: Path
     follow: bool = False
@@ -25,22 +29,29 @@ class Local:
 
     @property
     def mode(self) -> int:
-        """The same for everyone, whatever their umask. Only a secret stays as private as it was."""
+        """The permissions in the image. They do not depend on the user's umask, but a private secret stays private."""
         mode = self.path.stat().st_mode
-        usual = 0o755 if self.path.is_dir() or mode & 0o100 else 0o644
-        is_private = self.is_secret and self.path.is_file() and not mode & 0o044
-        return usual & 0o700 if is_private else usual
+        is_executable = self.path.is_dir() or mode & stat.S_IXUSR
+        usual = 0o755 if is_executable else 0o644
+        others_can_read = mode & (stat.S_IRGRP | stat.S_IROTH)
+        if self.is_secret and self.path.is_file() and not others_can_read:
+            return usual & stat.S_IRWXU
+        return usual
 
     @cached_property
     def fingerprint(self) -> str:
+        """Text that changes whenever the content, the mode or a link's target does."""
         try:
             if self.is_link:
                 return "link " + os.readlink(self.path)
             return "folder" if self.path.is_dir() else f"{self.mode:o} {sha256_of(self.path)}"
         except OSError as error:
-            raise InputError(f"cannot read {display_path(self.path)}: {error.strerror}", "make it readable") from error
+            raise InputError(
+                f"cannot read {display_path(self.path)}: {error.strerror}", "make the file readable"
+            ) from error
 
     def copy_to(self, target: Path) -> None:
+        """Copy the file or the link. A folder is made empty: its entries are listed one by one."""
         if self.is_link:
             target.symlink_to(os.readlink(self.path))
             return
@@ -53,6 +64,7 @@ class Local:
         target.chmod(self.mode)
 
     def write(self, target: Path, store: Path) -> None:
+        """Put the file into a build context. It needs nothing from the store, unlike a downloaded file."""
         self.copy_to(target)
 
     def snapshot(self, folder: Path) -> "Local":

@@ -6,7 +6,7 @@ from urllib.parse import quote, unquote
 from envbuild.common.urls import credentials_in, redact
 
 # A shorter value is as likely to be an ordinary word, so it is masked only inside URLs.
-_MASKED_ANYWHERE_FROM = 8
+_SHORTEST_MASKED_ANYWHERE = 8
 _URL = re.compile(r"://\S+")
 # What stands between `user:` and the host, even if it was typed with spaces or slashes, or is cut off.
 _ILL_FORMED_LOGIN = re.compile(
@@ -16,6 +16,7 @@ _ILL_FORMED_LOGIN = re.compile(
     re.VERBOSE,
 )
 
+# Each secret, and what is shown in its place.
 _secrets: dict[str, str] = {}
 
 
@@ -28,11 +29,14 @@ def remember(secret: str, shown_as: str = "***") -> None:
 
 
 def remember_credentials(text: str) -> None:
+    """Mask from now on the passwords and tokens in the text's URLs."""
     for secret in credentials_in(text):
         remember(secret)
 
 
 def mask(text: str) -> str:
+    """The text without the remembered secrets, and without the logins and tokens of any URL in it."""
+    # Longest first, since one secret may be part of another. Copied, since other threads may add to it.
     known = sorted(_secrets.copy().items(), key=lambda item: -len(item[0]))
 
     def mask_url(url: re.Match[str]) -> str:
@@ -43,6 +47,6 @@ def mask(text: str) -> str:
         return masked
 
     for secret, shown_as in known:
-        if len(secret) >= _MASKED_ANYWHERE_FROM:
+        if len(secret) >= _SHORTEST_MASKED_ANYWHERE:
             text = text.replace(secret, shown_as)
     return _ILL_FORMED_LOGIN.sub("", _URL.sub(mask_url, redact(text)))

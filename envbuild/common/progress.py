@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 
 class Progress:
-    """Says nothing. The command line's subclass draws on stderr."""
+    """Receives news of a long operation. This class shows nothing; the command line's subclass draws on stderr."""
 
     def step(self, text: str) -> None:
         """A new step has begun."""

@@ -11,11 +11,14 @@ _CONDA_TOKEN = re.compile(r"(https?://[^/\s]+)/t/([^/\s]+)")
 _SECRET_QUERY = re.compile(
     r"[?&][\w-]{0,64}(?:token|signature|sig|key|password|secret|credential)=([^&#\s]*)", re.IGNORECASE
 )
+# What people write in a secret's place: $NAME, ${NAME}, ${{ secrets.NAME }} or <token>.
+_PLACEHOLDER = re.compile(r"\$\{?\w+\}?|\$?\{\{.*\}\}|<.*>")
 _HOST = r"(?:[\w.${}-]+|\[[0-9a-fA-F:]+\])(?::(?:\d+|\$\{\w+\}))?"
 _TYPED_LOGIN = re.compile(rf"([a-z][a-z0-9+]*://)([^/:\[\s]*):(.*?)@({_HOST}(?:/.*)?)")
 
 
 def without_login(text: str) -> str:
+    """The text without the `user:password@` of its URLs."""
     return _USERINFO.sub("", text)
 
 
@@ -34,7 +37,7 @@ def credentials_in(text: str) -> list[str]:
             found.append(user if password in ("", "x-oauth-basic") else password)
         elif "http" in scheme and len(user) >= 16:  # a token in the user's place; a short one is an account's name
             found.append(user)
-    return [value for value in found if value and not re.fullmatch(r"\$\{?\w+\}?|\$?\{\{.*\}\}|<.*>", value)]
+    return [value for value in found if value and not _PLACEHOLDER.fullmatch(value)]
 
 
 def encode(value: str, safe: str) -> str:
@@ -59,7 +62,7 @@ def encode_login(url: str) -> str:
 
 
 def is_well_formed(url: str) -> bool:
-    """Whether its host and port can be read. A variable stands for any value."""
+    """Whether the URL's host and port can be read. A variable stands for any value."""
     try:
         parts = urlsplit(VARIABLE.sub("1", url))
         _ = parts.port  # raises unless it is a number
@@ -69,6 +72,7 @@ def is_well_formed(url: str) -> bool:
 
 
 def login_of(url: str) -> tuple[str, str] | None:
+    """The URL's user and password, decoded, or None if it has neither."""
     parts = urlsplit(url)
     if not parts.username and not parts.password:
         return None
@@ -76,15 +80,20 @@ def login_of(url: str) -> tuple[str, str] | None:
 
 
 def host_of(url: str) -> str:
+    """The URL's HOST or HOST:PORT."""
     return urlsplit(url).netloc.rpartition("@")[2]
 
 
 def is_url(text: str) -> bool:
-    """A leading variable stands for the start of a URL: one that holds a path was expanded when it was read."""
+    """Whether the text is a URL, and not a path.
+
+    A leading variable stands for the start of a URL: one that holds a path was expanded when it was read.
+    """
     return re.match(r"[a-z][a-z0-9+]*://|\$\{\w+\}", text) is not None
 
 
 def is_torch_index(location: str) -> bool:
+    """Whether this is PyTorch's own index, or looks like a mirror of it."""
     pattern = r"download(-r2)?\.pytorch\.org/|/whl/(cu\d+|cpu|torch_stable\.html)/?$"
     return re.search(pattern, os.path.expandvars(location)) is not None
 

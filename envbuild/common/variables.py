@@ -9,6 +9,7 @@ from envbuild.common.urls import VARIABLE, encode, encode_login, is_well_formed
 
 
 def value_of(name: str, place: str = "") -> str:
+    """The value of an environment variable that must be set. `place` is the FILE:LINE that uses it."""
     if name not in os.environ:
         raise InputError(f"${{{name}}} is used, but is not set", f"export {name}", place)
     return os.environ[name]
@@ -20,7 +21,7 @@ def expand_url(url: str) -> str:
     def expand(variable: re.Match[str]) -> str:
         value = value_of(variable[1]).strip("\r\n")
         before, after = url[: variable.start()], url[variable.end() :]
-        if not before:
+        if not before:  # the variable holds the start of the URL, perhaps with a login
             value = encode_login(value)
             remember_credentials(value)
             remember(value.rstrip("/"), variable[0])
@@ -31,9 +32,9 @@ def expand_url(url: str) -> str:
             return value
         if in_login:
             encoded = encode(value, safe=":")
-        elif "?" in before:
+        elif "?" in before:  # in the query
             encoded = encode(value, safe="" if before.endswith("=") else "=&")
-        else:
+        else:  # in the path
             encoded = encode(value, safe="/:@+=")
         remember(encoded, variable[0])
         return encoded

@@ -10,12 +10,15 @@ def numbers(version: str) -> tuple[int, ...]:
 
 
 def major_minor(version: str) -> str:
+    """``"2.4.1"`` gives ``"2.4"``."""
     return ".".join(version.split(".")[:2])
 
 
 def cuda_of_variant(variant: str) -> str:
+    """``"cu121"`` gives ``"12.1"``. A variant is the suffix that names a torch wheel's CUDA."""
     return f"{variant[2:-1]}.{variant[-1]}"
 
 
 def variant_of_cuda(cuda: str) -> str:
+    """``"12.1.1"`` gives ``"cu121"``."""
     return "cu" + major_minor(cuda).replace(".", "")

@@ -15,13 +15,21 @@ from envbuild.common.files import absolute, display_path, read_text
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _LONGEST_PATH = 4096
-_BOOLEANS = {**dict.fromkeys(("true", "yes", "on", "1"), True), **dict.fromkeys(("false", "no", "off", "0"), False)}
+_TRUE = ("true", "yes", "on", "1")
+_FALSE = ("false", "no", "off", "0")
+# The part of a line in which spaces mean something to YAML: the indentation, `- ` and `key: `.
 _STRUCTURE = re.compile(r"^[^\S\n]*(-[^\S\n]+)?(\w+:[^\S\n]+)?", re.MULTILINE)
 _ODD_SPACES = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u3000": " ", "\u200b": None, "\ufeff": None})
 
 
 @dataclass(frozen=True)
 class Node:
+    """Text, a list or a mapping, with the place where it was typed.
+
+    Each method reads the value as one kind of thing, or raises an InputError that names the place.
+    A value from a flag or a variable has that name as its `file`, and 0 as its `line`.
+    """
+
     value: "str | list[Node] | dict[str, Node]"
     file: Path
     line: int
@@ -33,6 +41,7 @@ class Node:
 
     @property
     def empty(self) -> bool:
+        """Whether the value is blank, null, or a list or a mapping with nothing in it."""
         if isinstance(self.value, str):
             return not self.value.strip() or (not self.quoted and self.value.lower() in ("~", "null"))
         return not self.value
@@ -42,15 +51,17 @@ class Node:
         return Node(value, self.file, self.line)
 
     def refuse(self, message: str, fix: str) -> NoReturn:
+        """Raise an InputError at this node's place."""
         raise InputError(message, fix, self.place)
 
     def raw(self) -> str:
+        """One value, exactly as typed."""
         if isinstance(self.value, dict):
             self.refuse("expected text, found `key: value`", "put the text in quotes if it contains `: `")
         if isinstance(self.value, list):
             self.refuse("expected one value, found a list", "keep one value; a profile takes several under `matrix`")
         if re.search("[\0\ud800-\udfff]", self.value):
-            self.refuse("the text holds a NUL or a broken character", "remove it")
+            self.refuse("the text holds a NUL or a broken character", "remove that character")
         return self.value
 
     def text(self) -> str:
@@ -63,6 +74,7 @@ class Node:
         return text
 
     def matching(self, pattern: str, what: str, fix: str) -> str:
+        """The text, if all of it matches the pattern. `what` names the thing expected, as in "an image name"."""
         if not re.fullmatch(pattern, self.text(), re.ASCII):
             self.refuse(f"{self.text()!r} is not {what}", fix)
         return self.text()
@@ -74,35 +86,41 @@ class Node:
         return word
 
     def boolean(self) -> bool:
-        if self.text().lower() not in _BOOLEANS:
+        word = self.text().lower()
+        if word not in (*_TRUE, *_FALSE):
             self.refuse(f"{self.text()!r} is neither true nor false", "write `true` or `false`")
-        return _BOOLEANS[self.text().lower()]
+        return word in _TRUE
 
     def count(self) -> int:
+        """A positive whole number."""
         return int(self.matching(r"[1-9]\d{0,8}", "a positive whole number", "write digits only"))
 
     def path(self) -> Path:
-        """Relative to the file that names it, with either kind of slash."""
+        """An absolute path. It may be typed relative to the file that names it, and with either kind of slash."""
         if len(self.raw().strip()) > _LONGEST_PATH:
-            self.refuse("the path is longer than any system allows", "correct it")
+            self.refuse("the path is longer than any system allows", "correct the path")
         typed = absolute(self.raw().strip(), self.file.parent)
         return typed if os.path.exists(typed) else absolute(self.text().replace("\\", "/"), self.file.parent)
 
     def items(self) -> list["Node"]:
-        """A list's entries. One value counts as a list of one."""
-        return [item for item in (self.value if isinstance(self.value, list) else [self]) if not item.empty]
+        """A list's entries, without the empty ones. One value counts as a list of one."""
+        entries = self.value if isinstance(self.value, list) else [self]
+        return [entry for entry in entries if not entry.empty]
 
     def few_items(self) -> list["Node"]:
-        """The entries of a list in which each one costs a file or a step."""
+        """A list's entries, of which there may be only LIST_ENTRIES. For lists in which each costs a file or a step."""
         items = self.items()
         if len(items) > limits.LIST_ENTRIES:
             self.refuse(f"the list has {len(items):,} entries", f"keep it to {limits.LIST_ENTRIES:,}")
         return items
 
     def split(self, separator: str) -> list["Node"]:
-        """A list's entries, where one string may hold several."""
-        parts = ((part, item) for item in self.items() for part in re.split(separator, plain_spaces(item.raw())))
-        return [Node(part.strip(), item.file, item.line) for part, item in parts if part.strip()]
+        """A list's entries, each split further at a regular expression."""
+        entries = []
+        for item in self.items():
+            parts = re.split(separator, plain_spaces(item.raw()))
+            entries += [item.with_value(part.strip()) for part in parts if part.strip()]
+        return entries
 
     def mapping(self) -> dict[str, "Node"]:
         if self.empty:
@@ -112,7 +130,7 @@ class Node:
         return self.value
 
     def fields(self, known: Collection[str], aliases: dict[str, str] | None = None) -> dict[str, "Node"]:
-        """A mapping with fixed keys, in any case, and with - or _."""
+        """A mapping that may have only the known keys. They may be typed in any case, and with - or _."""
         found: dict[str, Node] = {}
         for typed, node in self.mapping().items():
             key = re.sub(r"[- ]", "_", typed.translate(_ODD_SPACES).strip().lower())
@@ -128,34 +146,50 @@ class Node:
 
 
 def plain_spaces(text: str) -> str:
+    """The text with plain spaces for no-break ones, and without zero-width ones."""
     return text.translate(_ODD_SPACES)
 
 
 def read_yaml(path: Path, named_at: str = "") -> Node:
+    """Read a YAML file as a tree of nodes. `named_at` is the FILE:LINE that names the file, for errors."""
     typed = read_text(path, named_at)
     # Text from a web page has no-break spaces where YAML needs plain ones.
-    text = _STRUCTURE.sub(lambda found: plain_spaces(found[0]), typed)
+    repaired = _STRUCTURE.sub(lambda found: plain_spaces(found[0]), typed)
     try:
-        tree = _TreeBuilder(path, yaml.parse(text, Loader=_LOADER)).document()
-        if text == typed:
+        tree = _parse(path, repaired)  # first, since it refuses a file that is too deep or too large
+        if repaired == typed:
             return tree
-        return _TreeBuilder(path, yaml.parse(_restore_values(typed, text), Loader=_LOADER)).document()
+        return _parse(path, _restore_values(typed, repaired))
     except yaml.MarkedYAMLError as error:
-        unfinished = "simple key" in (error.context or "") or "quoted scalar" in (error.context or "")
-        mark = error.context_mark if unfinished else error.problem_mark
-        line = min(mark.line, text.count("\n")) if mark else 0
-        fix = "check the indentation and the space after each colon; quote text that has `: ` or starts with * & % @"
-        if "\t" in text.split("\n")[line]:
-            fix = "indent with spaces, not tabs"
-        elif text.split("\n")[line].startswith("```"):
-            fix = "remove the Markdown fence around the YAML"
-        raise InputError(f"not valid YAML: {error.problem}", fix, f"{display_path(path)}:{line + 1}") from error
+        raise _syntax_error(error, path, repaired) from error
     except yaml.YAMLError as error:
-        control = re.search("[\0-\x08\x0b-\x1f\x7f-\x9f]", text)
-        line = text.count("\n", 0, control.start()) + 1 if control else 1
-        raise InputError(
-            "a control character is not valid YAML", "remove it", f"{display_path(path)}:{line}"
-        ) from error
+        raise _control_character_error(path, repaired) from error
+
+
+def _parse(path: Path, text: str) -> Node:
+    return _TreeBuilder(path, yaml.parse(text, Loader=_LOADER)).document()
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, path: Path, text: str) -> InputError:
+    # The parser notices an unfinished key or quote lines later. The mistake is where that began.
+    context = error.context or ""
+    is_unfinished = "simple key" in context or "quoted scalar" in context
+    mark = error.context_mark if is_unfinished else error.problem_mark
+    lines = text.split("\n")
+    index = min(mark.line, len(lines) - 1) if mark else 0
+    if "\t" in lines[index]:
+        fix = "indent with spaces, not tabs"
+    elif lines[index].startswith("```"):
+        fix = "remove the Markdown fence around the YAML"
+    else:
+        fix = "check the indentation and the space after each colon; quote text that has `: ` or starts with * & % @"
+    return InputError(f"not valid YAML: {error.problem}", fix, f"{display_path(path)}:{index + 1}")
+
+
+def _control_character_error(path: Path, text: str) -> InputError:
+    control = re.search("[\0-\x08\x0b-\x1f\x7f-\x9f]", text)
+    line = text.count("\n", 0, control.start()) + 1 if control else 1
+    return InputError("a control character is not valid YAML", "remove that character", f"{display_path(path)}:{line}")
 
 
 def _restore_values(typed: str, repaired: str) -> str:
@@ -165,8 +199,9 @@ def _restore_values(typed: str, repaired: str) -> str:
         if not isinstance(event, yaml.ScalarEvent) or not event.start_mark or not event.end_mark:
             continue
         # A block ends at the start of the line after it.
-        end = event.end_mark.line + (1 if event.end_mark.column else 0)
-        inner = [number for number in range(event.start_mark.line + 1, min(end, len(lines))) if lines[number].strip()]
+        last = event.end_mark.line if event.end_mark.column else event.end_mark.line - 1
+        after_the_first = range(event.start_mark.line + 1, min(last + 1, len(lines)))
+        inner = [number for number in after_the_first if lines[number].strip()]
         indent = min((len(lines[number]) - len(lines[number].lstrip(" ")) for number in inner), default=0)
         for number in inner:
             line = typed_lines[number]
@@ -182,7 +217,7 @@ class _TreeBuilder:
         self.path = path
         self.events = events
         self.anchors: dict[str, tuple[Node, int]] = {}
-        self.values = 0
+        self.value_count = 0
 
     def document(self) -> Node:
         roots = [self.node(event, 0) for event in self.events if isinstance(event, yaml.NodeEvent)]
@@ -193,18 +228,18 @@ class _TreeBuilder:
 
     def node(self, event: Any, depth: int) -> Node:
         here = Node("", self.path, event.start_mark.line + 1)
-        if depth > limits.YAML_DEPTH or self.values > limits.YAML_VALUES:
+        if depth > limits.YAML_DEPTH or self.value_count > limits.YAML_VALUES:
             here.refuse("the YAML is too deep, or expands to too many values", "remove the nested lists or aliases")
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 here.refuse(f"unknown alias *{event.anchor}", "put the text in quotes if it starts with *")
             node, size = self.anchors[str(event.anchor)]
-            self.values += size
+            self.value_count += size
             return node
         if event.tag and not event.tag.startswith("tag:yaml.org"):
             here.refuse(f"YAML reads {event.tag} as a tag and drops it", "put the text in quotes if it starts with !")
-        before = self.values
-        self.values += 1
+        before = self.value_count
+        self.value_count += 1
         if isinstance(event, yaml.ScalarEvent):
             node = Node(event.value, self.path, here.line, quoted=bool(event.style))
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -212,7 +247,7 @@ class _TreeBuilder:
         else:
             node = Node(self.pairs(list(self.children(depth))), self.path, here.line)
         if event.anchor:
-            self.anchors[event.anchor] = (node, self.values - before)
+            self.anchors[event.anchor] = (node, self.value_count - before)
         return node
 
     def children(self, depth: int) -> Iterator[Node]:
@@ -220,6 +255,7 @@ class _TreeBuilder:
             yield self.node(event, depth + 1)
 
     def pairs(self, children: list[Node]) -> dict[str, Node]:
+        """A mapping from its keys and values in turn. Its own keys override those that `<<` merges in."""
         merged: dict[str, Node] = {}
         own: dict[str, Node] = {}
         for key, value in zip(children[::2], children[1::2], strict=True):
@@ -231,5 +267,5 @@ class _TreeBuilder:
             elif name in own:
                 key.refuse(f"`{name}` is repeated (first on line {own[name].line})", "keep one of them")
             else:
-                own[name] = Node(value.value, self.path, key.line, value.quoted)
+                own[name] = Node(value.value, self.path, key.line, quoted=value.quoted)
         return merged | own

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from envbuild import InputError
-from envbuild.common.files import read_document, write_text
+from envbuild.common.files import read_document, read_text, write_text
 
 
 def test_writing_through_a_link_keeps_the_link(write, tmp_path):
@@ -43,3 +43,17 @@ def test_a_huge_lock_is_refused_without_being_read(write):
     os.truncate(path, 200_000_000_000)  # sparse
     with pytest.raises(InputError, match="over 50 MB"):
         read_document(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_text_is_read_in_any_unicode_encoding(write, encoding):
+    assert read_text(write("a.txt", "café==1\r\n".encode(encoding))) == "café==1\n"
+
+
+def test_every_line_ending_becomes_a_newline(write):
+    assert read_text(write("a.txt", b"a\r\nb\rc\r\r\nd\r\re\n\x1a")) == "a\nb\nc\nd\n\ne\n"
+
+
+def test_a_merge_conflict_is_named_with_its_line(write):
+    with pytest.raises(InputError, match=r"a\.txt:2: .*merge conflict"):
+        read_text(write("a.txt", "a\n<<<<<<< HEAD\n"))
