@@ -11,6 +11,8 @@ from envbuild.common.yamltext import Node
 
 @dataclass(frozen=True)
 class Cluster:
+    """What Slurm jobs at this site need. An empty value is left to Slurm."""
+
     account: str = ""
     partition: str = ""
     qos: str = ""
@@ -33,7 +35,7 @@ class Cluster:
 VARIABLE_NAME = r"[A-Za-z_]\w*"
 
 
-def _word(node: Node) -> str:
+def _slurm_name(node: Node) -> str:
     return node.matching(r"[\w.,:&|*@/+\[\]()-]+", "a name that Slurm takes", "remove the spaces and quotes")
 
 
@@ -45,36 +47,50 @@ def _directive(node: Node) -> str:
     return node.matching(r"-[^\n\r]+", "an sbatch option", "write one option an entry, such as --exclusive")
 
 
-def _variable(name: str, node: Node, pattern: str = VARIABLE_NAME) -> str:
-    return Node(name, node.file, node.line).matching(pattern, "a variable's name", "use letters, digits and _")
+def _variable_name(node: Node, pattern: str = VARIABLE_NAME) -> str:
+    return node.matching(pattern, "a variable's name", "use letters, digits and _")
+
+
+def _env(node: Node) -> dict[str, str]:
+    return {_variable_name(value.with_value(name)): value.raw() for name, value in node.mapping().items()}
+
+
+def _forward(node: Node) -> tuple[str, ...]:
+    """Names of variables. One that ends in * stands for all that begin so."""
+    return tuple(_variable_name(item, VARIABLE_NAME + r"\*?") for item in node.split(r"[,\s]+"))
 
 
 READERS: dict[str, Callable[[Node], Any]] = {
-    "account": _word,
-    "partition": _word,
-    "qos": _word,
-    "constraint": _word,
+    "account": _slurm_name,
+    "partition": _slurm_name,
+    "qos": _slurm_name,
+    "constraint": _slurm_name,
     "time": _time,
     "memory": lambda node: node.matching(r"\d+[KMGTkmgt]?[Bb]?", "an amount of memory", "write it as 64G"),
     "cpus_per_gpu": Node.count,
     "gpu_flag": lambda node: node.one_of(("gres", "gpus-per-node", "gpus-per-task", "none")),
-    "gpu_type": _word,
+    "gpu_type": _slurm_name,
     "runtime": Node.text,
     "modules": lambda node: tuple(item.text() for item in node.split(r"\s+")),
     "binds": lambda node: tuple(item.text() for item in node.items()),
-    "env": lambda node: {_variable(name, value): value.raw() for name, value in node.mapping().items()},
-    "forward": lambda node: tuple(_variable(n.text(), n, VARIABLE_NAME + r"\*?") for n in node.split(r"[,\s]+")),
+    "env": _env,
+    "forward": _forward,
     "directives": lambda node: tuple(_directive(item) for item in node.items()),
     "cache_dir": Node.text,
-    "head_suffix": _word,
+    "head_suffix": _slurm_name,
 }
 
 
 def read_cluster(sections: list[Node]) -> Cluster:
-    """Later sections override earlier ones key by key, and ENVBUILD_CLUSTER_* variables override both."""
-    nodes = {key: node for section in sections for key, node in section.fields(READERS).items() if not node.empty}
+    """Merge the `cluster` sections of the settings files.
+
+    Later sections override earlier ones key by key, and ENVBUILD_CLUSTER_* variables override them all.
+    """
+    nodes: dict[str, Node] = {}
+    for section in sections:
+        nodes |= {key: node for key, node in section.fields(READERS).items() if not node.empty}
     for key in READERS:
         variable = f"ENVBUILD_CLUSTER_{key.upper()}"
         if value := os.environ.get(variable):
-            nodes[key] = Node(value, Path(variable), 0)
+            nodes[key] = Node(value, Path(variable), line=0)
     return Cluster(**{key: READERS[key](node) for key, node in nodes.items()})

@@ -16,7 +16,9 @@ def pip_sources() -> dict[str, str]:
     try:
         parser.read(_files(), encoding="utf-8-sig")
     except (configparser.Error, UnicodeDecodeError) as error:
-        raise InputError("pip's configuration file cannot be read", "run `pip config debug` to find it") from error
+        raise InputError(
+            "pip's configuration file cannot be read", "run `pip config debug` to find the file"
+        ) from error
     options: dict[str, str] = {}
     for section in ("global", "install"):
         if parser.has_section(section):
@@ -28,13 +30,13 @@ def pip_sources() -> dict[str, str]:
 
 
 def _files() -> list[str]:
-    """In pip's order: a later file overrides an earlier one."""
+    """pip's configuration files, in pip's order: a later file overrides an earlier one."""
     named = os.environ.get("PIP_CONFIG_FILE", "")
     if named == os.devnull:
         return []
     shared = [f"{folder}/pip" for folder in os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")]
     own = ["~/.pip", "~/Library/Application Support/pip", f"{os.environ.get('XDG_CONFIG_HOME') or '~/.config'}/pip"]
-    if os.path.exists(named):
+    if os.path.exists(named):  # pip then skips the user's files
         own = []
     folders = [*shared, "/etc", *own, sys.prefix]
     return [*(os.path.expanduser(Path(folder, "pip.conf")) for folder in folders), named]
