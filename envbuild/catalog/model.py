@@ -1,0 +1,93 @@
+"""The rows of the catalog's tables, as values."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+COMPANIONS = ("torchvision", "torchaudio")
+TORCH_FAMILY = ("torch", *COMPANIONS)
+
+
+@dataclass(frozen=True)
+class Build:
+    """One torch release for one CUDA version, such as 2.4.1+cu121, whose `variant` is cu121.
+
+    `companions_lack` has the Pythons for which torch has a wheel, but torchvision and torchaudio have none.
+    `on_pypi` marks the build that a plain `pip install torch` gives. `known` is False if the catalog lacks the build.
+    """
+
+    torch: str
+    variant: str
+    cuda: str
+    pythons: tuple[str, ...] = ()
+    torchvision: str = ""
+    torchaudio: str = ""
+    companions_lack: tuple[str, ...] = ()
+    cudnn: str = ""
+    architectures: tuple[str, ...] = ()
+    glibc: str = ""
+    on_pypi: bool = False
+    known: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.torch}+{self.variant}"
+
+    def version_of(self, package: str) -> str:
+        return {"torch": self.torch, "torchvision": self.torchvision, "torchaudio": self.torchaudio}[package]
+
+
+@dataclass(frozen=True)
+class Base:
+    """The nvidia/cuda images of one CUDA release on one system. `status` is listed, unconfirmed or deleted."""
+
+    cuda: str
+    os: str
+    flavors: tuple[str, ...]
+    status: str
+
+    def tag(self, flavor: str) -> str | None:
+        """The name of the image of this flavor, or None if there is no such image."""
+        for spelling in self.flavors:
+            # NVIDIA spells the cuDNN flavors cudnn8-, cudnn9- or cudnn-, by release.
+            if re.sub(r"^cudnn\d", "cudnn", spelling) == flavor:
+                return f"nvidia/cuda:{self.cuda}-{spelling}-{self.os}"
+        return None
+
+
+@dataclass(frozen=True)
+class Driver:
+    """The oldest drivers for one CUDA version.
+
+    `full` has every feature of that CUDA. `minimum` runs it by minor-version compatibility.
+    """
+
+    full: str
+    minimum: str
+
+    @property
+    def oldest(self) -> str:
+        """The oldest driver that runs this CUDA at all."""
+        return self.minimum or self.full
+
+
+@dataclass(frozen=True, eq=False)
+class Catalog:
+    """All the tables. Builds and bases are sorted, oldest first.
+
+    `drivers` is by CUDA version. `gpus` gives each GPU's compute capability, and `glibc` each system's glibc.
+    """
+
+    builds: tuple[Build, ...]
+    bases: tuple[Base, ...]
+    drivers: Mapping[str, Driver]
+    gpus: Mapping[str, str]
+    glibc: Mapping[str, str]
+
+    @cached_property
+    def by_release(self) -> dict[str, list[Build]]:
+        """The builds of each torch release."""
+        releases: dict[str, list[Build]] = {}
+        for build in self.builds:
+            releases.setdefault(build.torch, []).append(build)
+        return releases
