@@ -25,6 +25,13 @@ _PYPI_NAMES = {
     "brotli-python": "brotli",
 }
 _LONGEST_SPECIFICATION = 200
+# [CHANNEL::]NAME=VERSION=BUILD, as `conda env export` writes it.
+_EXPORTED = re.compile(r"(?:[\w./-]+::)?(?P<name>[\w.-]+)(?P<operator>==?)(?P<version>[\w.*]+)=(?P<build>\S+)")
+# As people write it: all but the name may be missing, and a space may stand for =.
+_HAND_WRITTEN = re.compile(
+    r"(?:[\w./-]+::)?(?P<name>[\w.-]+)\s*"
+    r"(?:(?P<operator>[=<>!~]*)\s*(?P<version>[\w.*,<>=!]*?\d[\w.*]*|\*)(?:[= ](?P<build>\S+))??)?"
+)
 _CUDA_PACKAGES = ("cudatoolkit", "pytorch-cuda", "cuda-version", "cuda", "cuda-toolkit")
 # Native libraries and conda's own plumbing, which an exported environment lists and wheels do not need.
 _NOT_PYTHON = re.compile(
@@ -35,11 +42,37 @@ _NOT_PYTHON = re.compile(
 )
 
 
+@dataclass(frozen=True)
+class Statement:
+    """A file's word on which torch, CUDA or Python it needs. `key` is the profile's key, and `where` cites the line."""
+
+    key: str
+    value: str
+    where: str
+
+
 @dataclass
 class CondaFile:
+    """The packages as pip would name them, the versions that are stated, and notes for the user."""
+
     pip: RequirementsFile = field(default_factory=RequirementsFile)
-    stated: list[tuple[str, str, str]] = field(default_factory=list)
+    stated: list[Statement] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Dependency:
+    """One conda package, with its name as typed."""
+
+    typed_name: str
+    operator: str
+    version: str
+    build: str
+    where: str
+
+    @property
+    def name(self) -> str:
+        return canonicalize_name(self.typed_name)
 
 
 def read_conda_file(path: Path) -> CondaFile:
@@ -47,43 +80,31 @@ def read_conda_file(path: Path) -> CondaFile:
     fields = {key.lower().strip(): node for key, node in root.mapping().items()}
     if "dependencies" not in fields:
         root.refuse("this is not a conda environment: it has no `dependencies`", "name an environment.yml")
-    result, lines, native = CondaFile(), [], []
+    result = CondaFile()
+    pip_lines: list[Node] = []
+    unreadable: list[Node] = []
+    native: list[str] = []
     for item in fields["dependencies"].items():
-        if isinstance(item.value, dict):
-            lines += [line for section in item.value.values() for line in section.items()]
+        if isinstance(item.value, dict):  # the `pip:` section
+            for section in item.value.values():
+                pip_lines += section.items()
             continue
-        if len(item.text()) > _LONGEST_SPECIFICATION:
-            result.pip.unreadable.append(item)
-            continue
-        found = re.fullmatch(
-            r"(?:[\w./-]+::)?([\w.-]+)\s*(?:([=<>!~]*)\s*([\w.*,<>=!]*?\d[\w.*]*|\*)(?:[= ](\S+))??)?", item.text()
-        )
-        exported = re.fullmatch(r"(?:[\w./-]+::)?([\w.-]+)(==?)([\w.*]+)=(\S+)", item.text())
-        if not (match := exported or found):
-            result.pip.unreadable.append(item)
-            continue
-        name, operator, version, build = canonicalize_name(match[1]), match[2] or "=", match[3] or "", match[4] or ""
-        where, exact = (
-            f"{item.place} ({item.text()})",
-            operator in ("=", "==") and re.match(r"\d+\.\d+(\.\d+)?", version),
-        )
-        if _PYPI_NAMES.get(name) == "torch" and (cuda := re.search(r"cuda(\d+)\.?(\d)", build)):
-            result.stated.append(("cuda", f"{cuda[1]}.{cuda[2]}", where))
-        if name == "cpuonly":
-            result.stated.append(("cuda", "cpu", where))
-        elif name == "python" or name in _CUDA_PACKAGES:
-            if exact:
-                result.stated.append(
-                    ("python" if name == "python" else "cuda", ".".join(exact[0].split(".")[:2]), where)
-                )
-            elif version:
-                result.notes.append(f"not carried over: {where} is not one release")
-        elif name not in _PYPI_NAMES and _NOT_PYTHON.fullmatch(name):
-            native.append(match[1])
+        dependency = _parse_dependency(item)
+        if dependency is None:
+            unreadable.append(item)
+        elif dependency.name == "cpuonly":
+            result.stated.append(Statement("cuda", "cpu", dependency.where))
+        elif dependency.name == "python":
+            _state_release("python", dependency, result)
+        elif dependency.name in _CUDA_PACKAGES:
+            _state_release("cuda", dependency, result)
+        elif dependency.name not in _PYPI_NAMES and _NOT_PYTHON.fullmatch(dependency.name):
+            native.append(dependency.typed_name)
         else:
-            lines.append(Node(_PYPI_NAMES.get(name, name) + _specifier(operator, version), item.file, item.line))
-    unreadable = result.pip.unreadable
-    result.pip = read_lines(lines, lenient=True)
+            _state_cuda_of_torch(dependency, result)
+            name = _PYPI_NAMES.get(dependency.name, dependency.name)
+            pip_lines.append(item.with_value(name + _specifier(dependency.operator, dependency.version)))
+    result.pip = read_lines(pip_lines, lenient=True)
     result.pip.unreadable += unreadable
     result.notes.append("assumed: conda packages have the same names and versions on PyPI")
     if native:
@@ -93,7 +114,40 @@ def read_conda_file(path: Path) -> CondaFile:
     return result
 
 
+def _parse_dependency(item: Node) -> _Dependency | None:
+    text = item.text()
+    if len(text) > _LONGEST_SPECIFICATION:
+        return None
+    found = _EXPORTED.fullmatch(text) or _HAND_WRITTEN.fullmatch(text)
+    if not found:
+        return None
+    return _Dependency(
+        typed_name=found["name"],
+        operator=found["operator"] or "=",
+        version=found["version"] or "",
+        build=found["build"] or "",
+        where=f"{item.place} ({text})",
+    )
+
+
+def _state_release(key: str, dependency: _Dependency, result: CondaFile) -> None:
+    """Record the X.Y of Python or CUDA that a dependency pins. A range of versions only gets a note."""
+    release = re.match(r"\d+\.\d+", dependency.version)
+    if release and dependency.operator in ("=", "=="):
+        result.stated.append(Statement(key, release[0], dependency.where))
+    elif dependency.version:
+        result.notes.append(f"not carried over: {dependency.where} is not one release")
+
+
+def _state_cuda_of_torch(dependency: _Dependency, result: CondaFile) -> None:
+    """Record the CUDA that torch's build string names, as in py3.10_cuda11.8_cudnn8.7.0_0."""
+    cuda = re.search(r"cuda(\d+)\.?(\d)", dependency.build)
+    if cuda and _PYPI_NAMES.get(dependency.name) == "torch":
+        result.stated.append(Statement("cuda", f"{cuda[1]}.{cuda[2]}", dependency.where))
+
+
 def _specifier(operator: str, version: str) -> str:
+    """conda's version constraint as pip spells it."""
     if version in ("", "*"):
         return ""
     if operator != "=":

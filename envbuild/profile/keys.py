@@ -10,7 +10,7 @@ from envbuild.common import limits
 from envbuild.common.versions import cuda_of_variant
 from envbuild.common.yamltext import Node
 from envbuild.oci.reference import REFERENCE, REPOSITORY
-from envbuild.profile.model import Requirement
+from envbuild.profile.model import NAME_PATTERN, Requirement
 from envbuild.profile.requirements import parse_location, parse_requirement
 from envbuild.profile.requirements_file import RequirementsFile, read_requirements
 
@@ -19,7 +19,8 @@ ALIASES = {"flavour": "flavor", "pytorch": "torch"}
 
 
 def read_version(node: Node, pattern: str, what: str, example: str) -> str:
-    text = node.text().lower().strip("\u201c\u201d\u2018\u2019")
+    """The part of the text that matches the pattern. People may put ==, v or the thing's name before it."""
+    text = node.text().lower().strip("\u201c\u201d\u2018\u2019")  # a word processor's quotes
     found = re.fullmatch(rf"(?:==|=|v|{what.lower()}-?)?\s*({pattern})", text, re.ASCII)
     if not found:
         node.refuse(f"{node.text()!r} is not a {what} version", f"write one version, as {example}")
@@ -47,8 +48,9 @@ def read_driver(node: Node) -> str:
 
 def _requirements(node: Node) -> tuple[Requirement, ...]:
     # A comma separates entries only in one line of bare names and pins; in `numpy>=1,<2` it joins bounds.
-    one_string = isinstance(node.value, str) and not re.search(r"[\[/;]", node.value)
-    return tuple(map(parse_requirement, node.split(r"\n|,\s*(?=[A-Za-z])" if one_string else r"\n")))
+    commas_separate = isinstance(node.value, str) and not re.search(r"[\[/;]", node.value)
+    separator = r"\n|,\s*(?=[A-Za-z])" if commas_separate else r"\n"
+    return tuple(parse_requirement(entry) for entry in node.split(separator))
 
 
 def _locations(node: Node) -> tuple[str, ...]:
@@ -56,6 +58,7 @@ def _locations(node: Node) -> tuple[str, ...]:
 
 
 def _lines(node: Node) -> list[Node]:
+    """The entries of a list, or the lines of a text."""
     return Node(node.split(r"\n"), node.file, node.line).few_items()
 
 
@@ -85,12 +88,13 @@ def _pairs(node: Node, separator: str) -> list[tuple[Node, Node]]:
     for item in node.items():
         if isinstance(item.value, str) and separator in item.value:
             key, _, value = item.value.partition(separator)
-            item = Node({key: Node(value, item.file, item.line)}, item.file, item.line)
-        pairs += [(Node(key, value.file, value.line), value) for key, value in item.mapping().items()]
+            item = Node({key: item.with_value(value)}, item.file, item.line)
+        pairs += [(value.with_value(key), value) for key, value in item.mapping().items()]
     return pairs
 
 
 def _one_line(node: Node) -> str:
+    """A value that a Dockerfile can hold on one line."""
     if re.search("[\0-\x08\n-\x1f\x7f\x85\u2028\u2029]", node.raw()):
         node.refuse("a Dockerfile cannot hold a line break or control character here", "keep the value on one line")
     if len(node.raw().encode()) > limits.VALUE_CHARACTERS:
@@ -130,12 +134,12 @@ def _reference(node: Node) -> str:
 
 
 def _flavor(node: Node) -> str:
-    return Node(re.sub(r"^cudnn\d", "cudnn", node.text().lower()), node.file, node.line).one_of(FLAVORS)
+    return node.with_value(re.sub(r"^cudnn\d", "cudnn", node.text().lower())).one_of(FLAVORS)
 
 
 def _os(node: Node) -> str:
     text = re.sub(r"^(ubuntu)?[ :-]?(?=\d)", "ubuntu", node.text().lower())
-    return Node(text, node.file, node.line).matching(r"[a-z]+[\d.]+", "an operating system", "write it as ubuntu22.04")
+    return node.with_value(text).matching(r"[a-z]+[\d.]+", "an operating system", "write it as ubuntu22.04")
 
 
 def _targets(node: Node) -> dict[str, Any]:
@@ -150,13 +154,27 @@ def _targets(node: Node) -> dict[str, Any]:
 
 
 def _name(node: Node) -> str:
-    if not re.fullmatch(r"\w[\w .+-]{0,99}", node.text()):
+    if not re.fullmatch(NAME_PATTERN, node.text()):
         node.refuse(f"{node.text()!r} cannot name a lock file", "use up to 100 letters, digits, spaces and . _ + -")
     return node.text()
 
 
+def _checks(node: Node) -> tuple[Path, ...]:
+    return tuple(item.path() for item in node.few_items())
+
+
+def _repository(node: Node) -> str:
+    return node.matching(REPOSITORY, "a repository", "write REGISTRY/NAME in lower case, with no tag")
+
+
+def _tag_suffix(node: Node) -> str:
+    return node.matching(r"\w[\w.-]{0,59}", "part of a tag", "use up to 60 letters, digits and . _ -")
+
+
 @dataclass(frozen=True)
 class Key:
+    """How one key is read. `shape` names one of the JSON Schema's shapes in schema.py."""
+
     read: Callable[[Node], Any]
     shape: str
     description: str
@@ -186,16 +204,10 @@ KEYS = {
     "compiler": Key(Node.boolean, "boolean", "Keep gcc and g++ for torch.compile. Default: true from torch 2.0."),
     "nvidia_apt": Key(Node.boolean, "boolean", "Keep NVIDIA's apt source. Default: false."),
     "targets": Key(_targets, "targets", "Where the image must run: gpus and driver."),
-    "checks": Key(
-        lambda node: tuple(item.path() for item in node.few_items()), "list", "Python scripts that must exit 0."
-    ),
-    "image": Key(
-        lambda node: node.matching(REPOSITORY, "a repository", "write REGISTRY/NAME in lower case, with no tag"),
-        "text",
-        "The repository to publish to.",
-    ),
+    "checks": Key(_checks, "list", "Python scripts that must exit 0."),
+    "image": Key(_repository, "text", "The repository to publish to."),
     "tag_suffix": Key(
-        lambda node: node.matching(r"\w[\w.-]{0,59}", "part of a tag", "use up to 60 letters, digits and . _ -"),
+        _tag_suffix,
         "text",
         "Added to the readable tag, to tell apart images that share a repository, torch, CUDA and Python.",
     ),

@@ -3,13 +3,32 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache, cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from envbuild.common.files import display_path, relative, sha256_of_text
 from envbuild.common.urls import is_url, redact
 
+if TYPE_CHECKING:
+    from packaging.specifiers import SpecifierSet
+
+# What a profile may be called. Its lock file gets the same name.
+NAME_PATTERN = r"\w[\w .+-]{0,99}"
 # The algorithms that pip's --hash takes, by the length of their digests.
 HASH_BY_LENGTH = {64: "sha256", 96: "sha384", 128: "sha512"}
+
+
+@cache
+def parse_specifier(specifier: str) -> "SpecifierSet":
+    from packaging.specifiers import SpecifierSet  # slow to import, and many profiles have no specifier
+
+    return SpecifierSet(specifier)
+
+
+def admits(specifier: str, version: str) -> bool:
+    """Whether a specifier such as ">=1,<2" allows the version, even a pre-release. An empty one allows anything."""
+    return not specifier or parse_specifier(specifier).contains(version, prereleases=True)
 
 
 @dataclass(frozen=True)
@@ -28,17 +47,38 @@ class Requirement:
     place: str = field(default="", compare=False)
     no_index: bool = False
 
+    @cached_property
+    def specifier_set(self) -> "SpecifierSet":
+        return parse_specifier(self.specifier)
+
+    @cached_property
+    def named_releases(self) -> tuple[str, ...]:
+        """The release numbers in the specifier: ">=1.2,!=1.4.*" names 1.2 and 1.4."""
+        found = (re.search(r"\d+(\.\d+)*", clause.version) for clause in self.specifier_set)
+        return tuple(sorted(release[0] for release in found if release))
+
+    def admits(self, version: str) -> bool:
+        """Whether this version, even a pre-release, meets the specifier."""
+        return not self.specifier or self.specifier_set.contains(version, prereleases=True)
+
+    @property
+    def local_path(self) -> Path | None:
+        """The folder or file on this host that the package comes from, if any."""
+        if self.location and not is_url(self.location):
+            return Path(self.location)
+        return None
+
     @property
     def extras_suffix(self) -> str:
         return f"[{','.join(self.extras)}]" if self.extras else ""
 
     @property
     def pep508(self) -> str:
-        """Without the location and the options."""
+        """The requirement as PEP 508 spells it, without the location and the options."""
         return self.name + self.extras_suffix + self.specifier + (f" ; {self.marker}" if self.marker else "")
 
     def text(self, folder: Path) -> str:
-        """One spelling, with no credentials, and with paths relative to the folder."""
+        """The requirement as a profile spells it, with no credentials, and with paths relative to the folder."""
         if not self.location:
             line = self.name + self.extras_suffix + self.specifier
         elif self.name:
@@ -53,17 +93,28 @@ class Requirement:
 
 
 def portable(location: str, folder: Path) -> str:
+    """A location as others may read it: a URL without its credentials, or a path relative to the folder."""
     return redact(location) if is_url(location) else relative(location, folder)
 
 
 def image_name(name: str) -> str:
     """A profile's name in the few characters that a repository's may have."""
-    plain = re.sub(r"[^a-z0-9]+", lambda gap: gap[0] if gap[0] == "." else "-", name.lower()).strip("-.")
-    return plain if name.isascii() and plain else f"{plain}-{sha256_of_text(name)[:6]}".lstrip("-")
+    # A lone dot stays. Any other run of characters that are not letters or digits becomes one dash.
+    plain = re.sub(r"[^a-z0-9]+", lambda gap: "." if gap[0] == "." else "-", name.lower()).strip("-.")
+    if plain and name.isascii():
+        return plain
+    # Letters were lost, so a hash keeps this name apart from others.
+    return f"{plain}-{sha256_of_text(name)[:6]}".lstrip("-")
 
 
 @dataclass(frozen=True)
 class Profile:
+    """What one image holds. keys.py describes the fields that are keys of the YAML file.
+
+    `places` has the FILE:LINE that set each key. `ignored_options` has the options in requirements files that
+    envbuild does not follow.
+    """
+
     path: Path
     name: str
     torch: str
@@ -103,4 +154,5 @@ class Profile:
         return self.folder / f"{self.name}.lock"
 
     def place(self, key: str) -> str:
+        """The FILE:LINE that sets a key, or just the file if the key is not set."""
         return self.places.get(key) or display_path(self.path)

@@ -42,7 +42,7 @@ _FLAGS = (
 
 @dataclass(frozen=True)
 class Option:
-    """`name` is the long form, spelled out."""
+    """One of pip's options. `name` is its long form, and a flag's `value` is empty."""
 
     name: str
     value: Node
@@ -61,6 +61,7 @@ def split_line(line: Node) -> tuple[str, list[Option]]:
 
 
 def _words(text: str, line: Node) -> list[str]:
+    """Split at spaces. Quotes count only if one begins a word or a value, so that a path may hold an apostrophe."""
     words = text.split()
     if any(len(word) > limits.VALUE_CHARACTERS for word in words):
         line.refuse(f"an option is over {limits.VALUE_CHARACTERS:,} characters", "check that this is what you meant")
@@ -73,19 +74,19 @@ def _words(text: str, line: Node) -> list[str]:
     try:
         return list(lexer)
     except ValueError:
-        line.refuse("a quote is not closed", "close it, or remove it")
+        line.refuse("a quote is not closed", "close the quote, or remove it")
 
 
 def _options(words: list[str], line: Node) -> list[Option]:
-    found: list[tuple[str, list[str]]] = []
+    typed_options: list[_TypedOption] = []
     for word in words:
-        wants_value = bool(found) and found[-1][0] in _WITH_VALUE and not found[-1][1]
-        if re.match(r"--?[A-Za-z]", word) and not wants_value:
-            typed, _, value = word.partition("=") if word.startswith("--") else (word[:2], "", word[2:].lstrip("="))
-            found.append((_spelled_out(typed, line), [value] if value else []))
-        elif found:
-            found[-1][1].append(word)  # several words are one path with spaces
-    options = [Option(name, line.with_value(" ".join(value))) for name, value in found]
+        current = typed_options[-1] if typed_options else None
+        is_value = current is not None and current.awaits_value
+        if re.match(r"--?[A-Za-z]", word) and not is_value:
+            typed_options.append(_begin_option(word, line))
+        elif current:
+            current.words.append(word)  # several words are one path with spaces
+    options = [Option(typed.name, line.with_value(" ".join(typed.words))) for typed in typed_options]
     for option in options:
         if option.name in _WITH_VALUE and not option.value.text():
             line.refuse(f"{option.name} has no value", "add the value, or remove the option")
@@ -94,11 +95,33 @@ def _options(words: list[str], line: Node) -> list[Option]:
     return options
 
 
+@dataclass
+class _TypedOption:
+    """An option, and the words of its value that have been read so far."""
+
+    name: str
+    words: list[str]
+
+    @property
+    def awaits_value(self) -> bool:
+        return self.name in _WITH_VALUE and not self.words
+
+
+def _begin_option(word: str, line: Node) -> _TypedOption:
+    """Read an option's first word, which may hold the value too: --find-links=wheels, or -fwheels."""
+    if word.startswith("--"):
+        name, _, value = word.partition("=")
+    else:
+        name, value = word[:2], word[2:].lstrip("=")
+    return _TypedOption(_spelled_out(name, line), [value] if value else [])
+
+
 def _spelled_out(typed: str, line: Node) -> str:
-    """pip takes any beginning of an option that is not ambiguous."""
+    """An option's long form. As in pip, it may be typed as any beginning that is not ambiguous."""
     known = (*_WITH_VALUE, *_FLAGS)
     name = _SHORT.get(typed, typed)
     matches = [name] if name in known else [option for option in known if option.startswith(name)]
     if len(matches) != 1:
-        line.refuse(f"unknown option {typed[:100]}", "spell it out, or remove it" if matches else "remove it")
+        fix = "spell the option out, or remove it" if matches else "remove the option"
+        line.refuse(f"unknown option {typed[:100]}", fix)
     return "--index-url" if matches[0] == "--pypi-url" else matches[0]

@@ -32,9 +32,9 @@ def parse_requirement(node: Node) -> Requirement:
 def requirement_on_line(node: Node, options: list[Option]) -> Requirement | None:
     """The requirement that stands before the options, or after -e. None if the line has only options."""
     editable = [option.value for option in options if option.name == "--editable"]
-    named = [*([node] if node.text() else []), *editable]
+    named = [node, *editable] if node.text() else editable
     if len(named) > 1 or "\n" in node.text():
-        node.refuse("there are several requirements here", "write one a line")
+        node.refuse("there are several requirements here", "write one requirement a line")
     hashes = _hashes(option.value for option in options if option.name == "--hash")
     if not named:
         if hashes:
@@ -44,6 +44,7 @@ def requirement_on_line(node: Node, options: list[Option]) -> Requirement | None
 
 
 def _hashes(values: Iterable[Node]) -> tuple[str, ...]:
+    """The digests of --hash options, sorted, without their algorithms."""
     digests = set()
     for value in values:
         algorithm, _, digest = value.text().lower().partition(":")
@@ -53,32 +54,42 @@ def _hashes(values: Iterable[Node]) -> tuple[str, ...]:
     return tuple(sorted(digests))
 
 
-def _parse(node: Node, editable: bool) -> Requirement:
+def _parse(node: Node, *, editable: bool) -> Requirement:
+    """Read any of the three forms: `name @ location`, a location alone, and a name with versions."""
     text = _expand_outside_urls(node)
     named = re.fullmatch(r"([\w.-]+(?:\s*\[[^\]]*\])?)\s*@\s*(.+)", text)
     if named and not text.startswith("git@"):
-        head, rest = named.groups()
-    elif editable or _is_location(text):  # after -e, a bare word is a folder
-        head, rest = "", text
-    else:
-        return _pep508(text, node)
-    location, _, marker = rest.partition("; ") if is_url(rest) else rest.partition(";")
-    location, extras = location.strip(), ""
-    if not head and (suffix := re.search(r"\[[\w ,.-]*\]$", location)):
+        return _with_location(node, text, name=named[1], rest=named[2])
+    if editable or _is_location(text):  # after -e, a bare word is a folder
+        return _with_location(node, text, name="", rest=text)
+    return _pep508(text, node)
+
+
+def _with_location(node: Node, text: str, *, name: str, rest: str) -> Requirement:
+    """A requirement on a URL or a path. `name` may have extras or be empty, and `rest` is the text after it."""
+    # A URL may hold a semicolon, so there a marker begins only where a space follows one.
+    location, _, marker = rest.partition("; " if is_url(rest) else ";")
+    location = location.strip()
+    extras = ""
+    if not name and (suffix := re.search(r"\[[\w ,.-]*\]$", location)):
         location, extras = location[: suffix.start()], suffix[0]
     if not location:
-        node.refuse(f"{text!r} names no folder or URL", "add one")
+        node.refuse(f"{text!r} names no folder or URL", "add the package's folder or URL")
     if not is_url(location) or location.startswith("file:"):
         location, _, egg = location.partition("#egg=")
-        head = head or egg
-    where = parse_location(node.with_value(location))
-    head = head or _name_in(where)
-    parsed = _pep508(f"{head or 'unnamed'}{extras}" + (f"; {marker}" if marker else ""), node)
-    return replace(parsed, name=parsed.name if head else "", location=where)
+        name = name or egg
+    location = parse_location(node.with_value(location))
+    name = name or _name_in(location)
+    # PEP 508 needs a name, so the extras and the marker are read with a stand-in if there is none.
+    without_location = (name or "unnamed") + extras
+    if marker:
+        without_location += f"; {marker}"
+    parsed = _pep508(without_location, node)
+    return replace(parsed, name=parsed.name if name else "", location=location)
 
 
 def _expand_outside_urls(node: Node) -> str:
-    """Variables inside a URL stay as they are until it is fetched, since they may be credentials."""
+    """The text with its variables filled in. Those in a URL stay until it is fetched: they may be credentials."""
     before, separator, url = node.text().partition("://")
     expanded = VARIABLE.sub(lambda variable: value_of(variable[1], node.place), before)
     return expanded + separator + url
@@ -90,6 +101,7 @@ def _is_location(text: str) -> bool:
 
 
 def _name_in(location: str) -> str:
+    """The package's name, if a wheel's file name or a URL's #egg= gives it away."""
     if not is_url(location):
         return os.path.basename(location).partition("-")[0] if location.endswith(".whl") else ""
     parts = urlsplit(VARIABLE.sub("1", location))
@@ -108,21 +120,27 @@ def _pep508(text: str, node: Node) -> Requirement:
         parsed = Pep508(text)
     except (InvalidRequirement, RecursionError) as error:
         cause = str(error).splitlines()[0]
-        node.refuse(f"{text!r} is not a requirement: {cause}", "write one an entry, as `name` or `name==1.2`")
+        node.refuse(
+            f"{text!r} is not a requirement: {cause}", "write one requirement an entry, as `name` or `name==1.2`"
+        )
     if parsed.url:
         node.refuse(f"{text!r} is not a requirement", "write it as `name @ URL`")
-    extras = tuple(sorted(canonicalize_name(extra) for extra in parsed.extras))
     return Requirement(
-        canonicalize_name(parsed.name), str(parsed.specifier), extras, str(parsed.marker or ""), place=node.place
+        name=canonicalize_name(parsed.name),
+        specifier=str(parsed.specifier),
+        extras=tuple(sorted(canonicalize_name(extra) for extra in parsed.extras)),
+        marker=str(parsed.marker or ""),
+        place=node.place,
     )
 
 
 def parse_location(node: Node) -> str:
-    """A URL, or an absolute path."""
+    """Read where something comes from, as a URL or as an absolute path."""
     text = node.text()
     if variable := VARIABLE.match(text):
         # A variable that holds an index's address stays in the profile and the lock, so it may hold a login too.
-        if is_url(os.environ.get(variable[1], "https://")) and not os.environ.get(variable[1], "").startswith("file:"):
+        value = os.environ.get(variable[1])
+        if value is None or (is_url(value) and not value.startswith("file:")):
             return _with_known_secrets(text)
         text = _expand_outside_urls(node)
     if text.startswith("file:") and is_well_formed(text):
@@ -131,7 +149,8 @@ def parse_location(node: Node) -> str:
     if text.startswith("git@"):
         node.refuse(f"{text!r} is git's short form", "write it as git+ssh://git@HOST/PATH")
     if not is_url(text):
-        return str(node.with_value(text).path() if variable else node.path())
+        expanded = node.with_value(text) if variable else node
+        return str(expanded.path())
     url = _with_known_secrets(encode_login(text))
     pattern = r"(git\+(https?|ssh|file|git)|https?)://\S+"
     node.with_value(url).matching(pattern, "a URL that envbuild can fetch", "use https://, git+https:// or git+ssh://")

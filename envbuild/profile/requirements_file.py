@@ -21,7 +21,10 @@ _WITHOUT_EFFECT = ("--prefer-binary", "--require-hashes", "--no-cache-dir", "--e
 
 @dataclass
 class RequirementsFile:
-    """`ignored` has the options that envbuild does not follow, and `unreadable` the lines that it could not read."""
+    """What a requirements file holds, with the files that it includes.
+
+    `ignored` has the options that envbuild does not follow, and `unreadable` the lines that it could not read.
+    """
 
     packages: list[Requirement] = field(default_factory=list)
     constraints: list[Requirement] = field(default_factory=list)
@@ -31,24 +34,26 @@ class RequirementsFile:
     unreadable: list[Node] = field(default_factory=list)
 
 
-def read_requirements(node: Node, lenient: bool = False) -> RequirementsFile:
+def read_requirements(node: Node, *, lenient: bool = False) -> RequirementsFile:
     """Read the file that the node names. If lenient, requirements that cannot be read are listed instead of refused."""
-    reader = _Reader(lenient)
-    reader.include(node, constraints=False)
+    reader = _Reader(lenient=lenient)
+    reader.include(node, as_constraints=False)
     return reader.finish()
 
 
-def read_lines(lines: Iterable[Node], lenient: bool) -> RequirementsFile:
-    reader = _Reader(lenient)
+def read_lines(lines: Iterable[Node], *, lenient: bool) -> RequirementsFile:
+    """Read requirements that stand in another kind of file, such as the pip section of a conda environment."""
+    reader = _Reader(lenient=lenient)
     for line in lines:
-        reader.read_line(line, constraints=False)
+        reader.read_line(line, as_constraints=False)
     return reader.finish()
 
 
 def logical_lines(path: Path, named_at: str) -> Iterator[Node]:
-    """Without comments, and with continued lines joined."""
+    """A file's lines without comments, and with continued lines joined."""
     pending: list[str] = []
     start = 1
+    # The added empty line ends a last line that has a backslash.
     for number, typed in enumerate([*read_text(path, named_at).split("\n"), ""], 1):
         line = re.sub(r"(?<!\S)#.*", "", typed).rstrip()
         if not pending:
@@ -64,7 +69,7 @@ def logical_lines(path: Path, named_at: str) -> Iterator[Node]:
 class _Reader:
     """Reads one file with all that it includes. As in pip, their options hold for all of them together."""
 
-    def __init__(self, lenient: bool) -> None:
+    def __init__(self, *, lenient: bool) -> None:
         self.lenient = lenient
         self.result = RequirementsFile()
         self.main_index = ""
@@ -73,7 +78,7 @@ class _Reader:
         self.open_files: list[Path] = []
         self.finished_files: set[tuple[Path, bool]] = set()
 
-    def include(self, name: Node, constraints: bool) -> None:
+    def include(self, name: Node, *, as_constraints: bool) -> None:
         text = VARIABLE.sub(lambda variable: value_of(variable[1], name.place), name.raw())
         if is_url(text) and not text.startswith("file:"):
             name.refuse("a requirements file at a URL cannot be locked", "download it, and name the file")
@@ -81,18 +86,18 @@ class _Reader:
         identity = real_path(path)
         if identity in self.open_files:
             name.refuse(f"{name.text()} includes itself", "remove this line")
-        if (identity, constraints) in self.finished_files:
+        if (identity, as_constraints) in self.finished_files:
             return
         if len(self.open_files) >= limits.INCLUDE_DEPTH or len(self.finished_files) >= limits.INCLUDED_FILES:
             limit = f"{limits.INCLUDED_FILES:,} files, {limits.INCLUDE_DEPTH} deep"
-            name.refuse("too many files include each other", f"keep it to {limit}")
+            name.refuse("too many files include each other", f"keep the includes to {limit}")
         self.open_files.append(identity)
         for line in logical_lines(path, name.place):
-            self.read_line(line, constraints)
+            self.read_line(line, as_constraints=as_constraints)
         self.open_files.pop()
-        self.finished_files.add((identity, constraints))
+        self.finished_files.add((identity, as_constraints))
 
-    def read_line(self, line: Node, constraints: bool) -> None:
+    def read_line(self, line: Node, *, as_constraints: bool) -> None:
         try:
             text, options = split_line(line)
             requirement = requirement_on_line(line.with_value(text), options)
@@ -101,16 +106,18 @@ class _Reader:
                 raise
             self.result.unreadable.append(line)
             return
-        if requirement:
-            (self.result.constraints if constraints else self.result.packages).append(requirement)
+        if requirement and as_constraints:
+            self.result.constraints.append(requirement)
+        elif requirement:
+            self.result.packages.append(requirement)
         if len(self.result.packages) + len(self.result.constraints) > limits.REQUIREMENTS:
             line.refuse(f"there are over {limits.REQUIREMENTS:,} requirements", "check that this is the file you meant")
         for option in options:
-            self._follow(option, constraints)
+            self._follow(option, as_constraints=as_constraints)
 
-    def _follow(self, option: Option, constraints: bool) -> None:
+    def _follow(self, option: Option, *, as_constraints: bool) -> None:
         if option.name in ("--requirement", "--constraint"):
-            self.include(option.value, constraints or option.name == "--constraint")
+            self.include(option.value, as_constraints=as_constraints or option.name == "--constraint")
         elif option.name == "--find-links":
             self.result.find_links.append(parse_location(option.value))
         elif option.name == "--extra-index-url":
@@ -130,6 +137,7 @@ class _Reader:
         self.result.ignored.append(option.value.with_value(str(option)))
 
     def finish(self) -> RequirementsFile:
+        """Apply the options that hold for the whole file, and return the result."""
         result = self.result
         if self.main_index:  # last, since it is often a copy of PyPI, and the private packages are on the others
             result.indexes.append(self.main_index)

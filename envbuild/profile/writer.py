@@ -1,17 +1,20 @@
 """A profile as one self-contained YAML file, with no credentials."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import yaml
 
 from envbuild.common.files import relative
-from envbuild.profile.model import Profile, portable
+from envbuild.profile.model import NAME_PATTERN, Profile, Requirement, portable
 
 
 class _Dumper(yaml.SafeDumper):
+    """Indents a list below its key, as people write it."""
+
     def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
-        super().increase_indent(flow, False)
+        super().increase_indent(flow, indentless=False)
 
 
 def to_yaml(value: Any) -> str:
@@ -19,19 +22,28 @@ def to_yaml(value: Any) -> str:
 
 
 def dump_profile(profile: Profile, named: bool = True) -> str:
+    """The profile as YAML, without the keys that have their default. If not `named`, it has no `name` key."""
     folder = profile.folder
-    fields: dict[str, Any] = {
-        "name": profile.name if named and re.fullmatch(r"\w[\w .+-]{0,99}", profile.name) else "",
+
+    def lines(requirements: Iterable[Requirement]) -> list[str]:
+        return [requirement.text(folder) for requirement in requirements]
+
+    fields = {
+        "name": profile.name if named and re.fullmatch(NAME_PATTERN, profile.name) else "",
         "torch": profile.torch,
         "cuda": profile.cuda,
         "python": profile.python,
         "flavor": "" if profile.flavor == "base" else profile.flavor,
-        **{key: getattr(profile, key) for key in ("os", "base", "devel_base", "compiler")},
-        **{
-            key: [requirement.text(folder) for requirement in getattr(profile, key)]
-            for key in ("packages", "constraints", "extensions", "build_packages")
-        },
-        **{key: [portable(place, folder) for place in getattr(profile, key)] for key in ("find_links", "indexes")},
+        "os": profile.os,
+        "base": profile.base,
+        "devel_base": profile.devel_base,
+        "compiler": profile.compiler,
+        "packages": lines(profile.packages),
+        "constraints": lines(profile.constraints),
+        "extensions": lines(profile.extensions),
+        "build_packages": lines(profile.build_packages),
+        "find_links": [portable(location, folder) for location in profile.find_links],
+        "indexes": [portable(location, folder) for location in profile.indexes],
         "apt": list(profile.apt),
         "nvidia_apt": profile.nvidia_apt or None,
         "env": dict(profile.env),
@@ -39,8 +51,13 @@ def dump_profile(profile: Profile, named: bool = True) -> str:
         "ignore": list(profile.ignore),
         "run": list(profile.run),
         "checks": [relative(script, folder) for script in profile.checks],
-        "targets": {key: value for key, value in (("gpus", list(profile.gpus)), ("driver", profile.driver)) if value},
+        "targets": _without_empty({"gpus": list(profile.gpus), "driver": profile.driver}),
         "image": profile.image,
         "tag_suffix": profile.tag_suffix,
     }
-    return to_yaml({key: value for key, value in fields.items() if value or value is False})
+    return to_yaml(_without_empty(fields))
+
+
+def _without_empty(fields: dict[str, Any]) -> dict[str, Any]:
+    """The fields that say something. False does, as in `compiler: false`."""
+    return {key: value for key, value in fields.items() if value or value is False}

@@ -1,164 +1,17 @@
-import json
+"""The time that huge profiles may cost. It is measured here because unit tests are not timed."""
+
 import time
 
-import jsonschema
 import pytest
-import yaml
 
 from envbuild import InputError, load_profiles
-from envbuild.profile.schema import profile_schema
-from envbuild.profile.writer import dump_profile
-from tests.rig.site import ROOT, SMALL
-
-CLEAN = "torch: 2.10\ncuda: 12.8\npython: 3.10\npackages:\n  - torchvision\nenv:\n  LIMIT: 12:00:00\n  FLAG: no\n"
+from tests.unit.profile.huge_profiles import HUGE_PROFILES
 
 
-@pytest.fixture
-def load(tmp_path):
-    def load(content, name="p.yaml"):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        profiles = load_profiles(tmp_path / name)
-        return profiles[0] if len(profiles) == 1 else profiles
-
-    return load
-
-
-def test_values_are_read_as_typed(load):
-    profile = load(CLEAN)
-    assert (profile.name, profile.torch, profile.cuda, profile.python) == ("p", "2.10", "12.8", "3.10")
-    assert profile.env == {"LIMIT": "12:00:00", "FLAG": "no"}
-
-
-@pytest.mark.parametrize(
-    "saved",
-    [
-        CLEAN.replace("\n", "\r\n").encode(),
-        CLEAN.replace("\n", "\r").encode(),
-        CLEAN.encode("utf-8-sig"),
-        CLEAN.replace("\n", "\r\n").encode("utf-16"),
-        CLEAN.encode("utf-16-be"),
-        CLEAN.replace("\n", "  \n"),
-        CLEAN.replace(" ", "\u00a0"),
-        CLEAN.replace("cuda:", "CUDA:").replace("2.10", "v2.10"),
-        CLEAN.replace("12.8", "cu128"),
-        CLEAN.replace("2.10\ncuda: 12.8", "2.10+cu128"),
-        CLEAN.replace(":\n  - torchvision", ": torchvision"),
-        CLEAN.replace("LIMIT: ", "- LIMIT=").replace("FLAG: ", "- FLAG="),
-        "---\n" + CLEAN + "apt:\nrun: []\nbase: ~\n",
-    ],
-)
-def test_files_as_people_save_them(load, saved):
-    assert load(saved) == load(CLEAN)
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        (SMALL + "pakages: [x]\n", ["p.yaml:4", "did you mean `packages`"]),
-        (SMALL + "cuda: 11.3\n", ["p.yaml:4", "repeated", "line 2"]),
-        (SMALL + "CUDA: 11.3\n", ["p.yaml:4", "repeated"]),
-        (SMALL + "env:\n\tA: b\n", ["p.yaml:5", "tabs"]),
-        (SMALL + 'env: {A: "x\\nRUN evil"}\n', ["p.yaml:4", "line break"]),
-        (SMALL + "env: {A B: c}\n", ["variable's name"]),
-        (SMALL + "apt: ['vim; reboot']\n", ["apt package"]),
-        (SMALL + "apt: [--allow-downgrades]\n", ["apt package"]),
-        (SMALL + "base: 'ubuntu AS x'\n", ["image name"]),
-        (SMALL + "copy: {a: relative}\n", ["not absolute"]),
-        (SMALL + "run:\n  - echo a: b\n", ["p.yaml:5", "quotes"]),
-        (SMALL + "run:\n  - ! true\n", ["p.yaml:5", "quotes"]),
-        (SMALL + "packages: ['numpy=1.2']\n", ["p.yaml:4", "not a requirement"]),
-        (SMALL + "extends: p.yaml\n", ["cycle"]),
-        (SMALL + "requirements: nowhere.txt\n", ["p.yaml:4", "nowhere.txt"]),
-        (SMALL.replace("1.11.0", "1.11.0+cu113"), ["+cu113", "11.5"]),
-        (SMALL.replace("3.7", "3,7"), ["p.yaml:3", "Python version"]),
-        (SMALL.encode() + "name: caf\xe9\n".encode("latin-1"), ["p.yaml:4", "UTF-8"]),
-        ("", ["does not set torch or cuda or python"]),
-        ("- a\n", ["key: value"]),
-    ],
-)
-def test_bad_input_names_the_place_the_cause_and_a_fix(load, text, words):
-    with pytest.raises(InputError) as refusal:
-        load(text)
-    assert refusal.value.fix
-    assert all(word in str(refusal.value) for word in words), refusal.value
-
-
-BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 30))
-AXIS = str([f"3.{minor}" for minor in range(40)])
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        (BOMB, "too many"),
-        ("run: " + "[" * 500_000, "too deep|nesting depth"),
-        (SMALL + "#" * 1_000_001, "1 MB"),
-        (f"cuda: 11.5\nmatrix: {{torch: {AXIS}, python: {AXIS}}}", "1,600"),
-    ],
-    ids=["aliases", "depth", "size", "matrix"],
-)
-def test_huge_input_is_refused_quickly(load, text, cause):
+@pytest.mark.parametrize(("text", "cause"), HUGE_PROFILES)
+def test_huge_input_is_refused_quickly(tmp_path, text, cause):
+    (tmp_path / "p.yaml").write_text(text)
     started = time.process_time()
     with pytest.raises(InputError, match=cause):
-        load(text)
+        load_profiles(tmp_path / "p.yaml")
     assert time.process_time() - started < 2
-
-
-def test_a_child_extends_its_parent_with_paths_relative_to_each(load, tmp_path):
-    load(
-        SMALL + "name: parent\npackages: [a==1, b]\nenv: {A: 1, B: 1}\ncopy: {数据 1.txt: /opt/x}\n",
-        "共享 dir/base.yaml",
-    )
-    child = load("extends: 共享 dir/base.yaml\npython: 3.8\npackages: [a==2]\nenv: {B: 2}\n")
-    assert (child.name, child.python, child.env) == ("p", "3.8", {"A": "1", "B": "2"})
-    assert [requirement.text(tmp_path) for requirement in child.packages] == ["b", "a==2"]
-    assert child.copy == ((tmp_path / "共享 dir/数据 1.txt", "/opt/x"),)
-
-
-def test_a_matrix_expands_without_what_it_excludes(load):
-    family = load(
-        "torch: 2.4.1\nmatrix:\n  cuda: [11.8, 12.1]\n  python: [3.10, 3.11]\n"
-        "  exclude:\n    - {cuda: cu118, python: 3.10}\n"
-    )
-    assert [profile.name for profile in family] == ["p-cu118-py3.11", "p-cu121-py3.10", "p-cu121-py3.11"]
-    with pytest.raises(InputError, match=r"no python 3\.1 to exclude"):
-        load(SMALL + "matrix: {python: [3.10], exclude: [{python: 3.1}]}")
-
-
-def test_a_folder_leaves_out_partial_parents_and_settings(laptop):
-    laptop.write("profiles/common.yaml", "packages: [tiny]\n")
-    laptop.write("profiles/envbuild.yaml", "builder: classic\n")
-    laptop.write("profiles/a.yaml", SMALL + "extends: common.yaml\n")
-    assert [profile.name for profile in load_profiles(laptop.folder / "profiles")] == ["a"]
-
-
-def test_requirements_files_are_read_as_pip_reads_them(load, laptop):
-    laptop.write("req/limits.txt", "tiny<2\n")
-    laptop.write("req/more.txt", "-c limits.txt\n--extra-index-url=https://u:pw@index.invalid/simple\n-f ./wheels\n")
-    digest = "0" * 64
-    laptop.write(
-        "req/main.txt",
-        f"-r more.txt  # a comment\nA_b[x]>=1 ; python_version<'4' \\\n  --hash=sha256:{digest}\n"
-        "-e git+https://git.invalid/r@v1#egg=r\n-e ../lib[dev]\n",
-    )
-    profile = load(SMALL + "requirements: req/main.txt\n")
-    assert yaml.safe_load(dump_profile(profile)) == yaml.safe_load(SMALL.replace(": ", ": !!str ")) | {
-        "name": "p",
-        "packages": [
-            f'a-b[x]>=1 ; python_version < "4" --hash=sha256:{digest}',
-            "r @ git+https://git.invalid/r@v1#egg=r",
-            "./lib[dev]",
-        ],
-        "constraints": ["tiny<2"],
-        "find_links": ["./req/wheels"],
-        "indexes": ["https://index.invalid/simple"],
-    }
-    assert load(dump_profile(profile)).packages == profile.packages
-
-
-def test_the_published_schema_is_current_and_fits_the_shipped_profiles():
-    assert (ROOT / "docs/profile.schema.json").read_text() == profile_schema()
-    validator = jsonschema.Draft7Validator(json.loads(profile_schema()))
-    assert all(validator.is_valid(yaml.safe_load(path.read_text())) for path in (ROOT / "profiles").glob("*.yaml"))
-    assert not validator.is_valid({"pakages": []})

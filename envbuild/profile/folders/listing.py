@@ -25,6 +25,8 @@ _STORE_FOLDERS = ("files", "partial", "hashes", "tools", "locks", "scratch", "re
 
 
 class Purpose(Enum):
+    """Why a folder is listed: `copy` names it, or a package is built from it."""
+
     COPY = "copy"
     PACKAGE = "package"
 
@@ -44,7 +46,7 @@ class Remark(Enum):
 
 @dataclass
 class Listing:
-    """`files` has every file, folder and link that counts, by its path below the folder, parents first."""
+    """What goes in. `files` has every file, folder and link by its path below the folder, parents first."""
 
     folder: Path
     files: dict[str, Local] = field(default_factory=dict)
@@ -53,10 +55,12 @@ class Listing:
 
 
 def list_folder(folder: Path, purpose: Purpose, profile: Profile, cache_dir: Path) -> Listing:
+    """The files of a folder that go into the image, with remarks on those that stay out."""
     walk = _Walk(folder, purpose, profile, cache_dir)
     # What `copy` names is wanted, also if it is a folder of secrets.
     wanted = purpose is Purpose.COPY and recognition.is_secret(folder, b"")
-    walk.enter(_Place(folder, "", walk.patterns.folder_match, wanted, (real_path(folder),)))
+    top = _Folder(folder, name="", match=walk.patterns.folder_match, secrets_wanted=wanted, above=(real_path(folder),))
+    walk.enter(top)
     return walk.listing
 
 
@@ -66,8 +70,11 @@ def named_file(path: Path) -> Local:
 
 
 @dataclass(frozen=True)
-class _Place:
-    """A path on the walk. `match` is the last pattern that matches it, and `above` the real folders that lead to it."""
+class _Folder:
+    """A folder on the walk. `name` is its path below the listed folder.
+
+    `match` is the last pattern that matches it, and `above` the real folders that lead to it.
+    """
 
     path: Path
     name: str
@@ -77,33 +84,36 @@ class _Place:
 
 
 class _Walk:
+    """Walks one folder and fills in its listing."""
+
     def __init__(self, folder: Path, purpose: Purpose, profile: Profile, cache_dir: Path) -> None:
         self.folder = folder
         self.purpose = purpose
         self.patterns = Patterns(folder, profile)
         self.listing = Listing(folder, ignore_files=self.patterns.files)
-        self.own = _identities([profile.path, profile.lock_path, cache_dir]) | _our_logs()
+        self.own_files = _identities([profile.path, profile.lock_path, cache_dir]) | _our_logs()
         if real_path(cache_dir) == real_path(folder):
-            self.own |= _identities([cache_dir / name for name in _STORE_FOLDERS])
-        self.seen = 0
+            self.own_files |= _identities([cache_dir / name for name in _STORE_FOLDERS])
+        self.entries_seen = 0
 
-    def enter(self, place: _Place) -> bool:
+    def enter(self, current: _Folder) -> bool:
         """List what is inside a folder. Return whether it holds nothing but envbuild's own files."""
-        if len(place.above) > limits.FOLDER_DEPTH:
-            raise InputError(f"{display_path(self.folder)} is over {limits.FOLDER_DEPTH} folders deep", "use `ignore`")
+        if len(current.above) > limits.FOLDER_DEPTH:
+            message = f"{display_path(self.folder)} is over {limits.FOLDER_DEPTH} folders deep"
+            raise InputError(message, "list the deep folder under `ignore`")
         try:
-            names = sorted(os.listdir(place.path))
+            names = sorted(os.listdir(current.path))
         except OSError as error:
-            fix = "make it readable, or list it in .dockerignore"
-            raise InputError(f"cannot read {display_path(place.path)}: {error.strerror}", fix) from error
-        self.seen += len(names)
-        if self.seen > limits.FOLDER_ENTRIES:
+            fix = "make the folder readable, or list it in .dockerignore"
+            raise InputError(f"cannot read {display_path(current.path)}: {error.strerror}", fix) from error
+        self.entries_seen += len(names)
+        if self.entries_seen > limits.FOLDER_ENTRIES:
             message = f"{display_path(self.folder)} holds over {limits.FOLDER_ENTRIES:,} files"
             raise InputError(message, "list the data in .dockerignore, and mount it when you run")
-        are_own = [self._visit(place, name) for name in names]
+        are_own = [self._visit(current, name) for name in names]
         return bool(are_own) and all(are_own)
 
-    def _visit(self, parent: _Place, base_name: str) -> bool:
+    def _visit(self, parent: _Folder, base_name: str) -> bool:
         """Add one entry, if it counts. Return whether it is envbuild's own."""
         path = parent.path / base_name
         name = f"{parent.name}/{base_name}" if parent.name else base_name
@@ -114,40 +124,52 @@ class _Walk:
         is_folder = os.path.isdir(path)
         if ignored and not (is_folder and self.patterns.has_exception_inside(name, match)):
             return False
+
         is_link = path.is_symlink()
         follow = is_link and self._should_follow(path)
-        is_folder = is_folder and (follow or not is_link)
-        head = recognition.head_of(path) if follow or not is_link else b""
+        stays_a_link = is_link and not follow
+        is_folder = is_folder and not stays_a_link
+        head = b"" if stays_a_link else recognition.head_of(path)
         asked_for = self.patterns.asks_for(name, match)
-        if not asked_for and (_identities([path]) & self.own or recognition.is_own_output(path, head)):
+        if not asked_for and self._is_own(path, head):
             return True
         secrets_wanted = parent.secrets_wanted or (asked_for and recognition.is_secret(path, head))
-        remark = None if asked_for else self._reason_to_leave_out(path, name, head, follow, secrets_wanted)
+        remark = None
+        if not asked_for:
+            remark = self._reason_to_leave_out(path, name, head, follow=follow, secrets_wanted=secrets_wanted)
         if remark:
             if not ignored:
                 self.listing.remarks[remark].append(name)
             return False
+
         if is_folder:
             real = real_path(path) if follow else parent.above[-1] / base_name
             if any(folder.is_relative_to(real) for folder in parent.above):
                 raise InputError(f"{display_path(path)} links to a folder above itself", "list it under `ignore`")
-            return self._add_folder(_Place(path, name, match, secrets_wanted, (*parent.above, real)), ignored)
+            child = _Folder(path, name, match, secrets_wanted=secrets_wanted, above=(*parent.above, real))
+            return self._add_folder(child, ignored=ignored)
         if not ignored:
-            if is_link and not follow and self._leads_outside(path):
+            if stays_a_link and self._leads_outside(path):
                 self.listing.remarks[Remark.LINK_OUTSIDE].append(name)
             self.listing.files[name] = Local(path, follow=follow, is_secret=secrets_wanted)
         return False
 
-    def _add_folder(self, place: _Place, ignored: bool) -> bool:
+    def _add_folder(self, current: _Folder, *, ignored: bool) -> bool:
+        """Add a subfolder and its content. Return whether it holds nothing but envbuild's own files."""
         files = self.listing.files
-        files[place.name] = Local(place.path, follow=True)
+        files[current.name] = Local(current.path, follow=True)
         count = len(files)
-        only_own = self.enter(place)
+        only_own = self.enter(current)
         if len(files) == count and (only_own or ignored):
-            del files[place.name]
+            del files[current.name]
         return only_own
 
+    def _is_own(self, path: Path, head: bytes) -> bool:
+        """Whether this is the profile, its lock, the store, this command's log, or a file that envbuild wrote."""
+        return bool(_identities([path]) & self.own_files) or recognition.is_own_output(path, head)
+
     def _is_by_product(self, base_name: str, name: str) -> bool:
+        """Whether git, Python or a build tool made this. Such files stay out without a remark."""
         if base_name in _NEVER:
             return True
         if self.purpose is not Purpose.PACKAGE:
@@ -166,11 +188,14 @@ class _Walk:
         return real_path(path).is_relative_to(real_path(self.folder))
 
     def _should_follow(self, link: Path) -> bool:
-        """A package is built from an archive, so the shared code that it links to must be in there."""
+        """Whether a link's target goes in instead of the link.
+
+        A package is built from an archive, so the shared code that it links to must be in there.
+        """
         return self.purpose is Purpose.PACKAGE and os.path.exists(link) and self._leads_outside(link)
 
     def _reason_to_leave_out(
-        self, path: Path, name: str, head: bytes, follow: bool, secrets_wanted: bool
+        self, path: Path, name: str, head: bytes, *, follow: bool, secrets_wanted: bool
     ) -> Remark | None:
         if path.is_symlink() and not follow:
             return None
@@ -196,6 +221,7 @@ class _Walk:
 
 
 def _identities(paths: list[Path]) -> set[tuple[int, int]]:
+    """The device and inode of each path that exists. They identify a file under any of its names."""
     found = set()
     for path in paths:
         with suppress(OSError):

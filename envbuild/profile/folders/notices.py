@@ -12,31 +12,36 @@ _NAMES_SHOWN = 8
 
 
 def notices(listing: Listing) -> Iterator[str]:
+    """The warnings about one listed folder, each a line of text."""
     folder = display_path(listing.folder)
     remarks = dict(listing.remarks)
     if names := remarks.pop(Remark.LINK_OUTSIDE, None):
-        yield f"{folder} has links that point outside it, and they go in as links: {_some(names)}"
+        yield f"{folder} has links that point outside it, and they go in as links: {_first_few(names)}"
     if names := remarks.pop(Remark.NEEDED_LOGIN, None):
-        yield f"{folder} has a login in {_some(names)}, which its build needs and a bundle holds; move it to ~/.netrc"
+        yield (
+            f"{folder} has a login in {_first_few(names)}, which its build needs and a bundle holds; "
+            "move it to ~/.netrc"
+        )
     if remarks:
-        kinds = "; ".join(f"{remark.value} ({_some(names)})" for remark, names in remarks.items())
+        kinds = "; ".join(f"{remark.value} ({_first_few(names)})" for remark, names in remarks.items())
         yield f"left out of {folder}: {kinds}. To have one go in, name it under `copy`, or as `!PATH` under `ignore`"
     if not listing.files and not remarks and any(listing.folder.iterdir()):
         yield f"nothing in {folder} goes in; look at .dockerignore and `ignore`"
     if ignored := _ignored_by_git(listing):
         size = human_size(sum(listing.files[name].path.lstat().st_size for name in ignored))
         yield (
-            f"{len(ignored):,} files ({size}) of {folder} go in although git ignores them: {_some(ignored)}. "
+            f"{len(ignored):,} files ({size}) of {folder} go in although git ignores them: {_first_few(ignored)}. "
             "To leave them out, list them in .dockerignore or under `ignore`"
         )
 
 
-def _some(names: list[str]) -> str:
+def _first_few(names: list[str]) -> str:
     more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
     return ", ".join(names[:_NAMES_SHOWN]) + more
 
 
 def _ignored_by_git(listing: Listing) -> list[str]:
+    """The listed files that git ignores. Empty if the folder is in no repository, or git is missing."""
     command = ["git", "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
     try:
         done = subprocess.run(command, cwd=listing.folder, capture_output=True, stdin=subprocess.DEVNULL, timeout=60)

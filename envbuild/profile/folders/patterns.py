@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern
 
@@ -20,7 +21,10 @@ NO_MATCH = -1
 
 @dataclass(frozen=True)
 class Pattern:
-    """`prefix` is the way from where the pattern starts to the folder that is being listed."""
+    """One pattern. An exception starts with ! and brings back what earlier patterns left out.
+
+    `prefix` is the way from where the pattern starts to the folder that is being listed.
+    """
 
     text: str
     expression: re.Pattern[str]
@@ -32,35 +36,40 @@ class Pattern:
         return self.expression.match(self.prefix + name) is not None
 
     def matches_the_folder(self) -> bool:
+        """Whether it matches the listed folder itself, or a folder above that."""
         parts = self.prefix.split("/")[:-1]
         return any(self.expression.match("/".join(parts[: index + 1])) for index in range(len(parts)))
 
     def may_match_inside(self, folder_name: str) -> bool:
+        """Whether it could match something below this subfolder, judged by its text before the first wildcard."""
         literal = re.split(r"[*?\[\\]", self.text)[0]
         inside = self.prefix + (f"{folder_name}/" if folder_name else "")
         return literal.startswith(inside) or (literal != self.text and inside.startswith(literal))
 
 
 class Patterns:
-    """All that apply to one folder. As in Docker, the last one that matches a path or a folder above it decides."""
+    """All the patterns for one folder. As in Docker, the last that matches a path or a folder above it decides.
+
+    A `match` is that pattern's index, or NO_MATCH.
+    """
 
     def __init__(self, folder: Path, profile: Profile) -> None:
         top = Path(os.path.commonpath([folder, profile.folder]))
-        places = [place for place in (*reversed(folder.parents), folder) if place.is_relative_to(top)]
-        self.files = [place / IGNORE_FILE for place in places if os.path.lexists(place / IGNORE_FILE)]
+        folders = [above for above in (*reversed(folder.parents), folder) if above.is_relative_to(top)]
+        self.files = [above / IGNORE_FILE for above in folders if os.path.lexists(above / IGNORE_FILE)]
         self.patterns: list[Pattern] = []
         for file in self.files:
-            lines = [
-                (line, f"{display_path(file)}:{number}") for number, line in enumerate(read_text(file).split("\n"), 1)
-            ]
-            self.patterns += _without_the_folder(_parse(lines, [_prefix(file.parent, folder)], from_profile=False))
-        own = [(line, profile.place("ignore")) for line in profile.ignore]
+            patterns = _parse(_lines_of(file), [_prefix(file.parent, folder)], from_profile=False)
+            self.patterns += _without_the_folder(patterns)
+        own = [_Line(text, profile.place("ignore")) for text in profile.ignore]
+        # The profile's patterns may start at the listed folder, or at the profile's own.
         prefixes = list(dict.fromkeys(["", _prefix(profile.folder, folder)]))
         self.patterns += _without_the_folder(_parse(own, prefixes, from_profile=True))
         matching = [index for index, pattern in enumerate(self.patterns) if pattern.matches_the_folder()]
         self.folder_match = max(matching, default=NO_MATCH)
 
     def last_match(self, name: str, parents_match: int) -> int:
+        """The match of a path, given that of its parent. Only a later pattern can overrule the parent's."""
         for index in range(len(self.patterns) - 1, parents_match, -1):
             if self.patterns[index].matches(name):
                 return index
@@ -70,6 +79,7 @@ class Patterns:
         return match != NO_MATCH and not self.patterns[match].is_exception
 
     def has_exception_inside(self, folder_name: str, match: int) -> bool:
+        """Whether a folder that is left out must be entered, since a later exception may bring something back."""
         later = self.patterns[match + 1 :]
         return any(pattern.is_exception and pattern.may_match_inside(folder_name) for pattern in later)
 
@@ -81,11 +91,21 @@ class Patterns:
         return pattern.from_profile and pattern.is_exception and pattern.text == pattern.prefix + name
 
 
+class _Line(NamedTuple):
+    text: str
+    place: str
+
+
+def _lines_of(file: Path) -> list[_Line]:
+    lines = read_text(file).split("\n")
+    return [_Line(text, f"{display_path(file)}:{number}") for number, text in enumerate(lines, 1)]
+
+
 def _prefix(start: Path, folder: Path) -> str:
     return "" if start == folder else os.path.relpath(folder, start) + "/"
 
 
-def _parse(lines: Iterable[tuple[str, str]], prefixes: list[str], from_profile: bool) -> list[Pattern]:
+def _parse(lines: Iterable[_Line], prefixes: list[str], *, from_profile: bool) -> list[Pattern]:
     patterns = []
     for line, place in lines:
         if line.startswith("#") or not line.strip():
@@ -95,7 +115,11 @@ def _parse(lines: Iterable[tuple[str, str]], prefixes: list[str], from_profile: 
         if text in ("", "."):
             continue
         expression = _expression(text, place)
-        patterns += [Pattern(text, expression, typed.startswith("!"), prefix, from_profile) for prefix in prefixes]
+        is_exception = typed.startswith("!")
+        for prefix in prefixes:
+            patterns.append(
+                Pattern(text, expression, is_exception=is_exception, prefix=prefix, from_profile=from_profile)
+            )
         if len(patterns) > limits.IGNORE_PATTERNS:
             raise InputError(f"there are over {limits.IGNORE_PATTERNS:,} patterns", "name whole folders", place)
     return patterns
@@ -103,7 +127,7 @@ def _parse(lines: Iterable[tuple[str, str]], prefixes: list[str], from_profile: 
 
 def _expression(text: str, place: str) -> re.Pattern[str]:
     if text.count("*") > limits.PATTERN_STARS:  # each one multiplies the time that a match may take
-        raise InputError(f"the pattern has over {limits.PATTERN_STARS} stars", "write it as several", place)
+        raise InputError(f"the pattern has over {limits.PATTERN_STARS} stars", "write it as several patterns", place)
     # Docker's patterns are git's, but always start at the top, and **.pt means **/*.pt.
     anchored = "/" + re.sub(r"(?<![^/])\*\*(?=[^/])", "**/*", text)
     try:
@@ -116,7 +140,10 @@ def _expression(text: str, place: str) -> re.Pattern[str]:
 
 
 def _without_the_folder(patterns: list[Pattern]) -> list[Pattern]:
-    """The profile names the folder, so a pattern that leaves out all of it does not count."""
+    """Drop the patterns that leave out the whole folder, which the profile has asked for by name.
+
+    They stay if an exception picks something inside the folder: then its author meant to have only that.
+    """
     if any(pattern.is_exception and pattern.prefix and _is_inside(pattern) for pattern in patterns):
         return patterns
     return [pattern for pattern in patterns if pattern.is_exception or not pattern.matches_the_folder()]

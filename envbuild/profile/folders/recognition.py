@@ -10,6 +10,7 @@ from envbuild.settings import SETTINGS_FILE
 
 CONTEXT_MARK = ".envbuild-context"
 _HEAD_BYTES = 4096
+_FOLDERS_SEARCHED_FOR_CODE = 50
 
 _SECRET_PATH = re.compile(
     r"""/(
@@ -56,7 +57,7 @@ _OUTPUT_HEAD = re.compile(b"|".join(b"(?:" + head + b")" for head in _OUTPUT_HEA
 
 
 def head_of(path: Path, size: int = _HEAD_BYTES) -> bytes:
-    """Empty for anything but a file that can be read."""
+    """The first bytes of a file. Empty for anything but a file that can be read."""
     if not os.path.isfile(path):
         return b""
     try:
@@ -67,6 +68,7 @@ def head_of(path: Path, size: int = _HEAD_BYTES) -> bytes:
 
 
 def is_secret(path: Path, head: bytes) -> bool:
+    """Whether the path has a secret's name, or its first bytes hold a private key."""
     if _SECRET_PATH.search(path.as_posix()):
         return True
     is_text_about_keys = path.suffix in (*_SOURCE_SUFFIXES, ".md", ".rst")
@@ -86,8 +88,10 @@ def holds_index_login(path: Path) -> bool:
         return False
     text = head_of(path, limits.TEXT_FILE_BYTES).replace(b"\0", b"").decode("ascii", "ignore")  # UTF-16 too
     lines = [line for line in text.splitlines() if "http" in line and credentials_in(line)]
-    if not lines or is_index_file:
-        return bool(lines)
+    if not lines:
+        return False
+    if is_index_file:
+        return True
     if is_yaml:
         return _PROFILE_KEY.search(text) is not None
     return "requirements" in path.name or any(_REQUIREMENT_WITH_URL.match(line.lstrip("# ")) for line in lines)
@@ -113,6 +117,6 @@ def holds_code(folder: Path) -> bool:
     for count, (_, _, names) in enumerate(os.walk(folder)):
         if any(name.endswith(_SOURCE_SUFFIXES) for name in names):
             return True
-        if count >= 50:
+        if count >= _FOLDERS_SEARCHED_FOR_CODE:
             break
     return False

@@ -1,0 +1,75 @@
+"""What one profile file says, together with all that it inherits through `extends`."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from envbuild.common import limits
+from envbuild.common.errors import InputError
+from envbuild.common.files import real_path
+from envbuild.common.yamltext import read_yaml
+from envbuild.profile.keys import ALIASES, KEYS
+from envbuild.profile.matrix import Matrix
+from envbuild.profile.model import Requirement
+
+# The keys that every image needs, each with an example for the error that asks for it.
+REQUIRED_KEYS = {"torch": "2.4.1", "cuda": "12.1", "python": "3.11"}
+
+
+@dataclass
+class Definition:
+    """A file's keys before its matrix is expanded. `places` has the FILE:LINE that set each key."""
+
+    path: Path
+    values: dict[str, Any] = field(default_factory=dict)
+    places: dict[str, str] = field(default_factory=dict)
+    matrix: Matrix = field(default_factory=Matrix)
+    ancestors: list[Path] = field(default_factory=list)
+
+    def missing_keys(self) -> list[str]:
+        """The required keys that are set neither plainly nor in the matrix."""
+        given = {*self.values, *self.matrix.axes}
+        torches = self.matrix.axes.get("torch", [self.values.get("torch", "")])
+        if all("+" in torch for torch in torches):  # 2.4.1+cu121 sets cuda too
+            given.add("cuda")
+        return [key for key in REQUIRED_KEYS if key not in given]
+
+
+def read_definition(path: Path, *, descendants: tuple[Path, ...] = (), named_at: str = "") -> Definition:
+    """Read a file and its ancestors. `descendants` are the files whose `extends` led here, the last at `named_at`."""
+    is_cycle = any(real_path(path) == real_path(descendant) for descendant in descendants)
+    if is_cycle or len(descendants) > limits.ANCESTORS:
+        chain = " -> ".join(file.name for file in (*descendants, path))
+        raise InputError(f"`extends` makes a cycle, or too long a chain: {chain}", "remove one `extends`", named_at)
+    fields = read_yaml(path, named_at).fields([*KEYS, "extends", "matrix", "exclude"], ALIASES)
+    nodes = {key: node for key, node in fields.items() if not node.empty}
+
+    if parent := nodes.get("extends"):
+        definition = read_definition(parent.path(), descendants=(*descendants, path), named_at=parent.place)
+        definition.ancestors.append(definition.path)
+        definition.path = path
+        definition.values.pop("name", None)  # or parent and child would share a lock
+    else:
+        definition = Definition(path)
+
+    for key, node in nodes.items():
+        if key in KEYS:
+            definition.values[key] = _merge(definition.values.get(key), KEYS[key].read(node))
+            definition.places[key] = node.place
+            definition.matrix.axes.pop(key, None)  # one value replaces an inherited axis
+    if "matrix" in nodes:
+        definition.places |= definition.matrix.read(nodes["matrix"], definition.values)
+    if "exclude" in nodes:
+        definition.matrix.read_exclusions(nodes["exclude"], definition.values)
+    return definition
+
+
+def _merge(inherited: Any, own: Any) -> Any:
+    """Mappings are merged and lists are joined. A single value replaces the parent's, as does a package of one name."""
+    if isinstance(inherited, dict):
+        return inherited | own
+    if isinstance(inherited, tuple):
+        own_names = {item.name for item in own if isinstance(item, Requirement) and item.name}
+        remaining = [item for item in inherited if not (isinstance(item, Requirement) and item.name in own_names)]
+        return (*remaining, *own)
+    return own

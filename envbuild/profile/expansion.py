@@ -1,0 +1,64 @@
+"""Turns a definition into profiles: one for each combination of its matrix."""
+
+from typing import Any
+
+from envbuild.common.errors import InputError
+from envbuild.common.files import display_path
+from envbuild.common.versions import cuda_of_variant, major_minor
+from envbuild.profile.definition import REQUIRED_KEYS, Definition
+from envbuild.profile.matrix import label
+from envbuild.profile.model import Profile
+
+
+def expand(definition: Definition) -> list[Profile]:
+    """The images that a definition describes. There is at least one."""
+    file = display_path(definition.path)
+    if missing := definition.missing_keys():
+        examples = ", ".join(f"`{key}: {REQUIRED_KEYS[key]}`" for key in missing)
+        fix = f"add {examples} or the like (`envbuild list`)"
+        raise InputError(f"the profile does not set {' or '.join(missing)}", fix, f"{file}:1")
+    profiles = [_profile(definition, combination) for combination in definition.matrix.combinations(definition.values)]
+    if not profiles:
+        raise InputError("`exclude` leaves no image", "remove an entry of `exclude`", file)
+    return profiles
+
+
+def _profile(definition: Definition, combination: dict[str, str]) -> Profile:
+    values: dict[str, Any] = definition.values | combination
+    labels = [label(axis, value) for axis, value in combination.items()]
+    values["name"] = "-".join([values.get("name", definition.path.stem), *labels])
+    if "image" in values:
+        parts = [values.get("tag_suffix", ""), *definition.matrix.tag_labels(combination)]
+        values["tag_suffix"] = "-".join(part for part in parts if part)
+    _split_torch_variant(values, definition.places)
+    values |= values.pop("targets", {})  # a Profile has `gpus` and `driver` as fields of its own
+    _merge_requirements_files(values)
+    for key in ("packages", "apt", "find_links", "indexes", "checks"):
+        values[key] = tuple(dict.fromkeys(values.get(key, ())))  # without repeats, in order
+    return Profile(path=definition.path, places=definition.places, **values)
+
+
+def _split_torch_variant(values: dict[str, Any], places: dict[str, str]) -> None:
+    """Turn `torch: 2.4.1+cu121` into `torch: 2.4.1` and `cuda: 12.1`."""
+    values["torch"], _, variant = values["torch"].partition("+")
+    if not variant:
+        return
+    implied = cuda_of_variant(variant)
+    values.setdefault("cuda", implied)
+    if major_minor(values["cuda"]) != implied:
+        message = f"torch says +{variant}, but cuda says {values['cuda']} ({places['cuda']})"
+        raise InputError(message, "keep one of the two", places["torch"])
+
+
+def _merge_requirements_files(values: dict[str, Any]) -> None:
+    """Replace the `requirements` key by what its files hold."""
+    for file in values.pop("requirements", ()):
+        additions = {
+            "packages": file.packages,
+            "constraints": file.constraints,
+            "find_links": file.find_links,
+            "indexes": file.indexes,
+            "ignored_options": [f"{line.place}: {line.text()}" for line in file.ignored],
+        }
+        for key, added in additions.items():
+            values[key] = (*values.get(key, ()), *added)
