@@ -4,25 +4,60 @@ from dataclasses import dataclass
 
 from envbuild.catalog import Build
 from envbuild.catalog.gpus import Gpu
+from envbuild.common.enums import TextEnum
 from envbuild.common.versions import major_minor, numbers
 from envbuild.profile.model import Profile
 
 ALWAYS_INSTALLED = ("numpy", "pip", "setuptools")
 
 
+class Level(TextEnum):
+    """An error stops a build. A warning does not."""
+
+    ERROR = "error"
+    WARNING = "warning"
+
+
 @dataclass(frozen=True)
 class Finding:
-    """An error with no `fix` is one that another build would cure; the advice module finds that build."""
+    """One problem with a profile. `code` names its kind, and `place` is the FILE:LINE to look at.
 
-    level: str
+    An error with no `fix` is one that another build would cure; the advice module finds that build.
+    """
+
+    level: Level
     code: str
     message: str
     fix: str = ""
     place: str = ""
 
 
+class Support(TextEnum):
+    """Whether a build runs on a GPU. With PTX it does, but the driver must first compile its kernels."""
+
+    RUNS = "runs"
+    PTX = "ptx"
+    UNKNOWN = "unknown"
+    FAILS = "fails"
+
+
+@dataclass(frozen=True)
+class TargetVerdict:
+    """Whether the build runs on one of the profile's target GPUs, and why."""
+
+    gpu: str
+    capability: str
+    verdict: Support
+    reason: str
+
+
 @dataclass(frozen=True)
 class Plan:
+    """A profile with what the catalog chose for it. A text is empty where nothing is known or needed.
+
+    `base` is the image to build on, and `base_cuda` and `glibc` describe it. Extensions are compiled in `devel_base`.
+    """
+
     profile: Profile
     build: Build
     base: str
@@ -37,13 +72,18 @@ class Plan:
 
     @property
     def compiler(self) -> bool:
-        return numbers(self.build.torch) >= (2,) if self.profile.compiler is None else self.profile.compiler
+        """Whether the image keeps gcc and g++. By default it does from torch 2.0 on, for torch.compile."""
+        if self.profile.compiler is not None:
+            return self.profile.compiler
+        return numbers(self.build.torch) >= (2,)
 
 
 def undeclared_constraints(torch: str) -> list[str]:
     """Limits that torch needs and its metadata does not state."""
     release = numbers(torch)
-    limits = ["numpy<2"] if release < (2, 3) else []
+    limits = []
+    if release < (2, 3):
+        limits.append("numpy<2")
     if release < (2, 2):
         limits.append("setuptools<70")  # torch.utils.cpp_extension imports pkg_resources.packaging
     return limits

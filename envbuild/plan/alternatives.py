@@ -1,0 +1,124 @@
+"""For a profile that cannot work: the nearest build that does, and how to get there."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from envbuild.catalog import Build, Catalog
+from envbuild.common.versions import major_minor, numbers
+from envbuild.plan.compatibility import judge
+from envbuild.plan.model import Plan
+from envbuild.plan.pins import conflicting_pins
+from envbuild.profile.model import Profile
+
+# Warnings that leave it open whether a build works. Such a build is advised only if there is no other.
+_UNCERTAIN = ("ptx-only", "base-unconfirmed", "executable-stack")
+
+
+def nearest_working_plan(plan: Plan, catalog: Catalog) -> Plan | None:
+    """The plan that is closest to this one, and has none of the errors that a change of build can cure."""
+    fallback = None
+    for build in sorted(catalog.builds, key=lambda build: _distance(plan.build, build)):
+        for candidate in _moved_to(plan, build):
+            other, findings = judge(candidate, catalog)
+            needs_another_build = any(not finding.fix for finding in findings)
+            codes = {finding.code for finding in findings}
+            # A build whose kernels are unknown would be a guess, not a cure.
+            if needs_another_build or "unknown-architectures" in codes:
+                continue
+            if codes.isdisjoint(_UNCERTAIN):
+                return other
+            fallback = fallback or other
+    return fallback
+
+
+def describe_move(profile: Profile, better: Plan) -> str:
+    """The edits that turn the profile into that of the better plan, as a fix."""
+    changes = []
+    for key in ("torch", "cuda", "python", "flavor"):
+        value = getattr(better.profile, key)
+        if value != getattr(profile, key):
+            changes.append(f"`{key}: {value}`")
+    steps = []
+    if changes:
+        steps.append("set " + ", ".join(changes))
+    if better.profile.os != profile.os:
+        steps.append("remove `os`")
+    steps += [f"write `{conflict.replacement}`" for conflict in conflicting_pins(profile, better.build)]
+    return "; ".join(steps)
+
+
+def no_alternative_fix(plan: Plan) -> str:
+    """The fix to give when no build works."""
+    targets = [gpu.name for gpu in plan.targets]
+    if plan.profile.driver:
+        targets.append(f"driver {plan.profile.driver}")
+    if not targets:
+        return "no known build fits this base; choose another `base`"
+    return f"no build covers all the targets ({', '.join(targets)}); make one profile for each, or upgrade the driver"
+
+
+class _Distance(NamedTuple):
+    """How far one build is from another. The smaller sorts first, and an earlier field outweighs a later one."""
+
+    torch_series: float
+    changes_torch: bool
+    cuda: float
+    patch_age: int
+
+
+def _distance(start: Build, build: Build) -> _Distance:
+    return _Distance(
+        torch_series=_gap(build.torch, start.torch),
+        changes_torch=build.torch != start.torch,
+        cuda=_gap(build.cuda, start.cuda),
+        patch_age=-numbers(build.torch)[2],  # the newest patch release first
+    )
+
+
+def _gap(one: str, other: str) -> float:
+    """The difference between two versions, in which a major release counts 1 and a minor one 0.01."""
+
+    def position(version: str) -> float:
+        major, minor, *_ = (*numbers(version), 0, 0)
+        return major + minor / 100
+
+    return round(abs(position(one) - position(other)), 6)
+
+
+def _moved_to(plan: Plan, build: Build) -> Iterator[Profile]:
+    """The profile moved to this build, with the fewest other changes first."""
+    profile = plan.profile
+    torch = profile.torch if build.torch == plan.build.torch else build.torch
+    cudas = [build.cuda]
+    if profile.cuda != build.cuda and major_minor(profile.cuda) == build.cuda:
+        cudas.insert(0, profile.cuda)  # keep the patch release if that works
+    for python in _pythons_to_try(plan, build):
+        for with_base in _bases_to_try(profile):
+            for cuda in cudas:
+                yield replace(with_base, torch=torch, cuda=cuda, python=python)
+
+
+def _pythons_to_try(plan: Plan, build: Build) -> list[str]:
+    """The profile's own Python if the build has it, and then the nearest that its companions have too."""
+    pythons = []
+    if plan.python in build.pythons:
+        pythons.append(plan.profile.python)
+    usable = [python for python in build.pythons if python not in build.companions_lack and python != "3.6"]
+    wanted = numbers(plan.python)
+    if usable and wanted[0] == 3:
+        pythons.append(min(usable, key=lambda python: abs(numbers(python)[1] - wanted[1])))
+    elif usable:
+        pythons.append(usable[-1])
+    return list(dict.fromkeys(pythons))
+
+
+def _bases_to_try(profile: Profile) -> Iterator[Profile]:
+    """The profile as it is, then without its `os`, and then also without its `flavor`."""
+    yield profile
+    if profile.os and profile.base:  # there, `os` describes the user's own base
+        return
+    if profile.os:
+        yield replace(profile, os="")
+    if profile.flavor != "base":
+        yield replace(profile, os="", flavor="base")
