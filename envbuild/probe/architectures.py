@@ -10,39 +10,45 @@ _INTEGRATED = {(5, 3), (6, 2), (7, 2), (8, 7), (10, 1)}
 
 
 class Kernels(NamedTuple):
+    """The architecture whose kernels a card runs. If they are only PTX, the driver compiles them at first use."""
+
     architecture: str
     compiled_by_driver: bool
 
 
 def release(text: str) -> tuple[int, ...]:
+    """``"8.6+PTX"`` gives ``(8, 6)``."""
     found = re.match(r"\d+(\.\d+)*", text)
     return tuple(int(part) for part in found.group().split(".")) if found else ()
 
 
 def from_flags(flags: Iterable[str]) -> list[str]:
     """`sm_86 compute_86` becomes `8.6+PTX`, as TORCH_CUDA_ARCH_LIST spells it."""
-    found: dict[str, bool] = {}
+    has_ptx: dict[str, bool] = {}
     for kind, major, minor, suffix in re.findall(r"(sm|compute)_(\d+)(\d)([af]?)", " ".join(flags)):
         name = f"{major}.{minor}{suffix}"
-        found[name] = found.get(name, False) or kind == "compute"
-    return [name + "+PTX" * found[name] for name in sorted(found, key=release)]
+        has_ptx[name] = has_ptx.get(name, False) or kind == "compute"
+    return [f"{name}+PTX" if has_ptx[name] else name for name in sorted(has_ptx, key=release)]
 
 
 def kernels_for(architectures: Iterable[str], capability: str, cuda: str = "") -> Kernels | None:
-    """A cubin for X.y runs on X.z where z >= y. Only PTX reaches a later major."""
+    """The best of these architectures for a card, or None if the card runs none of them.
+
+    A cubin, which is machine code, for X.y runs on X.z where z >= y. Only PTX reaches a later major.
+    """
     card = release(capability)
     integrated = _INTEGRATED - {(7, 2), (8, 7)} if release(cuda) >= (13, 2) else _INTEGRATED
     ptx = None
     for architecture in sorted(architectures, key=release, reverse=True):
         built, name = release(architecture), architecture.split("+")[0]
         if built == card:
-            return Kernels(name, False)
+            return Kernels(name, compiled_by_driver=False)
         if built > card or name.endswith("a"):  # 9.0a uses features of that one chip
             continue
         if built[0] == card[0] and card not in integrated and built not in _INTEGRATED:
-            return Kernels(name, False)
+            return Kernels(name, compiled_by_driver=False)
         if architecture.endswith("+PTX"):
-            ptx = ptx or Kernels(name, True)
+            ptx = ptx or Kernels(name, compiled_by_driver=True)
     return ptx
 
 

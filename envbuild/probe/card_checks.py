@@ -16,11 +16,15 @@ _NEEDED_BYTES = 1 << 30
 
 
 def count_as_cuda_does() -> None:
-    """torch asks NVML, which counts a card with MIG instances once, and in 1.13 knows no UUIDs."""
+    """Make torch count cards by asking CUDA.
+
+    Otherwise it asks NVML, which counts a card with MIG instances once, and in torch 1.13 knows no UUIDs.
+    """
     torch.cuda.device_count = torch._C._cuda_getDeviceCount
 
 
 def check_device(context: Context) -> str:
+    """torch sees the one card as the driver does, and the card has room for the other checks."""
     count_as_cuda_does()
     if not torch.cuda.is_available():
         _explain_unavailable(context)
@@ -44,6 +48,7 @@ def check_device(context: Context) -> str:
 
 
 def _explain_unavailable(context: Context) -> None:
+    """Raise the reason why torch has no CUDA: the host's fault if its driver is too old, or else the image's."""
     built, offered = context.facts["cuda"], context.facts["driver_cuda"]
     try:
         torch.cuda.init()
@@ -65,15 +70,18 @@ def check_cudnn(device: Any) -> str:
 
 
 def check_matmul(device: Any) -> str:
-    bfloat = ["bfloat16"] if torch.cuda.get_device_capability(device) >= (8, 0) else []
-    return kernel_checks.check_matmul(device, ["float32", "float16", *bfloat])
+    dtypes = ["float32", "float16"]
+    if torch.cuda.get_device_capability(device) >= (8, 0):
+        dtypes.append("bfloat16")
+    return kernel_checks.check_matmul(device, dtypes)
 
 
 def check_memory(device: Any) -> str:
+    """empty_cache frees what no tensor uses, and only that."""
     tuning = "".join(value for name, value in os.environ.items() if name.endswith("ALLOC_CONF"))
     if "cudaMallocAsync" in tuning or os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING"):
         raise NotApplicable("torch's caching allocator is turned off")
-    kept = torch.ones(1, device=device)
+    in_use = torch.ones(1, device=device)
     torch.cuda.empty_cache()
     block = torch.empty(128 << 20, dtype=torch.uint8, device=device)
     before = torch.cuda.memory_reserved(device)
@@ -81,7 +89,7 @@ def check_memory(device: Any) -> str:
     torch.cuda.empty_cache()
     after = torch.cuda.memory_reserved(device)
     require(after < before, f"empty_cache left all {before >> 20} MiB reserved")
-    require(after > 0 and kept.item() == 1, "empty_cache released memory that a tensor still uses")
+    require(after > 0 and in_use.item() == 1, "empty_cache released memory that a tensor still uses")
     return f"empty_cache brought reserved memory from {before >> 20} to {after >> 20} MiB"
 
 
@@ -97,7 +105,10 @@ def check_set_device(context: Context) -> str:
 
 
 def check_nccl(context: Context) -> str:
-    """Only a wrong sum is surely the image's fault. An error, a crash or a hang is as a rule the host's."""
+    """An all-reduce over all cards gives the right sum.
+
+    Only a wrong sum is surely the image's fault. An error, a crash or a hang is as a rule the host's.
+    """
     count_as_cuda_does()
     count = torch.cuda.device_count()
     if context.card.get("mig"):

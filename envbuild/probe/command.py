@@ -28,18 +28,22 @@ def main() -> int:
     options = parser.parse_args()
     if options.worker:
         worker.serve(options.worker[0], int(options.worker[1]))
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the worker is stopped too
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that the worker is stopped too
     expected = {}
     if options.expect:
         with open(options.expect, encoding="utf-8") as stream:
             expected = json.load(stream)
-    report = run_suite(expected, not options.no_gpu, options.quick, options.timeout)
+    report = run_suite(expected, gpu=not options.no_gpu, quick=options.quick, timeout=options.timeout)
     text = json.dumps(report, indent=1) + "\n"
-    for path, content in ((options.report, text), (options.junit, output.junit([report]))):
-        if path:
-            _write(path, content)
-    print(text if options.json else output.table(report).encode("ascii", "backslashreplace").decode())
-    return exit_status(report["verdict"], not options.no_gpu)
+    if options.report:
+        _write(options.report, text)
+    if options.junit:
+        _write(options.junit, output.junit([report]))
+    if options.json:
+        print(text)
+    else:  # in ASCII, since an image's locale may allow nothing else
+        print(output.table(report).encode("ascii", "backslashreplace").decode())
+    return exit_status(report["verdict"], gpu_wanted=not options.no_gpu)
 
 
 def _write(path: str, content: str) -> None:

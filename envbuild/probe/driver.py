@@ -9,9 +9,10 @@ import uuid
 from .libraries import loaded
 from .outcomes import LINK_REMEDY, CheckWarning, Context, Failure, HostFault, Json
 
-_STUB = 34
+# Error codes of the driver's API.
+_STUB, _NO_DEVICE = 34, 100
 _ERRORS = {
-    100: "the driver shows no card; check --gpus and CUDA_VISIBLE_DEVICES",
+    _NO_DEVICE: "the driver shows no card; check --gpus and CUDA_VISIBLE_DEVICES",
     101: "CUDA_VISIBLE_DEVICES names a card twice, or one that is not there",
     802: "the system is not ready; start nvidia-fabricmanager on this host",
     803: "this libcuda does not match the kernel's driver; reboot after a driver update, and keep CUDA's compat "
@@ -24,6 +25,7 @@ _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 
 
 def check_driver(context: Context) -> str:
+    """The driver starts and shows at least one card. Its cards are added to the facts."""
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError as error:
@@ -41,7 +43,7 @@ def check_driver(context: Context) -> str:
     cuda.cuDriverGetVersion(ctypes.byref(version))
     cuda.cuDeviceGetCount(ctypes.byref(count))
     if not count.value:
-        raise HostFault(_ERRORS[100])
+        raise HostFault(_ERRORS[_NO_DEVICE])
     named = re.search(r"libcuda\.so\.(\d+\.[\d.]+)", library)
     context.facts["driver"] = named.group(1) if named else ""
     context.facts["driver_cuda"] = f"{version.value // 1000}.{version.value % 1000 // 10}"
@@ -50,7 +52,7 @@ def check_driver(context: Context) -> str:
 
 
 def check_driver_link(context: Context) -> str:
-    """cuDNN 8.5 opens the driver by its unversioned name, and Triton links against that name."""
+    """The driver also loads as libcuda.so. cuDNN 8.5 opens it by that name, and Triton links against it."""
     try:
         ctypes.CDLL("libcuda.so")
     except OSError as error:
@@ -69,11 +71,12 @@ def _card(cuda: ctypes.CDLL, index: int) -> Json:
     getattr(cuda, "cuDeviceGetUuid_v2", cuda.cuDeviceGetUuid)(identity, device)
     cuda.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, device)
     cuda.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, device)
+    kind = "MIG" if b" MIG " in name.value else "GPU"
     return {
         "index": index,
         "name": name.value.decode(),
         "capability": f"{major.value}.{minor.value}",
-        "uuid": f"{'MIG' if b' MIG ' in name.value else 'GPU'}-{uuid.UUID(bytes=identity.raw)}",
+        "uuid": f"{kind}-{uuid.UUID(bytes=identity.raw)}",
         "pci_bus": bus.value.decode(),
         "validated": False,
     }

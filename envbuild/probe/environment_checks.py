@@ -15,14 +15,14 @@ import tempfile
 from typing import Any
 
 from .architectures import release
-from .elf import read_library
+from .elf import Library, read_library
 from .installed import distributions
 from .libraries import open_library
 from .outcomes import CheckWarning, Context, Failure, NotApplicable, last_lines, require
 from .torch_checks import require_targets
 
-_STRANGER = 54321
-_AS_STRANGER = """
+_UNKNOWN_UID = 54321
+_AS_UNKNOWN_USER = """
 import getpass, os, tempfile, torch
 getpass.getuser()
 cache = os.path.expanduser("~/.cache")
@@ -43,27 +43,34 @@ _WHICH_TORCH = "import importlib.util as u, sys; s = u.find_spec('torch'); print
 
 
 def _run(command: list[str], **options: Any) -> tuple[int, str]:
+    """Run a command, and return its exit status and all that it printed."""
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options)
     return done.returncode, done.stdout.decode(errors="replace")
 
 
-def _fault(context: Context, problem: str) -> Exception:
-    """envbuild promises these things of its own images. Other images only get advice."""
+def _failure_or_warning(context: Context, problem: str) -> Exception:
+    """A failure in envbuild's own images, of which it promises these things. Other images only get a warning."""
     return Failure(problem) if context.built_by_envbuild else CheckWarning(problem)
 
 
 def _same_version(installed: str, locked: str) -> bool:
     # A local suffix may be in the file name only, and a build may add one (0.1+cu121).
     both_local = "+" in installed and "+" in locked
-    return installed.lower() == locked.lower() if both_local else _trimmed(installed) == _trimmed(locked)
+    if both_local:
+        return installed.lower() == locked.lower()
+    return _comparable(installed) == _comparable(locked)
 
 
-def _trimmed(version: str) -> tuple[list[int], list[str]]:
+def _comparable(version: str) -> tuple[list[int], list[str]]:
+    """A version's numbers and its dev or post marks, so that 1.0 equals 1.0.0+cu121."""
     public = version.split("+")[0]
-    return [int(part) for part in re.findall(r"\d+", re.sub(r"(\.0+)+$", "", public))], re.findall("dev|post", public)
+    without_final_zeros = re.sub(r"(\.0+)+$", "", public)
+    numbers = [int(part) for part in re.findall(r"\d+", without_final_zeros)]
+    return numbers, re.findall("dev|post", public)
 
 
 def check_packages(context: Context) -> str:
+    """The installed packages are those of the lock. They and the system's packages are added to the facts."""
     installed = {name: found.version for name, found in distributions().items()}
     context.facts["packages"] = installed
     context.facts["apt"] = _apt_packages()
@@ -92,20 +99,21 @@ def _apt_packages() -> dict[str, str]:
 
 
 def check_requirements(context: Context) -> str:
+    """`pip check` finds no requirement that is not met."""
     if not importlib.util.find_spec("pip"):
         raise NotApplicable("pip is not installed")
     status, output = _run([sys.executable, "-m", "pip", "check", "--disable-pip-version-check", "--no-cache-dir"])
     # pip also objects to the platform tags inside some of NVIDIA's wheels, which work.
     broken = [line for line in output.splitlines() if re.search(r" (requires|has requirement) ", line)]
     if broken:
-        raise _fault(context, " ".join(broken[:5]))
+        raise _failure_or_warning(context, " ".join(broken[:5]))
     if status and "not supported on this platform" not in output:
         raise CheckWarning(f"pip check did not run: {last_lines(output)}")
     return "every package has what it requires"
 
 
 def check_path(context: Context) -> str:
-    """Users start `python`, and the other checks are only of this one."""
+    """`python` and `python3` on PATH are the Python under test, since those are what users start."""
     if not context.built_by_envbuild:
         raise NotApplicable("only envbuild's own images are checked")
     ours = _run([sys.executable, "-c", _WHICH_TORCH])
@@ -122,45 +130,50 @@ def check_path(context: Context) -> str:
 
 
 def check_compiler(context: Context) -> str:
-    if not context.expected.get("compiler", release(context.facts.get("torch", "")) >= (2,)):
+    has_torch_compile = release(context.facts.get("torch", "")) >= (2,)
+    if not context.expected.get("compiler", has_torch_compile):
         raise NotApplicable("not asked for")
     for compiler, name in (("gcc", "probe.c"), ("g++", "probe.cpp")):
         if not shutil.which(compiler):
-            raise _fault(context, f"there is no {compiler}, which torch.compile needs")
+            raise _failure_or_warning(context, f"there is no {compiler}, which torch.compile needs")
         with tempfile.TemporaryDirectory() as folder:
             with open(os.path.join(folder, name), "w") as source:
                 source.write("#include <Python.h>\nlong version(void) { return PY_VERSION_HEX; }\n")
             include = "-I" + sysconfig.get_paths()["include"]
             status, output = _run([compiler, "-shared", "-fPIC", include, name, "-o", "probe.so"], cwd=folder)
         if status:
-            raise _fault(context, f"{compiler} cannot compile against Python.h: {last_lines(output, 4)}")
+            raise _failure_or_warning(context, f"{compiler} cannot compile against Python.h: {last_lines(output, 4)}")
     return "gcc and g++ compile against Python.h"
 
 
-def _become_stranger() -> None:
+def _become_unknown_user() -> None:
     os.setgroups([])
-    os.setgid(_STRANGER)
-    os.setuid(_STRANGER)
+    os.setgid(_UNKNOWN_UID)
+    os.setuid(_UNKNOWN_UID)
 
 
 def check_any_user(context: Context) -> str:
+    """torch imports for a user with no passwd entry and no home, as on a cluster."""
     if os.getuid() != 0:
         raise NotApplicable("only root can try another uid")
     env = {name: value for name, value in os.environ.items() if name not in ("USER", "LOGNAME")}
-    who = f"uid {_STRANGER}, with no passwd entry and no home"
+    who = f"uid {_UNKNOWN_UID}, with no passwd entry and no home"
     try:
-        command = [sys.executable, "-c", _AS_STRANGER]
-        status, output = _run(command, env=dict(env, HOME="/"), cwd="/", preexec_fn=_become_stranger)
+        command = [sys.executable, "-c", _AS_UNKNOWN_USER]
+        status, output = _run(command, env=dict(env, HOME="/"), cwd="/", preexec_fn=_become_unknown_user)
     except subprocess.SubprocessError as error:
         raise NotApplicable("this container may not change its uid") from error
     except PermissionError as error:
         status, output = 1, str(error)
     if status:
-        raise _fault(context, f"torch does not work for {who}: {last_lines(output, 1)}")
-    return f"works for {who}" + (", on a read-only root" if os.statvfs("/").f_flag & os.ST_RDONLY else "")
+        raise _failure_or_warning(context, f"torch does not work for {who}: {last_lines(output, 1)}")
+    if os.statvfs("/").f_flag & os.ST_RDONLY:
+        return f"works for {who}, on a read-only root"
+    return f"works for {who}"
 
 
 def check_extension(context: Context, name: str) -> str:
+    """A compiled extension loads beside this torch, imports, and has kernels for the targets."""
     import torch  # noqa: F401 (its libraries must be loaded first)
 
     distribution = distributions().get(name)
@@ -169,32 +182,39 @@ def check_extension(context: Context, name: str) -> str:
     files = [path for path in distribution.files() if not path.startswith("..")]
     binaries = [os.path.join(os.path.dirname(distribution.folder), path) for path in files if path.endswith(".so")]
     libraries = {path: read_library(path) for path in binaries}
-    lacks_driver = False
-    for path, library in libraries.items():
-        if any(needed.startswith("libtorch") for needed in library.needed):
-            try:
-                lacks_driver |= not open_library(path)
-            except Failure as error:
-                raise Failure(f"{error}. It was built for another torch or C++ ABI") from error
-    for module in [] if lacks_driver else _top_level_modules(files):
-        importlib.import_module(module)
-    details = [
-        require_targets(context, library.architectures, os.path.basename(path))
-        for path, library in libraries.items()
-        if library.architectures
-    ]
-    if not details:
+    lacks_driver = not _load_torch_libraries(libraries)
+    if not lacks_driver:
+        for module in _top_level_modules(files):
+            importlib.import_module(module)
+    kernels = {path: library.architectures for path, library in libraries.items() if library.architectures}
+    details = {require_targets(context, found, os.path.basename(path)) for path, found in kernels.items()}
+    if not kernels:
         raise CheckWarning(
             "it imports, but holds no CUDA kernels; its setup.py may need a variable in `env` to build them"
         )
-    context.facts.setdefault("extensions", {})[name] = next(
-        library.architectures for library in libraries.values() if library.architectures
-    )
-    return ("needs the driver to import; " if lacks_driver else "imports; ") + "; ".join(sorted(set(details)))
+    context.facts.setdefault("extensions", {})[name] = next(iter(kernels.values()))
+    state = "needs the driver to import" if lacks_driver else "imports"
+    return "; ".join([state, *sorted(details)])
+
+
+def _load_torch_libraries(libraries: dict[str, Library]) -> bool:
+    """Load each library that links against torch. Return False if one of them waits only for the driver."""
+    all_loaded = True
+    for path, library in libraries.items():
+        if any(needed.startswith("libtorch") for needed in library.needed):
+            try:
+                if not open_library(path):
+                    all_loaded = False
+            except Failure as error:
+                raise Failure(f"{error}. It was built for another torch or C++ ABI") from error
+    return all_loaded
 
 
 def _top_level_modules(files: list[str]) -> list[str]:
-    """Those that hold a binary, or failing that, all. Projects also install stray `tests` and `tools` packages."""
+    """The modules to import: those that hold a binary, or failing that, all.
+
+    Projects also install stray `tests` and `tools` packages.
+    """
     found = [re.match(r"(\w+)(/__init__\.py|\.py|\.(cpython|abi3)[\w-]*\.so)$", path) for path in files]
     modules = sorted({match.group(1) for match in found if match})
     compiled = {re.split(r"[./]", path)[0] for path in files if path.endswith(".so")}
@@ -202,6 +222,7 @@ def _top_level_modules(files: list[str]) -> list[str]:
 
 
 def check_script(context: Context, path: str) -> str:
+    """One of the profile's `checks` scripts exits 0. It is skipped if it exits 77, or needs a GPU that is hidden."""
     with tempfile.TemporaryDirectory() as folder:
         # Unbuffered, so that what it printed comes before the error that ended it.
         status, output = _run([sys.executable, "-u", path], cwd=folder)

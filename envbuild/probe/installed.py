@@ -21,19 +21,21 @@ class Distribution(NamedTuple):
 
 
 def distributions() -> dict[str, Distribution]:
+    """Each distribution by its canonical name. Of two with one name, the first on sys.path counts."""
     found: dict[str, Distribution] = {}
-    # Importing setuptools puts its private copies of other packages on sys.path.
-    for entry in (entry for entry in sys.path if not entry.endswith("_vendor")):
+    for entry in sys.path:
+        if entry.endswith("_vendor"):  # importing setuptools puts its private copies of other packages on sys.path
+            continue
         for folder in sorted(glob.glob(os.path.join(glob.escape(entry), "*.*-info"))):
             fields = _header(folder)
             if "Name" in fields and "Version" in fields:
-                found.setdefault(
-                    re.sub(r"[-_.]+", "-", fields["Name"]).lower(), Distribution(fields["Version"], folder)
-                )
+                name = re.sub(r"[-_.]+", "-", fields["Name"]).lower()
+                found.setdefault(name, Distribution(fields["Version"], folder))
     return found
 
 
 def _header(folder: str) -> dict[str, str]:
+    """The first Name and the first Version in a distribution's metadata. Its description may hold others."""
     for name in ("METADATA", "PKG-INFO"):
         if os.path.isfile(os.path.join(folder, name)):
             with open(os.path.join(folder, name), encoding="utf-8", errors="replace") as stream:

@@ -17,15 +17,16 @@ _CONVOLUTION_TOLERANCE = 1e-2  # cuDNN may pick Winograd or FFT, with TF32 insid
 
 
 def _sample(*shape: int, seed: int = 0) -> Any:
-    """Multiples of 1/8 in [-1, 1]. TF32, fp16 and bf16 all hold them exactly."""
+    """A repeatable random tensor of multiples of 1/8 in [-1, 1]. TF32, fp16 and bf16 all hold them exactly."""
     return torch.randint(-8, 9, shape, generator=torch.Generator().manual_seed(seed)).double() / 8
 
 
-def _on(device: Any, tensor: Any, dtype: Any = torch.float32) -> Any:
+def _copy_to(device: Any, tensor: Any, dtype: Any = torch.float32) -> Any:
     return tensor.detach().to(device=device, dtype=dtype, copy=True)
 
 
 def _require_close(found: Any, wanted: Any, tolerance: float, what: str) -> float:
+    """Fail unless two tensors agree. Return the largest error, as a share of the largest value."""
     require(found.shape == wanted.shape, f"{what} has the shape {tuple(found.shape)}, not {tuple(wanted.shape)}")
     error = float((found.detach().cpu().double() - wanted.detach()).abs().max() / wanted.detach().abs().max())
     require(error <= tolerance, f"{what} differs from the CPU's by {error:.2g} of its range; {tolerance:g} is allowed")
@@ -41,12 +42,13 @@ def check_tensor(device: Any) -> str:
 
 
 def check_convolution(device: Any, backend: str = "cudnn") -> str:
+    """A convolution goes through cuDNN, and its output and gradients agree with the CPU's."""
     images, weights, upstream = _sample(4, 8, 32, 32), _sample(16, 8, 3, 3, seed=1), _sample(4, 16, 32, 32, seed=2)
 
     def run(where: Any, dtype: Any) -> list[Any]:
-        inputs = [_on(where, tensor, dtype).requires_grad_() for tensor in (images, weights)]
+        inputs = [_copy_to(where, tensor, dtype).requires_grad_() for tensor in (images, weights)]
         output = torch.nn.functional.conv2d(inputs[0], inputs[1], padding=1)
-        output.backward(_on(where, upstream, dtype))
+        output.backward(_copy_to(where, upstream, dtype))
         return [output, inputs[0].grad, inputs[1].grad]
 
     # The profiler records operator names on the CPU side, so it needs no CUPTI and no privileges.
@@ -59,7 +61,9 @@ def check_convolution(device: Any, backend: str = "cudnn") -> str:
     )
     wanted = run("cpu", torch.float64)
     names = ("the output", "the input's gradient", "the weights' gradient")
-    error = max(_require_close(found[i], wanted[i], _CONVOLUTION_TOLERANCE, name) for i, name in enumerate(names))
+    error = max(
+        _require_close(ours, exact, _CONVOLUTION_TOLERANCE, name) for ours, exact, name in zip(found, wanted, names)
+    )
     return f"forward and backward through {backend}, within {error:.1g} of the CPU"
 
 
@@ -67,12 +71,13 @@ def check_matmul(device: Any, dtypes: list[str]) -> str:
     left, right = _sample(128, 256), _sample(256, 64, seed=1)
     for name in dtypes:
         dtype = getattr(torch, name)
-        found = torch.matmul(_on(device, left, dtype), _on(device, right, dtype))
+        found = torch.matmul(_copy_to(device, left, dtype), _copy_to(device, right, dtype))
         _require_close(found, left.mm(right), _TOLERANCES[name], f"a {name} product")
     return f"{', '.join(dtypes)} agree with the CPU"
 
 
 def check_training(device: Any) -> str:
+    """A small network, LeNet, learns to tell ten noisy patterns apart."""
     nn = torch.nn
     torch.manual_seed(0)
     patterns = torch.randn(10, 1, 32, 32)
@@ -103,10 +108,11 @@ def check_training(device: Any) -> str:
 
 
 def check_mixed_precision(device: Any) -> str:
+    """One step with autocast and a gradient scaler changes the weights by the exact gradient."""
     on_gpu = device.type == "cuda"
     low = torch.float16 if on_gpu else torch.bfloat16
     inputs, start = _sample(16, 64), _sample(32, 64, seed=1)
-    weights = _on(device, start).requires_grad_()
+    weights = _copy_to(device, start).requires_grad_()
     optimizer = torch.optim.SGD([weights], lr=1.0)
     # The default scale overflows on purpose at first, which would skip this one step.
     if hasattr(getattr(torch, "amp", None), "GradScaler"):
@@ -114,7 +120,7 @@ def check_mixed_precision(device: Any) -> str:
     else:
         scaler = torch.cuda.amp.GradScaler(init_scale=64.0, enabled=on_gpu)
     with torch.autocast(device.type, dtype=low) if hasattr(torch, "autocast") else torch.cuda.amp.autocast():
-        output = torch.nn.functional.linear(_on(device, inputs), weights)
+        output = torch.nn.functional.linear(_copy_to(device, inputs), weights)
     require(output.dtype == low, f"autocast gave {output.dtype}, not {low}")
     scaler.scale(output.float().pow(2).mean()).backward()
     scaler.step(optimizer)
@@ -166,5 +172,7 @@ def check_compile(device: Any) -> str:
             raise NotApplicable(str(error)) from error
         raise
     values = _sample(64, 64)
-    _require_close(compiled(_on(device, values)), function(values), _TOLERANCES["float32"], "the compiled function")
+    _require_close(
+        compiled(_copy_to(device, values)), function(values), _TOLERANCES["float32"], "the compiled function"
+    )
     return "a compiled function agrees with the CPU"

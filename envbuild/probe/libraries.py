@@ -14,10 +14,13 @@ from .elf import read_library
 from .outcomes import CheckWarning, Context, Failure, NotApplicable, require
 
 _CUDA_LIBRARY = re.compile(r"lib(cudnn|cublas|cudart|cufft|curand|cusolver|cusparse|nccl|nvJitLink|nvrtc)[^/]*\.so")
+# Every nvidia/cuda base puts its own libcudart on the loader path.
+_HARMLESS_TO_SHADOW = "libcudart"
 _SHADOW_FIX = "remove that folder from LD_LIBRARY_PATH, or the library from the image"
 
 
 def loaded(pattern: re.Pattern[str] = _CUDA_LIBRARY) -> list[str]:
+    """The paths of the libraries in this process whose file names match the pattern."""
     with open("/proc/self/maps") as maps:
         paths = {line.split(None, 5)[-1].strip() for line in maps}
     return sorted(path for path in paths if pattern.match(os.path.basename(path)))
@@ -38,7 +41,7 @@ def search_path() -> list[str]:
     return [folder for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
 
 
-def _rival(own: str) -> str | None:
+def _shadowing_file(own: str) -> str | None:
     """A different file of the same name on LD_LIBRARY_PATH."""
     for folder in search_path():
         other = os.path.join(folder, os.path.basename(own))
@@ -48,34 +51,39 @@ def _rival(own: str) -> str | None:
 
 
 def shadowing_hint() -> str:
-    pairs = [(_rival(own), own) for name, own in sorted(bundled().items()) if not name.startswith("libcudart")]
-    shadows = [f"{other} shadows {own}" for other, own in pairs if other]
+    """A sentence to add to an error, if other files hide the wheels' libraries. Otherwise it is empty."""
+    shadows = []
+    for name, own in sorted(bundled().items()):
+        if not name.startswith(_HARMLESS_TO_SHADOW):
+            other = _shadowing_file(own)
+            if other:
+                shadows.append(f"{other} shadows {own}")
     return f". {'; '.join(shadows[:3])}: {_SHADOW_FIX}" if shadows else ""
 
 
 def check_cuda_libraries(context: Context) -> str:
+    """The CUDA libraries that torch has loaded are the wheels' own, or copies of them."""
     own, paths = bundled(), loaded()
     context.facts["libraries"] = paths
-    real = {os.path.realpath(path) for path in own.values()}
-    shadows = [
-        (path, own[name])
-        for path in paths
-        for name in own
-        # Every nvidia/cuda base puts its own libcudart on the loader path, and that is harmless.
-        if path not in real and os.path.basename(path).startswith(name) and not name.startswith("libcudart")
-        if not filecmp.cmp(path, own[name], shallow=False)
-    ]
+    own_files = {os.path.realpath(path) for path in own.values()}
+    outside = [path for path in paths if path not in own_files]
+    shadows = []
+    for path in outside:
+        for name, own_path in own.items():
+            takes_its_place = os.path.basename(path).startswith(name) and not name.startswith(_HARMLESS_TO_SHADOW)
+            if takes_its_place and not filecmp.cmp(path, own_path, shallow=False):
+                shadows.append(f"{path} was loaded in place of {own_path}")
     if shadows:
-        text = "; ".join(f"{other} was loaded in place of {mine}" for other, mine in shadows)
-        raise (Failure if "libcudnn" in text else CheckWarning)(f"{text}: {_SHADOW_FIX}")
+        text = "; ".join(shadows)
+        outcome = Failure if "libcudnn" in text else CheckWarning
+        raise outcome(f"{text}: {_SHADOW_FIX}")
     if not paths:
         raise NotApplicable("torch loaded no CUDA library")
-    outside = [path for path in paths if path not in real]
-    return f"{len(paths) - len(outside)} loaded from the wheels" + "".join(f", {path}" for path in outside)
+    return ", ".join([f"{len(paths) - len(outside)} loaded from the wheels", *outside])
 
 
 def check_cudnn_libraries(context: Context) -> str:
-    """cuDNN opens its parts by name at first use, some only in a backward pass. Open them all now."""
+    """Every part of cuDNN loads. cuDNN itself opens them by name at first use, some only in a backward pass."""
     main = [path for path in loaded() if re.match(r"libcudnn(-\w+)?\.so", os.path.basename(path))]
     if not main:
         raise NotApplicable("cuDNN is linked into torch itself")
@@ -83,7 +91,7 @@ def check_cudnn_libraries(context: Context) -> str:
     parts = sorted(glob.glob(glob.escape(folder) + "/libcudnn_*.so.[0-9]"))
     if not read_library(main[0]).prefers_own_path:
         for part in parts:
-            other = _rival(part)
+            other = _shadowing_file(part)
             require(other is None, f"{other} shadows {part}: {_SHADOW_FIX}")
     waiting = [part for part in parts if not open_library(part)]
     note = f"; {len(waiting)} more need the driver" if waiting else ""
@@ -91,14 +99,16 @@ def check_cudnn_libraries(context: Context) -> str:
 
 
 def open_library(path: str) -> bool:
-    """False if all that it lacks is the driver, which the host supplies."""
+    """Load a library, or fail. Return False if all that it lacks is the driver, which the host supplies."""
     try:
         ctypes.CDLL(path)
         return True
     except OSError as error:
         require(str(error).startswith("libcuda.so.1:"), f"{path} does not load: {error}")
+    if not os.path.isabs(path):  # only a name, so there is no file to read
+        return False
     # The loader stops at the first missing library, so look for the others one by one.
-    for name in read_library(path).needed if os.path.isabs(path) else []:
+    for name in read_library(path).needed:
         beside = os.path.join(os.path.dirname(path), name)
         if name != "libcuda.so.1":
             open_library(beside if os.path.exists(beside) else name)
@@ -106,18 +116,25 @@ def open_library(path: str) -> bool:
 
 
 def check_loader_path(context: Context) -> str:
+    """No folder on the loader path holds a libcuda that could hide the host's."""
+    stubs, compat = _on_loader_path("stubs"), _on_loader_path("compat")
+    require(not stubs, f"{stubs}: its empty libraries can hide the real driver; remove it")
+    if compat:
+        raise CheckWarning(
+            f"{compat}: its libcuda fails on GeForce cards and newer drivers (errors 803, 804); remove it"
+        )
+    return "no CUDA stubs or compat folder on it"
+
+
+def _on_loader_path(name: str) -> str:
+    """A sentence that says how a folder of this name is on the loader path. Empty if none is."""
     folders = [(folder, "LD_LIBRARY_PATH") for folder in search_path()]
     for config in ["/etc/ld.so.conf", *sorted(glob.glob("/etc/ld.so.conf.d/*.conf"))]:
         # The container toolkit writes these at start, after it has checked that the driver suits them.
         if not re.match(r"(00|zz)-(compat|nvcr)", os.path.basename(config)):
             with contextlib.suppress(OSError), open(config) as lines:
                 folders += [(line.strip(), config) for line in lines if line.startswith("/")]
-    named = [(os.path.basename(folder.rstrip("/")), f"{folder} is on the loader path ({by})") for folder, by in folders]
-    for name, where in named:
-        require(name != "stubs", f"{where}: its empty libraries can hide the real driver; remove it")
-    for name, where in named:
-        if name == "compat":
-            raise CheckWarning(
-                f"{where}: its libcuda fails on GeForce cards and newer drivers (errors 803, 804); remove it"
-            )
-    return "no CUDA stubs or compat folder on it"
+    for folder, source in folders:
+        if os.path.basename(folder.rstrip("/")) == name:
+            return f"{folder} is on the loader path ({source})"
+    return ""

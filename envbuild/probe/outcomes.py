@@ -17,18 +17,26 @@ NCCL_REMEDY = (
 
 
 class Outcome(Exception):
+    """Raised by a check that does not simply pass. `status` is its word in the report."""
+
     status = ""
 
 
 class Failure(Outcome):
+    """The image is at fault."""
+
     status = "fail"
 
 
 class CheckWarning(Outcome):
+    """Worth knowing, but the verdict stays as it is."""
+
     status = "warn"
 
 
 class NotApplicable(Outcome):
+    """There is nothing to check here."""
+
     status = "skip"
 
 
@@ -57,14 +65,20 @@ def require(condition: object, problem: str) -> None:
 
 
 def verdict_of(statuses: Iterable[str], kernels_ran: bool) -> str:
+    """The verdict on an image. It is `passed` only if kernels ran on a GPU."""
     if "fail" in statuses:
         return "failed"
     return "passed" if kernels_ran else "static-only"
 
 
 def exit_status(verdict: str, gpu_wanted: bool) -> int:
-    return {"passed": 0, "failed": 1, "static-only": 3 if gpu_wanted else 0}[verdict]
+    """0 if all is well, 1 if a check failed, and 3 if GPU checks were wanted but this host could not run them."""
+    if verdict == "static-only":
+        return 3 if gpu_wanted else 0
+    return {"passed": 0, "failed": 1}[verdict]
 
 
 def last_lines(text: str, count: int = 3) -> str:
-    return " | ".join([line.strip() for line in text.splitlines() if line.strip()][-count:])[-600:]
+    """The end of a command's output, on one line of at most 600 characters."""
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    return " | ".join(lines[-count:])[-600:]

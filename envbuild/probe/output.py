@@ -25,11 +25,10 @@ def junit(reports: list[Json]) -> str:
     for report in reports:
         statuses = [check["status"] for check in report["checks"]]
         counts = {"tests": len(statuses), "failures": statuses.count("fail"), "skipped": statuses.count("skip")}
-        suite = ElementTree.SubElement(
-            root, "testsuite", {key: str(n) for key, n in counts.items()}, name=report["name"]
-        )
+        attributes = {key: str(count) for key, count in counts.items()}
+        suite = ElementTree.SubElement(root, "testsuite", attributes, name=report["name"])
         for check in report["checks"]:
-            detail = re.sub("[\0-\x08\x0b-\x1f]", "", check["detail"])
+            detail = re.sub("[\0-\x08\x0b-\x1f]", "", check["detail"])  # XML cannot hold these
             case = ElementTree.SubElement(suite, "testcase", classname=report["name"], name=check["name"])
             if check["status"] in ("fail", "skip"):
                 ElementTree.SubElement(case, "failure" if check["status"] == "fail" else "skipped", message=detail)

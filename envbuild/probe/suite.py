@@ -11,9 +11,14 @@ from .outcomes import NCCL_REMEDY, Json, verdict_of
 from .supervisor import Step, Supervisor
 
 REPORT_FORMAT = 1
-_WITH_TORCH = [
+_ALL_CARDS_HIDDEN = ""  # as a value of CUDA_VISIBLE_DEVICES
+
+_FIRST = [Step("python", "torch_checks.check_python"), Step("torch", "torch_checks.check_torch")]
+_QUICK_WITH_TORCH = [
     Step("cudnn", "torch_checks.check_cudnn"),
     Step("architectures", "torch_checks.check_architectures"),
+]
+_MORE_WITH_TORCH = [
     Step("cuda-libraries", "libraries.check_cuda_libraries"),
     Step("cudnn-libraries", "libraries.check_cudnn_libraries"),
     Step("numpy", "torch_checks.check_numpy"),
@@ -49,31 +54,32 @@ _ACROSS_CARDS = [
 
 
 def run_suite(expected: Json, gpu: bool, quick: bool, timeout: float) -> Json:
+    """Run the checks, and return the report. `expected` says what the image should hold, and may be empty."""
     supervisor = Supervisor(expected, timeout)
-    _static_checks(supervisor, quick)
+    _static_checks(supervisor, quick=quick)
     cards: list[Json] = []
     if not gpu:
         supervisor.record("gpu", "skip", "not asked for, so no kernel, convolution or training step ran on a GPU")
     elif not supervisor.facts.get("cuda"):
         supervisor.record("gpu", "skip", "there is no working CUDA build of torch to run them with")
     else:
-        list(supervisor.results([Step("gpu", "driver.check_driver")], None))
+        supervisor.run([Step("gpu", "driver.check_driver")], visible=None)
         cards = supervisor.facts.pop("cards", [])
     if cards:
-        list(supervisor.results([Step("driver-link", "driver.check_driver_link")], None))
+        supervisor.run([Step("driver-link", "driver.check_driver_link")], visible=None)
     for card in cards:
-        card["validated"] = _card_checks(supervisor, card, quick)
-    good = [card for card in cards if card["validated"]]
-    if good and not quick:
-        list(supervisor.results(_ACROSS_CARDS, _visible(good), {"count": len(good), "mig": _has_mig(good)}))
+        card["validated"] = _card_checks(supervisor, card, quick=quick)
+    validated = [card for card in cards if card["validated"]]
+    if validated and not quick:
+        supervisor.run(_ACROSS_CARDS, _visible(validated), {"count": len(validated), "mig": _has_mig(validated)})
     if "torch" in supervisor.facts and not quick:
-        _scripts(supervisor, good)
+        _scripts(supervisor, validated)
     # A job needs every card that it was given.
-    ran = bool(good) and (not quick or len(good) == len(cards))
+    kernels_ran = bool(validated) and (not quick or len(validated) == len(cards))
     return {
         "format": REPORT_FORMAT,
         "name": expected.get("name", ""),
-        "verdict": verdict_of([check["status"] for check in supervisor.checks], ran),
+        "verdict": verdict_of([check["status"] for check in supervisor.checks], kernels_ran=kernels_ran),
         "checks": supervisor.checks,
         "gpus": cards,
         "facts": supervisor.facts,
@@ -82,26 +88,31 @@ def run_suite(expected: Json, gpu: bool, quick: bool, timeout: float) -> Json:
     }
 
 
-def _static_checks(supervisor: Supervisor, quick: bool) -> None:
-    """With every card hidden, so that a card which torch refuses cannot fail them."""
-    expected = supervisor.expected
-    first = [Step("python", "torch_checks.check_python"), Step("torch", "torch_checks.check_torch")]
-    extensions = [
-        Step(f"extension:{n}", "environment_checks.check_extension", (n,)) for n in expected.get("extensions", [])
-    ]
-    any_user = [Step("any-user", "environment_checks.check_any_user")] if expected.get("container", True) else []
-    rest = _WITH_TORCH[:2] if quick else [*_WITH_TORCH, *extensions, *_WITHOUT_TORCH, *any_user]
-    for result in supervisor.results(first + rest, ""):
+def _static_checks(supervisor: Supervisor, *, quick: bool) -> None:
+    """Run the checks that need no GPU. Every card is hidden, so that one which torch refuses cannot fail them."""
+    steps = [*_FIRST, *_QUICK_WITH_TORCH]
+    if not quick:
+        steps += _MORE_WITH_TORCH
+        for name in supervisor.expected.get("extensions", []):
+            steps.append(Step(f"extension:{name}", "environment_checks.check_extension", (name,)))
+        steps += _WITHOUT_TORCH
+        if supervisor.expected.get("container", True):
+            steps.append(Step("any-user", "environment_checks.check_any_user"))
+    torch_works = True
+    for result in supervisor.results(steps, _ALL_CARDS_HIDDEN):
         if result["name"] == "torch" and "torch" not in supervisor.facts:
+            torch_works = False
             break
-    else:
-        if not quick:  # in a process of its own, where torch has not loaded it already
-            list(supervisor.results([Step("nvrtc", "nvrtc.check_nvrtc")], ""))
+    if quick:
         return
-    list(supervisor.results([step for step in rest if step in _WITHOUT_TORCH], ""))
+    if torch_works:  # NVRTC gets a process of its own, where torch has not loaded it already
+        supervisor.run([Step("nvrtc", "nvrtc.check_nvrtc")], _ALL_CARDS_HIDDEN)
+    else:
+        supervisor.run(_WITHOUT_TORCH, _ALL_CARDS_HIDDEN)
 
 
 def _has_mig(cards: list[Json]) -> bool:
+    """Whether any card is a MIG instance: its name says so, or it shares its PCI bus with another."""
     buses = [card["pci_bus"] for card in cards if card.get("pci_bus")]
     return any(" MIG " in card["name"] for card in cards) or len(set(buses)) < len(buses)
 
@@ -109,10 +120,14 @@ def _has_mig(cards: list[Json]) -> bool:
 def _visible(cards: list[Json]) -> str:
     """These cards, in the terms of the CUDA_VISIBLE_DEVICES that the probe was started with."""
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return ",".join(chosen.split(",")[card["index"]].strip() if chosen else str(card["index"]) for card in cards)
+    if not chosen:
+        return ",".join(str(card["index"]) for card in cards)
+    names = chosen.split(",")
+    return ",".join(names[card["index"]].strip() for card in cards)
 
 
-def _card_checks(supervisor: Supervisor, card: Json, quick: bool) -> bool:
+def _card_checks(supervisor: Supervisor, card: Json, *, quick: bool) -> bool:
+    """Run one card's checks, and return whether they validate the image on it."""
     prefix, architectures = f"gpu{card['index']}", supervisor.facts.get("architectures")
     if architectures and not kernels_for(architectures, card["capability"], supervisor.facts["cuda"]):
         targeted = any(target["capability"] == card["capability"] for target in supervisor.expected.get("targets", []))
@@ -123,22 +138,24 @@ def _card_checks(supervisor: Supervisor, card: Json, quick: bool) -> bool:
         supervisor.record(f"{prefix}:device", "fail" if targeted else "skip", f"{detail}; {advice}")
         return False
     steps = _QUICK_ON_CARD if quick else _QUICK_ON_CARD + _MORE_ON_CARD
+    steps = [step._replace(name=f"{prefix}:{step.name}") for step in steps]
     healthy = True
-    for result in supervisor.results([s._replace(name=f"{prefix}:{s.name}") for s in steps], _visible([card]), card):
+    for result in supervisor.results(steps, _visible([card]), card):
         if result["host_fault"] and not result["name"].endswith(":compile"):
             return False
         if result["status"] == "fail":
             healthy = False
-            if result["name"].endswith((":device", ":tensor")):
+            if result["name"].endswith((":device", ":tensor")):  # every later check would fail too
                 break
     return healthy
 
 
 def _scripts(supervisor: Supervisor, cards: list[Json]) -> None:
+    """Run the profile's `checks` scripts, on those cards that every extension has kernels for."""
     extensions = supervisor.facts.get("extensions", {}).values()
     cards = [card for card in cards if all(kernels_for(kernels, card["capability"]) for kernels in extensions)]
     steps = [
         Step(f"check:{os.path.basename(path)}", "environment_checks.check_script", (path,))
         for path in supervisor.expected.get("checks", [])
     ]
-    list(supervisor.results(steps, _visible(cards)))
+    supervisor.run(steps, _visible(cards))

@@ -16,7 +16,11 @@ from .outcomes import LINK_REMEDY, Json, last_lines
 
 
 class Step(NamedTuple):
-    """A failure of an `advisory` step is a warning. So is a crash or a hang of a step that has a `host_remedy`."""
+    """One check: its name in the report, and its function as MODULE.FUNCTION.
+
+    The function gets the Context, or the card's torch.device if `takes_device`, and then the `arguments`.
+    A failure of an `advisory` step is a warning. So is a crash or a hang of a step that has a `host_remedy`.
+    """
 
     name: str
     function: str
@@ -27,6 +31,8 @@ class Step(NamedTuple):
 
 
 class Supervisor:
+    """Runs steps, and collects their results in `checks` and what they found out in `facts`."""
+
     def __init__(self, expected: Json, timeout: float) -> None:
         self.expected = expected
         self.timeout = timeout
@@ -36,8 +42,16 @@ class Supervisor:
     def record(self, name: str, status: str, detail: str) -> None:
         self.checks.append({"name": name, "status": status, "detail": detail})
 
+    def run(self, steps: list[Step], visible: str | None, card: Json | None = None) -> None:
+        """Run all the steps, and record their results."""
+        for _ in self.results(steps, visible, card):
+            pass
+
     def results(self, steps: list[Step], visible: str | None, card: Json | None = None) -> Iterator[Json]:
-        """Record and yield each step's result. `visible` is CUDA_VISIBLE_DEVICES, or None to leave it alone."""
+        """Run the steps as far as the caller iterates, and record and yield each result.
+
+        `visible` is their CUDA_VISIBLE_DEVICES, or None to leave it alone. When a worker ends early, a new one goes on.
+        """
         waiting = list(steps)
         while waiting:
             with contextlib.closing(self._worker(list(waiting), visible, card)) as results:
@@ -48,11 +62,17 @@ class Supervisor:
                     yield dict(result, name=step.name, status=status)
 
     def _worker(self, steps: list[Step], visible: str | None, card: Json | None) -> Generator[Json, None, None]:
+        """Yield results from one worker process. It ends early after a crash, a hang, or trouble on a card."""
         env = dict(os.environ, PYTHONDONTWRITEBYTECODE="1")
         env.pop("PYTHONOPTIMIZE", None)  # it would turn off the assertions of torch and of the `checks` scripts
         if visible is not None:
             env["CUDA_VISIBLE_DEVICES"] = visible
-        order = {"expected": self.expected, "facts": self.facts, "card": card, "steps": [s._asdict() for s in steps]}
+        order = {
+            "expected": self.expected,
+            "facts": self.facts,
+            "card": card,
+            "steps": [step._asdict() for step in steps],
+        }
         reader, writer = os.pipe()
         with tempfile.NamedTemporaryFile("w") as orders, tempfile.TemporaryFile() as log, open(reader, "rb", 0) as pipe:
             json.dump(order, orders)
@@ -70,14 +90,17 @@ class Supervisor:
             os.close(writer)
             try:
                 for step in steps:
-                    if not select.select([pipe], [], [], self.timeout)[0]:
-                        yield self._lost(step, f"no answer after {self.timeout:g} s.", card)
+                    readable, _, _ = select.select([pipe], [], [], self.timeout)
+                    if not readable:
+                        yield self._crash_result(step, f"no answer after {self.timeout:g} s.", card)
                         return
                     line = pipe.readline()
                     if not line.endswith(b"\n"):
                         status = process.wait()
                         log.seek(0)
-                        yield self._lost(step, _describe_death(status, log.read().decode(errors="replace")), card)
+                        yield self._crash_result(
+                            step, _describe_death(status, log.read().decode(errors="replace")), card
+                        )
                         return
                     result = json.loads(line)
                     self.facts.update(result["facts"])
@@ -92,7 +115,7 @@ class Supervisor:
                 with contextlib.suppress(subprocess.TimeoutExpired):  # a process stuck in the driver cannot be killed
                     process.wait(10)
 
-    def _lost(self, step: Step, detail: str, card: Json | None) -> Json:
+    def _crash_result(self, step: Step, detail: str, card: Json | None) -> Json:
         """The result of a step that crashed or hung."""
         if step.host_remedy:
             return {"status": "warn", "detail": f"{detail} {step.host_remedy}", "host_fault": False}
@@ -104,6 +127,7 @@ class Supervisor:
 
 
 def _describe_death(status: int, log: str) -> str:
+    """How a worker ended, its last output, and the line that faulthandler blames."""
     how = f"crashed with {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
     before, _, trace = log.partition("Fatal Python error")
     frames = [line.strip() for line in trace.splitlines() if line.strip().startswith("File")]

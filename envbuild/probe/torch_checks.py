@@ -23,6 +23,7 @@ def check_python(context: Context) -> str:
 
 
 def check_torch(context: Context) -> str:
+    """torch imports, is a CUDA build, and is the one that the profile asks for."""
     require(importlib.util.find_spec("torch"), f"torch is not installed for {sys.executable}")
     try:
         import torch
@@ -61,6 +62,7 @@ def check_cudnn(context: Context) -> str:
         raise Failure(f"{error}{shadowing_hint()}") from error
     require(found, "cuDNN does not load")
     context.facts["cudnn"] = found
+    # 8902 is 8.9.2. From cuDNN 9 on there is one more digit: 90100 is 9.1.0.
     major, rest = divmod(found, 10000 if found >= 90000 else 1000)
     dotted = f"{major}.{rest // 100}.{rest % 100}"
     listed = context.expected.get("cudnn")
@@ -81,16 +83,22 @@ def check_architectures(context: Context) -> str:
 
 
 def require_targets(context: Context, architectures: list[str], owner: str) -> str:
+    """Fail unless these architectures serve every target. `owner` names what holds the kernels."""
     targets, listed = context.expected.get("targets", []), " ".join(architectures)
     cuda = context.facts.get("cuda") or ""
     missed = [
-        f"{t['name']} ({t['capability']})" for t in targets if not kernels_for(architectures, t["capability"], cuda)
+        f"{target['name']} ({target['capability']})"
+        for target in targets
+        if not kernels_for(architectures, target["capability"], cuda)
     ]
     require(not missed, f"{owner} has kernels for {listed}, and none for the target {', '.join(missed)}")
-    return f"kernels for {listed}" + (f"; they cover {', '.join(t['name'] for t in targets)}" if targets else "")
+    if not targets:
+        return f"kernels for {listed}"
+    return f"kernels for {listed}; they cover {', '.join(target['name'] for target in targets)}"
 
 
-def _optional(name: str, context: Context) -> Any:
+def _import_if_installed(name: str, context: Context) -> Any:
+    """Import a package, and add its version to the facts. The check is skipped if it is rightly absent."""
     if not importlib.util.find_spec(name):
         require(name not in context.expected.get("packages", {}), f"{name} is in the lock, but not installed")
         raise NotApplicable("not installed")
@@ -105,7 +113,7 @@ def _optional(name: str, context: Context) -> Any:
 def check_numpy(context: Context) -> str:
     import torch
 
-    numpy = _optional("numpy", context)
+    numpy = _import_if_installed("numpy", context)
     try:
         doubled = (torch.from_numpy(numpy.arange(4.0)) * 2).numpy().tolist()
     except (RuntimeError, TypeError) as error:
@@ -118,7 +126,7 @@ def check_numpy(context: Context) -> str:
 def check_torchvision(context: Context) -> str:
     import torch
 
-    torchvision = _optional("torchvision", context)
+    torchvision = _import_if_installed("torchvision", context)
     boxes = torch.tensor([[0.0, 0, 10, 10], [1, 1, 10, 10], [20, 20, 30, 30]])
     mismatch = f"torchvision {torchvision.__version__} does not match torch {context.facts['torch']}"
     try:
@@ -135,4 +143,4 @@ def check_torchvision(context: Context) -> str:
 
 
 def check_torchaudio(context: Context) -> str:
-    return f"{_optional('torchaudio', context).__version__} imports"
+    return f"{_import_if_installed('torchaudio', context).__version__} imports"

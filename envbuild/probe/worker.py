@@ -7,6 +7,7 @@ import importlib
 import json
 import os
 import re
+from functools import partial
 from typing import Callable
 
 from .outcomes import LINK_REMEDY, Context, Failure, HostFault, Json, Outcome
@@ -21,12 +22,13 @@ _HOST_FAULTS = {
         "the host's driver is too old for this build. Upgrade it, or choose an older `cuda`"
     ),
     "system not yet initialized": "the host is not ready. Start nvidia-fabricmanager there",
-    "No space left on device": "the host's disk or shared memory is full. Free some",
+    "No space left on device": "the host's disk or shared memory is full. Free some space there",
     r"libcuda\.so: cannot open": LINK_REMEDY,
 }
 
 
 def run_check(check: Callable[[], str], on_gpu: bool) -> Json:
+    """Run one check, and return its result. On a GPU, a failure that names a host's trouble is the host's fault."""
     try:
         return {"status": "pass", "detail": check(), "host_fault": False}
     except Outcome as raised:
@@ -43,13 +45,15 @@ def run_check(check: Callable[[], str], on_gpu: bool) -> Json:
 def _call(step: Json, context: Context) -> str:
     module, function = step["function"].split(".")
     check = getattr(importlib.import_module(f"{__package__}.{module}"), function)
-    if step["takes_device"]:
-        importlib.import_module(f"{__package__}.card_checks").count_as_cuda_does()  # this may be a new worker
-    subject = importlib.import_module("torch").device("cuda", 0) if step["takes_device"] else context
-    return str(check(subject, *step["arguments"]))
+    if not step["takes_device"]:
+        return str(check(context, *step["arguments"]))
+    importlib.import_module(f"{__package__}.card_checks").count_as_cuda_does()  # this may be a new worker
+    device = importlib.import_module("torch").device("cuda", 0)
+    return str(check(device, *step["arguments"]))
 
 
 def serve(order_path: str, results_fd: int) -> None:
+    """Run the steps that the supervisor wrote to a file, and write one line of JSON for each. It never returns."""
     faulthandler.enable()
     os.set_inheritable(results_fd, False)
     with open(order_path) as stream:
@@ -57,7 +61,7 @@ def serve(order_path: str, results_fd: int) -> None:
     context = Context(order["expected"], order["facts"], order["card"])
     with os.fdopen(results_fd, "w") as results:
         for step in order["steps"]:
-            result = run_check(lambda: _call(step, context), bool(context.card))  # noqa: B023
+            result = run_check(partial(_call, step, context), on_gpu=bool(context.card))
             results.write(json.dumps(dict(result, facts=context.facts, card=context.card)) + "\n")
             results.flush()
             if context.card and (result["status"] == "fail" or result["host_fault"]):

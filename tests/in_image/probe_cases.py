@@ -63,7 +63,7 @@ class Kernels(unittest.TestCase):
         self.assertTrue(torch.equal(sample.bfloat16().double(), sample))  # bf16 has fewer bits than TF32
 
     def test_matmul(self):
-        dtypes = ["float32", "bfloat16"] + ["float16"] * MODERN
+        dtypes = ["float32", "bfloat16", "float16"] if MODERN else ["float32", "bfloat16"]
         self.holds_until(
             lambda device: kernels.check_matmul(device, dtypes),
             (spoiled(torch, "matmul", lambda result: result + 0.1), "product"),

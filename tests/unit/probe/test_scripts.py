@@ -1,6 +1,7 @@
 import pytest
 
 from envbuild.probe.environment_checks import check_script
+from envbuild.probe.supervisor import Step, Supervisor
 from envbuild.probe.worker import run_check
 
 
@@ -35,3 +36,10 @@ def test_status_77_or_torchs_own_error_skips(status_of, source):
 
 def test_torchs_error_fails_where_a_card_was_shown(status_of):
     assert status_of("raise RuntimeError('No CUDA GPUs are available')", visible="0") == "fail"
+
+
+def test_pythonoptimize_does_not_turn_off_a_scripts_assertions(write, monkeypatch):
+    monkeypatch.setenv("PYTHONOPTIMIZE", "1")
+    step = Step("check", "environment_checks.check_script", (str(write("check.py", "assert 0.3 > 0.9")),))
+    (result,) = Supervisor({}, timeout=60).results([step], visible="")
+    assert result["detail"].endswith("AssertionError")

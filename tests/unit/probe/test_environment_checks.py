@@ -1,0 +1,50 @@
+import sys
+import types
+
+import pytest
+
+from envbuild.probe import environment_checks
+from envbuild.probe.elf import Library
+from envbuild.probe.installed import Distribution
+from envbuild.probe.outcomes import Context
+from envbuild.probe.worker import run_check
+
+
+@pytest.mark.parametrize(
+    ("installed", "status"),
+    [
+        ({"a": "1.0.0+cu121"}, "pass"),
+        ({"a": "1.0.post1"}, "fail"),
+        ({}, "fail"),
+        ({"a": "1.0", "b": "1"}, "warn"),
+    ],
+)
+def test_installed_packages_are_compared_with_the_lock(monkeypatch, installed, status):
+    distributions = {name: Distribution(version, "") for name, version in installed.items()}
+    monkeypatch.setattr(environment_checks, "distributions", lambda: distributions)
+    monkeypatch.setattr(environment_checks, "_apt_packages", dict)
+    context = Context({"packages": {"a": "1.0"}}, {})
+    assert run_check(lambda: environment_checks.check_packages(context), on_gpu=False)["status"] == status
+
+
+@pytest.mark.parametrize(
+    ("kernels", "has_driver", "result"),
+    [
+        (["8.0"], True, "pass: imports; kernels for 8.0; they cover A100"),
+        (["8.0"], False, "pass: needs the driver to import; kernels for 8.0"),
+        (["9.0"], True, "fail: _C.so has kernels for 9.0, and none for the target A100"),
+        ([], True, "warn: it imports, but holds no CUDA kernels"),
+    ],
+)
+def test_an_extension_is_judged_by_its_kernels(write, monkeypatch, tmp_path, kernels, has_driver, result):
+    write("My_Ext-1.dist-info/METADATA", "Name: My_Ext\nVersion: 1\n")
+    write("My_Ext-1.dist-info/RECORD", "my_ext/__init__.py,,\nmy_ext/_C.so,,\nstray/__init__.py,,\n")
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    monkeypatch.setitem(sys.modules, "torch", types.ModuleType("torch"))
+    if has_driver:
+        monkeypatch.setitem(sys.modules, "my_ext", types.ModuleType("my_ext"))
+    monkeypatch.setattr(environment_checks, "read_library", lambda path: Library(["libtorch.so"], False, kernels))
+    monkeypatch.setattr(environment_checks, "open_library", lambda path: has_driver)
+    context = Context({"targets": [{"name": "A100", "capability": "8.0"}]}, {})
+    found = run_check(lambda: environment_checks.check_extension(context, "my-ext"), on_gpu=False)
+    assert f"{found['status']}: {found['detail']}".startswith(result)
