@@ -16,24 +16,34 @@ CODE_FIELDS = [name for name in dir(CodeType) if name.startswith("co_")]
 
 
 def parts(value: object) -> list[object]:
+    """The value, and every object inside it that marshal writes."""
+    found = [value]
     if isinstance(value, CodeType):
-        return [value, *(part for name in CODE_FIELDS for part in parts(getattr(value, name)))]
-    if isinstance(value, (tuple, frozenset)):
-        return [value, *(part for item in value for part in parts(item))]
-    return [value]
+        for name in CODE_FIELDS:
+            found += parts(getattr(value, name))
+    elif isinstance(value, (tuple, frozenset)):
+        for item in value:
+            found += parts(item)
+    return found
 
 
 def marshalled(code: CodeType) -> bytes:
+    """What marshal.dumps gives, but the same in every process."""
     # marshal flags the objects that anything else in the process refers to. With this list, that is all of them.
+    # So the list must stay alive until the last dump, on every Python.
     held = parts(code)
-    # None hashes by its address, so a set that holds it has no fixed order.
+    if sys.version_info >= (3, 11):  # marshal sorts a set's items itself
+        return marshal.dumps(code)
+    # None and ... hash by their addresses, so a set that holds one has no fixed order.
     unordered = [part for part in held if isinstance(part, frozenset) and {None, ...} & set(parts(part))]
-    if not unordered or sys.version_info >= (3, 11):
+    if not unordered:
         return marshal.dumps(code)
     data = marshal.dumps(code, 2)  # version 2 has no back references, so a set's items can be moved
     for constant in unordered:
-        written, items = marshal.dumps(constant, 2), b"".join(sorted(marshal.dumps(item, 2) for item in constant))
-        data = data.replace(written, written[: -len(items)] + items)
+        written = marshal.dumps(constant, 2)
+        sorted_items = b"".join(sorted(marshal.dumps(item, 2) for item in constant))
+        header = written[: -len(sorted_items)]
+        data = data.replace(written, header + sorted_items)
     return data
 
 

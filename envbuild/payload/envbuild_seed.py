@@ -18,15 +18,22 @@ _DETERMINISTIC = os.environ.get("ENVBUILD_DETERMINISTIC")
 
 def _configure(module: Any) -> None:
     is_torch = module.__name__ == "torch"
-    if _SEED:
-        (module.manual_seed if is_torch else module.seed)(int(_SEED))
+    if _SEED and is_torch:
+        module.manual_seed(int(_SEED))
+    elif _SEED:
+        module.seed(int(_SEED))
     if _DETERMINISTIC and is_torch:
         module.backends.cudnn.benchmark = False
         module.backends.cudnn.deterministic = True
-        (getattr(module, "use_deterministic_algorithms", None) or module.set_deterministic)(True)
+        if hasattr(module, "use_deterministic_algorithms"):
+            module.use_deterministic_algorithms(True)
+        else:  # torch 1.7
+            module.set_deterministic(True)
 
 
 class _AfterImport:
+    """An import hook that configures each of the three modules as soon as it has run."""
+
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
         if name not in ("random", "numpy.random", "torch"):
             return None

@@ -7,7 +7,7 @@ import os
 import pwd
 
 
-def _settle() -> None:
+def _provide_user_and_home() -> None:
     uid = os.getuid()
     try:
         home = pwd.getpwuid(uid).pw_dir
@@ -24,4 +24,4 @@ def _settle() -> None:
             pass
 
 
-_settle()
+_provide_user_and_home()
