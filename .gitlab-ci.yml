@@ -8,7 +8,8 @@ lint:
   image: python:3.13-trixie
   script:
     - pip install -e ".[dev]"
-    - ruff check . && ruff format --check . && mypy
+    - ruff check . && ruff format --check . && mypy && lint-imports
+    - pytest tests/unit
 
 # The tests start a Docker engine of their own, so the runner must be privileged.
 test:

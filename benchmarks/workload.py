@@ -8,9 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from envbuild import load_profiles, load_settings, lock_profile
-from envbuild.common.progress import SILENT
+from envbuild.operations.context import Context
 from envbuild.sources.fetch import fetch
-from envbuild.sources.indexes import Sources
 from scripts.private_engine import DEV_CACHE, daemon, free_port, wait_for_port
 
 EXTRA_PACKAGE = "six"
@@ -36,7 +35,7 @@ def loopback_index(folder: Path, base: str) -> Iterator[str]:
     (everything,) = load_profiles(folder / "all.yaml")
     settings = replace(load_settings(), cache_dir=DEV_CACHE / "store")
     wheels = [file for file in lock_profile(everything, settings).files if file.filename.endswith(".whl")]
-    sources = Sources(everything, settings, SILENT)
+    sources = Context(settings).sources(everything)
     fetch(wheels, sources)
     for wheel in wheels:
         (page := folder / wheel.name).mkdir()

@@ -8,8 +8,8 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
+from envbuild.operations.context import Context
 from envbuild.operations.doctor import examine_host
-from envbuild.settings import load_settings
 from scripts.private_engine import docker_config, import_base, private_engine, remove_tree
 
 PROFILES = Path(__file__).parent.parent / "profiles"
@@ -17,7 +17,7 @@ LOCAL_BASE = "envbuild-demo/base:1"
 
 
 def main() -> int:
-    found = {item.name: item for item in examine_host(load_settings())}
+    found = {item.name: item for item in examine_host(Context())}
     works = {name for name, item in found.items() if item.status == "pass"}
     if "--is-ready" in sys.argv:
         return 0 if {"engine", "base-registry"} <= works else 1

@@ -185,13 +185,9 @@ def conda_tools(name: str, *specs: str) -> Path:
     )
 
 
-def buildx() -> Path:
-    return conda_tools("buildx", "docker-buildx") / "bin/docker-buildx"
-
-
 def docker_config(folder: Path) -> Path:
     """A DOCKER_CONFIG with buildx in it, and no logins."""
     (folder / "cli-plugins").mkdir(parents=True)
-    (folder / "cli-plugins/docker-buildx").symlink_to(buildx())
+    (folder / "cli-plugins/docker-buildx").symlink_to(conda_tools("buildx", "docker-buildx") / "bin/docker-buildx")
     (folder / "config.json").write_text("{}")
     return folder

@@ -18,12 +18,12 @@ from packaging.version import Version
 from envbuild.catalog import DATA
 from envbuild.common.errors import EnvbuildError
 from envbuild.common.files import write_text
-from envbuild.common.progress import SILENT
 from envbuild.common.versions import cuda_of_variant, numbers, variant_of_cuda
+from envbuild.lock.model import SourceKind
+from envbuild.operations.context import Context
 from envbuild.probe.architectures import from_flags
 from envbuild.profile.model import Profile
 from envbuild.resolver.selection import by_version
-from envbuild.settings import load_settings
 from envbuild.sources.indexes import PYPI, Link, Source, Sources
 
 Row = dict[str, str]
@@ -87,9 +87,11 @@ def refresh(rows: list[Row], sources: Sources, pypi_only: bool) -> list[str]:
     newest, changes = max(numbers(row["torch"])[:2] for row in rows), []
     places = [PYPI]
     if not pypi_only:
-        listing = sources.http.read(sources.settings.torch_index_url + "/").text
+        listing = sources.http.read(sources.addresses.torch_index_url + "/").text
         variants = {row["variant"] for row in rows if not row["architectures"] or numbers(row["torch"])[:2] == newest}
-        places += [Source("torch", name) for name in sorted(variants | set(re.findall(r"\bcu\d{3}(?=/)", listing)))]
+        places += [
+            Source(SourceKind.TORCH, name) for name in sorted(variants | set(re.findall(r"\bcu\d{3}(?=/)", listing)))
+        ]
     for place in places:
         for version, links in reversed(by_version(sources.links(place, "torch"), "torch").items()):
             if version.is_prerelease or (version.local or "") != place.location or not (wheels := linux_wheels(links)):
@@ -138,7 +140,7 @@ def _merge(rows: list[Row], version: Version, place: Source, read: Row) -> list[
 def main(write: bool, pypi_only: bool, table: Path) -> None:
     rows = list(csv.DictReader(table.read_text().splitlines()))
     try:
-        changes = refresh(rows, Sources(Profile(table, "catalog", "", "", ""), load_settings(), SILENT), pypi_only)
+        changes = refresh(rows, Context().sources(Profile(table, "catalog", "", "", "")), pypi_only)
     except EnvbuildError as error:
         raise click.ClickException(str(error)) from error
     click.echo("\n".join(changes) or "nothing changed")

@@ -84,7 +84,7 @@ class Container:
             raise StartFailed(str(error.explanation or error)) from error
 
     def wait(self, progress: Progress, limit: float = float("inf")) -> int | None:
-        """Wait for the container's end. Return its exit status, or None if it is still running after `limit` seconds."""
+        """Wait for its end. Return its exit status, or None if it still runs after `limit` seconds."""
 
         def result() -> Iterator[dict[str, Any]]:
             yield self.api.wait(self.id)

@@ -61,7 +61,7 @@ def _with_overrides(cluster: Cluster, job: Job) -> Cluster:
 
 
 def _seeding_variables(job: Job) -> dict[str, str]:
-    variables = {}
+    variables: dict[str, str] = {}
     if job.seed is not None:
         variables |= {"ENVBUILD_SEED": str(job.seed), "PYTHONHASHSEED": str(job.seed)}
     if job.deterministic:

@@ -26,7 +26,7 @@ from envbuild.validation.report import Report, Verdict
 
 @dataclass(frozen=True)
 class ReleaseRequest:
-    """With `skip_published`, an image that the registry has is not built again. `dotenv` is a file for later CI jobs."""
+    """With `skip_published`, an image that the registry has is not built again. `dotenv` is for later CI jobs."""
 
     policy: Policy
     to: str | None = None

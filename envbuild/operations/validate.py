@@ -31,7 +31,7 @@ from envbuild.validation.sif import validate_on_slurm, validate_sif
 
 @dataclass(frozen=True)
 class ValidateRequest:
-    """With `attach`, the report goes to the image's registry. It is also written to `reports_folder`, if there is one."""
+    """With `attach`, the report goes to the image's registry. It is also written to any `reports_folder`."""
 
     gpus: str | bool = True
     attach: bool = False

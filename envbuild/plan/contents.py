@@ -10,7 +10,6 @@ from envbuild.plan.environment import secret_findings, variable_findings
 from envbuild.plan.model import Finding, Level, Plan
 from envbuild.plan.pins import conflicting_pins
 from envbuild.profile.model import Profile
-from envbuild.profile.model import admits as admits
 
 
 def content_findings(plan: Plan) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from envbuild.common import documents, layout
 from envbuild.common.local_files import Local
 from envbuild.common.shipped import probe_files
 from envbuild.common.versions import numbers
-from envbuild.lock.model import Lock
+from envbuild.lock.model import Lock, SourceKind
 from envbuild.plan.model import Plan, undeclared_constraints
 from envbuild.probe.architectures import needs_numa_calls
 from envbuild.profile.writer import dump_profile
@@ -34,7 +34,7 @@ def own_variables(plan: Plan, lock: Lock) -> dict[str, str]:
     for wheel in lock.wheels:
         if wheel.name.startswith("nvidia-nccl") and needs_numa_calls(numbers(wheel.version)):
             variables["NCCL_CUMEM_HOST_ENABLE"] = "0"
-        if wheel.name == "torch" and wheel.source == "torch":
+        if wheel.name == "torch" and wheel.source == SourceKind.TORCH:
             # So that a later `pip install torchvision` finds the matching CUDA build.
             variables["PIP_FIND_LINKS"] = " ".join(f"{TORCH_INDEX}/{lock.variant}/{name}/" for name in COMPANIONS)
     return variables

@@ -9,9 +9,8 @@ from collections.abc import Container, Iterable, Mapping
 from envbuild.catalog import TORCH_FAMILY
 from envbuild.common.errors import InputError
 from envbuild.lock.model import Package, SourceKind, with_dependencies
-from envbuild.plan.contents import admits
 from envbuild.plan.model import ALWAYS_INSTALLED
-from envbuild.profile.model import Requirement
+from envbuild.profile.model import Requirement, admits
 from envbuild.resolver.requested import Requested
 from envbuild.resolver.resolved import Entry
 from envbuild.resolver.selection import by_version

@@ -12,9 +12,8 @@ from packaging.version import Version
 from envbuild.common.errors import InputError
 from envbuild.common.urls import is_url
 from envbuild.lock.model import Package, SourceKind
-from envbuild.plan.contents import admits
 from envbuild.plan.model import Plan
-from envbuild.profile.model import Requirement, portable
+from envbuild.profile.model import Requirement, admits, portable
 from envbuild.resolver.default_index import bars_default_index
 from envbuild.resolver.hashes import allowed_links, require_hashes
 from envbuild.resolver.metadata import wheel_metadata

@@ -14,9 +14,8 @@ from envbuild.common.errors import InputError
 from envbuild.common.urls import is_url
 from envbuild.common.yamltext import Node
 from envbuild.lock.model import Package, SourceKind
-from envbuild.plan.contents import admits
 from envbuild.plan.model import Plan
-from envbuild.profile.model import Requirement, portable
+from envbuild.profile.model import Requirement, admits, portable
 from envbuild.profile.requirements import parse_requirement
 from envbuild.resolver import torch_family
 from envbuild.resolver.dependencies import Dependency, parse_dependencies

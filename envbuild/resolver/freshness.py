@@ -11,9 +11,8 @@ from envbuild.common.files import absolute, display_path, sha256_of
 from envbuild.common.urls import is_url
 from envbuild.lock.inputs import stale_keys
 from envbuild.lock.model import Lock, Package, SourceKind, hash_of_names, read_lock
-from envbuild.plan.contents import admits
 from envbuild.plan.model import ALWAYS_INSTALLED
-from envbuild.profile.model import Profile, Requirement, portable
+from envbuild.profile.model import Profile, Requirement, admits, portable
 from envbuild.resolver.dependencies import parse_dependencies
 from envbuild.resolver.selection import WheelPlatform
 

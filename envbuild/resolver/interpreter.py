@@ -6,6 +6,8 @@ import subprocess
 import sys
 from dataclasses import replace
 from importlib.metadata import version as installed_version
+from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from packaging.version import Version
@@ -15,10 +17,11 @@ from envbuild.common.errors import HostError, InputError
 from envbuild.common.urls import login_of, without_login
 from envbuild.common.versions import numbers
 from envbuild.lock.model import Package, SourceKind
+from envbuild.resolver.relay import relayed, uses_socks
 from envbuild.resolver.selection import WheelPlatform, by_version, pin
 from envbuild.sources.indexes import PYPI, Sources, conda_url
 from envbuild.store.net import tool_environment
-from envbuild.store.workspace import tool_cache_for
+from envbuild.store.workspace import scratch_folder, tool_cache_for
 
 _NO_SOLUTION = 2  # the exit status of conda_solver.py, which is too slow to import here
 _LEAST_TIMEOUT_SECONDS = 600  # the channel's index is large
@@ -38,18 +41,19 @@ def _solve(environments: list[list[str]], python: str, glibc: str, sources: Sour
     """The packages of each environment, given its conda specs. `python` is for the error."""
     channel = conda_url(sources.addresses)
     request = {
-        "channel": without_login(channel),
-        "host": urlsplit(channel).hostname,
-        "headers": _login_headers(channel),
         "glibc": glibc,
         "timeout": max(sources.http.network.timeout, _LEAST_TIMEOUT_SECONDS),
         "environments": environments,
     }
-    command = [sys.executable, "-m", "envbuild.resolver.conda_solver"]
     env = tool_environment(sources.http.network)
-    with tool_cache_for(without_login(channel), sources.store.cache_dir, "conda") as cache:
-        stdin = json.dumps(request | {"cache": str(cache)})
-        done = subprocess.run(command, input=stdin, env=env, capture_output=True, text=True)
+    cache_dir = sources.store.cache_dir
+    if uses_socks(channel):
+        with relayed(channel, sources.http) as relay, scratch_folder(cache_dir) as cache:
+            without_proxies = {name: value for name, value in env.items() if not name.lower().endswith("_proxy")}
+            done = _run_solver(request, relay, cache, without_proxies)
+    else:
+        with tool_cache_for(without_login(channel), cache_dir, "conda") as cache:
+            done = _run_solver(request, channel, cache, env)
     if done.returncode == _NO_SOLUTION:
         message = f"conda-forge has no Python {python} for glibc {glibc}: {done.stdout.strip()[:600]}"
         raise InputError(message, "leave out the patch release, or choose another Python")
@@ -60,6 +64,15 @@ def _solve(environments: list[list[str]], python: str, glibc: str, sources: Sour
         )
     solutions = json.loads(done.stdout)
     return [[Package(source=SourceKind.CONDA_FORGE, **record) for record in records] for records in solutions]
+
+
+def _run_solver(
+    request: dict[str, Any], channel: str, cache: Path, env: dict[str, str]
+) -> subprocess.CompletedProcess[str]:
+    place = {"channel": without_login(channel), "host": urlsplit(channel).hostname, "headers": _login_headers(channel)}
+    stdin = json.dumps({**request, **place, "cache": str(cache)})
+    command = [sys.executable, "-m", "envbuild.resolver.conda_solver"]
+    return subprocess.run(command, input=stdin, env=env, capture_output=True, text=True)
 
 
 def _login_headers(channel: str) -> dict[str, str]:

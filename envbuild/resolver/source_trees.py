@@ -14,10 +14,9 @@ from envbuild.common.errors import InputError
 from envbuild.common.files import real_path
 from envbuild.common.urls import at_commit, is_url, redact
 from envbuild.lock.model import Package, SourceBuild, SourceKind
-from envbuild.plan.contents import admits
 from envbuild.plan.model import Plan
 from envbuild.profile.folders.listing import Purpose, list_folder
-from envbuild.profile.model import Requirement, portable
+from envbuild.profile.model import Requirement, admits, portable
 from envbuild.resolver.dependencies import parse_dependencies
 from envbuild.resolver.metadata import Metadata
 from envbuild.resolver.project import Project

@@ -6,8 +6,8 @@ from packaging.version import Version
 
 from envbuild.common.errors import InputError
 from envbuild.lock.model import Package, SourceKind
-from envbuild.plan.contents import admits
 from envbuild.plan.model import Plan
+from envbuild.profile.model import admits
 from envbuild.resolver.dependencies import parse_dependencies
 from envbuild.resolver.metadata import Metadata, parse_metadata, wheel_metadata
 from envbuild.resolver.selection import WheelPlatform, by_version, pin

@@ -35,7 +35,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Card:
-    """`index` is torch's number for the card, and `host_device` the host's. `validated` says that all its checks held."""
+    """`index` is torch's number for the card, and `host_device` the host's. `validated` means that it passed."""
 
     index: int
     name: str

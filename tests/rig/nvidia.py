@@ -8,7 +8,7 @@ from envbuild.oci.reference import Reference
 from envbuild.oci.registry import Repository
 from envbuild.settings import Settings
 from envbuild.validation.report import Card, Check, Report
-from scripts.private_engine import buildx, client, import_base
+from scripts.private_engine import client, import_base
 
 BASE = "standin/base:1"
 _LIKE_NVIDIAS = [
@@ -18,7 +18,7 @@ _LIKE_NVIDIAS = [
 ]
 
 
-def publish_bases(host, registry, folder):
+def publish_bases(host, registry, folder, docker_config):
     """One image under every base tag of the catalog, with an apt source of NVIDIA's that no longer works."""
     import_base(host, "standin/minimal:1", _LIKE_NVIDIAS)
     folder.mkdir()
@@ -26,13 +26,13 @@ def publish_bases(host, registry, folder):
     (folder / "Dockerfile").write_text("FROM standin/minimal:1\nCOPY cuda.list /etc/apt/sources.list.d/\n")
     api = client(host)
     # On the containerd store, the SDK's builder would mix OCI and Docker media types, which Podman refuses.
-    command = [buildx(), "build", "--quiet", "--provenance=false", f"--tag={BASE}", folder]
-    env = os.environ | {"DOCKER_HOST": host, "DOCKER_CONFIG": str(folder.with_name("base-config"))}
+    command = ["docker", "buildx", "build", "--quiet", "--provenance=false", f"--tag={BASE}", folder]
+    env = os.environ | {"DOCKER_HOST": host, "DOCKER_CONFIG": str(docker_config)}
     subprocess.run(command, env=env, check=True)
     api.tag(BASE, f"{registry}/nvidia/cuda", "standin")
     list(api.push(f"{registry}/nvidia/cuda", "standin", stream=True))
     api.remove_image(f"{registry}/nvidia/cuda:standin")
-    repository = Repository(Reference(f"{registry}/nvidia/cuda"), Settings())
+    repository = Repository(Reference(f"{registry}/nvidia/cuda"), Settings().network)
     manifest = repository.existing("standin")
     for tag in filter(None, (row.tag("base") for row in load_catalog().bases)):
         repository.put_manifest(tag.partition(":")[2], manifest)

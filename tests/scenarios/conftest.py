@@ -86,8 +86,8 @@ def engine(scratch, hub, gpu_hook, pytestconfig):
     """The variables that point envbuild at a private engine, and at a mirror with stand-ins for nvidia/cuda."""
     option = pytestconfig.option
     with private_engine(scratch / "engine", [gpu_hook.folder, *option.engine_path], option.containerd_store) as host:
-        nvidia.publish_bases(host, hub, scratch / "base")
         config = docker_config(scratch / "docker")
+        nvidia.publish_bases(host, hub, scratch / "base", config)
         yield {
             "DOCKER_HOST": host,
             "DOCKER_CONFIG": str(config),

@@ -249,7 +249,7 @@ def test_the_installed_wheel_does_the_main_job(site, tmp_path):
     where = site.shell(
         sys.executable,
         "-c",
-        "from envbuild.builders.dockerfile.quoting import *; print(template('Dockerfile.j2').filename)",
+        "from envbuild.common.shipped import *; print(load_template('job.sh.j2', {}).filename)",
     )
     assert where.out.startswith(str(tmp_path / "installed"))
     assert site.build(SMALL, name="installed").report["verdict"] == "static-only"

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from envbuild.apptainer.record import SifRecord
 from envbuild.common import documents
 from envbuild.common.files import sha256_of
-from envbuild.operations.export_sif import SifRecord
 from scripts.private_engine import conda_tools, wait_until
 from tests.rig import registries
 from tests.rig.nvidia import gpu_report

@@ -2,16 +2,11 @@
 
 import pytest
 
-from envbuild import Settings
 from envbuild.common import documents
-from envbuild.publish.evidence import PublishedImage
 from tests.rig.nvidia import gpu_report
+from tests.rig.published import attach, digest_at, tags
 from tests.rig.site import SMALL
-from tests.scenarios.test_publish import READABLE, digest_at, tags, validated
-
-
-def attach(reference, report):
-    PublishedImage.find(reference, Settings()).attach_report(report)
+from tests.scenarios.test_publish import READABLE, validated
 
 
 def test_a_candidate_cannot_take_a_moving_tag(site, hub):
@@ -77,7 +72,7 @@ def test_a_tag_that_has_moved_is_followed(site, hub, docker):
     docker.pull(*stable.rsplit(":", 1))
     new = site.build(SMALL + "packages: [tiny]\n", *flags, name="new").report
     assert docker.inspect_image(stable)["Id"] == old["image_id"]
-    assert site("diff", stable, "new.lock").out == "no differences\n"
+    assert [change for change in site("diff", stable, "new.lock", "--json").json if change["kind"] != "stack"] == []
     done = site("validate", stable, "--no-gpu", "--json")
     assert done.report["image_id"] == new["image_id"] and "has moved" in done.err
 

@@ -5,13 +5,12 @@ import subprocess
 import pytest
 import yaml
 
-from envbuild import Settings
-from envbuild.publish.evidence import PublishedImage
 from scripts.private_engine import conda_tools, once
 from tests.rig.nvidia import gpu_report
 from tests.rig.packages import commit_all
+from tests.rig.published import attach, published, tags
 from tests.rig.site import ROOT, SMALL
-from tests.scenarios.test_publish import READABLE, tags
+from tests.scenarios.test_publish import READABLE
 
 OWN_FLAGS = ["--runner", "gpu-a100=A100", "--runner", "gpu-v100=V100", "--install", "."]
 
@@ -74,8 +73,8 @@ def test_a_generated_pipeline_promotes_only_what_has_passed(site, hub, ci_local)
     ]
     assert "static-only" in site.shell(*run, status=1, PATH=path).text
     (candidate,) = tags(repository)
-    image = PublishedImage.find(f"{repository}:{candidate}", Settings())
-    image.attach_report(gpu_report(image.manifest.body["config"]["digest"]))
+    image = published(f"{repository}:{candidate}")
+    attach(str(image.reference), gpu_report(image.manifest.config.digest))
     second = site.shell(*run, PATH=path).text
     assert "nothing is built" in second and "has passed already" in second
     assert tags(repository) == sorted([candidate, READABLE, "stable"])

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.rig.gpu_host import NCCL_ERROR, NCCL_HANGS, NCCL_WRONG_SUM
-from tests.scenarios.test_publish import digest_at, tags
+from tests.rig.published import digest_at, tags
 
 READABLE = "2.4.1-cu121-py3.11"
 ON_EACH_CARD = ["device", "tensor", "cudnn", "convolution", "matmul", "training", "mixed-precision", "seed"]

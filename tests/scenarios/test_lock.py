@@ -2,8 +2,9 @@ import shutil
 
 import pytest
 
+from envbuild.oci.manifest import Manifest
 from envbuild.oci.reference import Reference
-from envbuild.oci.registry import Manifest, Repository
+from envbuild.oci.registry import Repository
 from envbuild.settings import Settings
 from tests.rig import packages
 from tests.rig.mirrors import serve_mirrors
@@ -92,14 +93,14 @@ def test_a_package_whose_setup_imports_torch_belongs_under_extensions(site, mirr
 
 
 def test_the_locked_base_survives_a_new_push_and_its_loss_is_explained(site, hub):
-    repository = Repository(Reference(f"{hub}/nvidia/cuda"), Settings())
+    repository = Repository(Reference(f"{hub}/nvidia/cuda"), Settings().network)
     tag, original = "11.5.2-base-ubuntu18.04", repository.existing("standin")
     repository.put_manifest(tag, doomed := Manifest(original.data + b"\n", original.media_type))
     lock(site, SMALL + "os: ubuntu18.04\n")
     repository.put_manifest(tag, original)
     lock(site, SMALL + "os: ubuntu18.04\npackages: tiny\n")
     assert site.lock()["base"]["digest"] == doomed.digest
-    repository._call("DELETE", f"manifests/{doomed.digest}")
+    repository.connection.call("DELETE", f"manifests/{doomed.digest}")
     message = site("build", "p.yaml", status=1).err
     assert all(words in message for words in ("is gone", "11.5.2-base-ubuntu20.04", "`base`", "mirror"))
 

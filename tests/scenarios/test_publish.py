@@ -9,25 +9,14 @@ import pytest
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
-from envbuild import Settings
 from envbuild.common import documents
-from envbuild.oci.reference import Reference
-from envbuild.oci.registry import Repository
-from envbuild.publish.evidence import PublishedImage
 from envbuild.validation.kept import keep_report
 from tests.rig import registries
 from tests.rig.nvidia import gpu_report
+from tests.rig.published import attach, digest_at, published, tags
 from tests.rig.site import SMALL
 
 READABLE = "1.11.0-cu115-py3.7"
-
-
-def tags(repository):
-    return sorted(tag for tag in Repository(Reference(repository), Settings()).tags() if not tag.startswith("sha256-"))
-
-
-def digest_at(name):
-    return PublishedImage.find(name, Settings()).manifest.digest
 
 
 def validated(site, image_id, **fields):
@@ -97,7 +86,7 @@ def test_build_here_validate_there_promote_and_roll_back(site, hub, docker):
         for name, capability in (("A100", "8.0"), ("V100", "7.0"), ("T4", "7.5"))
     ]
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda report: PublishedImage.find(new_ref, Settings()).attach_report(report), cards))
+        list(pool.map(lambda report: attach(new_ref, report), cards))
     promoted = site("promote", new_ref, "--require-targets", "--json").report
     assert (
         promoted["passed_on"] == ["A100", "T4", "V100"]
@@ -106,7 +95,7 @@ def test_build_here_validate_there_promote_and_roll_back(site, hub, docker):
     site("promote", f"{repository}@{promoted['previous']['stable']}")
     assert digest_at(f"{repository}:stable") == old["published"]["digest"]
 
-    PublishedImage.find(new_ref, Settings()).attach_report(gpu_report(new["image_id"], "L4", "8.9", "failed"))
+    attach(new_ref, gpu_report(new["image_id"], "L4", "8.9", "failed"))
     assert "failed on L4" in site("promote", new_ref, status=1).err
     changes = site("diff", old_ref, new_ref, "--json").json
     assert {"kind": "package", "name": "tiny", "before": None, "after": "1.0"} in changes
@@ -118,7 +107,7 @@ def test_build_here_validate_there_promote_and_roll_back(site, hub, docker):
 def test_evidence_is_read_without_layers_and_rebuilds_the_same_inputs(site, hub, scratch):
     built = site.build(SMALL + f"image: {hub}/team/evidence\npackages: [tiny]\n", "--push", "--candidate").report
     reference = built["published"]["reference"]
-    layers = PublishedImage.find(reference, Settings()).manifest.body["layers"]
+    layers = published(reference).manifest.body["layers"]
     logged = (scratch / "hub/log").stat().st_size
     found = site("inspect", reference, "--json", "--extract", "again", DOCKER_HOST="unix:///nowhere").report
     assert not any(layer["digest"] in (scratch / "hub/log").read_text()[logged:] for layer in layers)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from envbuild.recipe.metadata import PROBE
+from envbuild.common.shipped import PROBE
 from scripts.private_engine import DEV_CACHE, private_engine
 from tests.rig.mirrors import serve_mirrors
 from tests.rig.site import REAL, REAL_2, ROOT, Site

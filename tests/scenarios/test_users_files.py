@@ -9,10 +9,10 @@ import tarfile
 
 import pytest
 
-from envbuild import Settings
-from envbuild.publish.evidence import PublishedImage
+from envbuild.oci.artifacts import artifacts_of
 from scripts.private_engine import wait_until
 from tests.rig import packages
+from tests.rig.published import published
 from tests.rig.site import SMALL
 
 STORE_NAMES = ["files", "partial", "hashes", "tools", "locks", "scratch", "reports", "uv", "conda"]
@@ -32,7 +32,7 @@ def test_the_users_folders_survive_under_every_name_of_the_store(site):
     disk.mkdir()
     (disk / "scratch").symlink_to("../linked/scratch")
     names = ["run-42/epoch9.pt", "notes.txt", "a" * 64, "scratch.lock", "tmpabcdefgh/held", "envbuild-0-0/own"]
-    own = [site.write(f"../disk/{folder}/{name}", "mine") for folder in STORE_NAMES for name in names]
+    own = [site.write(disk / folder / name, "mine") for folder in STORE_NAMES for name in names]
     site.env["ENVBUILD_CACHE_DIR"] = str(disk)
     site.write("p.yaml", SMALL + "packages: [tiny]\nenv: {OWN: folders}\n")
     site("lock", "p.yaml")
@@ -60,25 +60,25 @@ def test_secrets_environments_and_ignored_files_reach_no_image_bundle_or_evidenc
     done = site.build(SMALL + text + f"image: {hub}/team/secrets\n", "--push", "--candidate")
     (line,) = {line for line in done.err.splitlines() if "left out of" in line}
     assert all(name in line for name in (".env", ".ssh", ".venv", "env", "app/key.pem", "requirements-dev.txt"))
-    assert "1 files (5 kB) of . go in although git ignores them" in done.err
+    assert "that git ignores go in all the same (5 kB): data/big.bin" in done.err
     shown = site("run", "p.yaml", "--no-gpu", "--", "sh", "-c", "stat -c %a /opt/netrc; ls /app/data").out
     assert shown == "600\nbig.bin\n"
 
     site("export", "bundle", "p.yaml", "-o", tmp_path / "p.tar")
-    published = PublishedImage.find(done.report["published"]["reference"], Settings())
-    layers = [layer["digest"] for artifact in published.artifacts() for layer in artifact.body["layers"]]
-    evidence = b"".join(map(published.repository.blob, layers))
+    remote = published(done.report["published"]["reference"])
+    digests = [layer.digest for artifact in artifacts_of(remote) for layer in artifact.layers]
+    evidence = b"".join(map(remote.repository.blob, digests))
     image = contents(b"".join(docker.get_image(done.report["image"])))
     for stored in (image, (tmp_path / "p.tar").read_bytes(), evidence):
         assert b"app" in stored and SECRET.encode() not in stored
     assert site("build", "--offline", "--no-gpu", tmp_path / "p.tar", "--json").report["verdict"] == "static-only"
 
     with tarfile.open(tmp_path / "p.tar") as bundle:
-        offset = bundle.getmember("project/data/big.bin").offset_data
+        offset = bundle.getmember("project/work/data/big.bin").offset_data
     with (tmp_path / "p.tar").open("r+b") as bundle:
         bundle.seek(offset)
         bundle.write(b"y")
-    assert "project/data/big.bin is damaged" in site("build", "--offline", tmp_path / "p.tar", status=2).err
+    assert "data/big.bin is damaged" in site("build", "--offline", tmp_path / "p.tar", status=2).err
 
 
 def test_the_same_files_count_as_for_docker(site):
@@ -175,8 +175,8 @@ def test_more_copies_and_steps_than_an_image_has_layers(site, builder):
     copies = [{"folder/inner/file": f"/opt/many/it's {number}"} for number in range(130)] + [{"folder": "/opt/many"}]
     steps = [f"echo {number} >>/opt/steps" for number in range(130)] if builder == "buildkit" else ["touch /opt/steps"]
     site.build(SMALL + f"copy: {json.dumps(copies)}\nrun: {json.dumps(steps)}\n", "--builder", builder)
-    code = "import os; print(len(os.listdir('/opt/many')), open('/opt/many/inner/file').read(), os.listdir('/mnt'), "
-    code += "open('/opt/steps').read().split() == list(map(str, range(130))))"
+    code = "import glob, os; print(len(os.listdir('/opt/many')), open('/opt/many/inner/file').read(), "
+    code += "glob.glob('/mnt/more*'), open('/opt/steps').read().split() == list(map(str, range(130))))"
     assert site.python("p.yaml", code) == f"131 {builder} [] {builder == 'buildkit'}"
 
 

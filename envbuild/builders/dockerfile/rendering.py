@@ -78,7 +78,7 @@ def _refuse_too_many_layers(recipe: Recipe) -> None:
     count = wheels + steps + _OTHER_LAYERS
     if count > limits.LAYERS:
         raise InputError(
-            f"the image would have {count} layers besides its base's, and an engine holds {limits.LAYERS}",
+            f"the image would have {count} layers besides its base's, and the limit is {limits.LAYERS}",
             "each package that is built from source is a layer: build wheels of some, and list those under `packages`",
         )
 

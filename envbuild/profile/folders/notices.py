@@ -30,7 +30,7 @@ def notices(listing: Listing) -> Iterator[str]:
     if ignored := _ignored_by_git(listing):
         size = human_size(sum(listing.files[name].path.lstat().st_size for name in ignored))
         yield (
-            f"{len(ignored):,} files ({size}) of {folder} go in although git ignores them: {_first_few(ignored)}. "
+            f"files of {folder} that git ignores go in all the same ({size}): {_first_few(ignored)}. "
             "To leave them out, list them in .dockerignore or under `ignore`"
         )
 

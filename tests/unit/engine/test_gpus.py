@@ -3,7 +3,8 @@ from types import SimpleNamespace
 import pytest
 
 from envbuild import InputError
-from envbuild.engine.gpus import explain_refusal, nccl_variables, security_options, select_gpus
+from envbuild.engine.gpu_refusals import explain_refusal
+from envbuild.engine.gpus import nccl_variables, security_options, select_gpus
 
 
 @pytest.mark.parametrize(
@@ -18,7 +19,7 @@ from envbuild.engine.gpus import explain_refusal, nccl_variables, security_optio
     ],
 )
 def test_a_refusal_of_the_toolkit_has_its_remedy(text, remedy):
-    assert remedy in explain_refusal(text)[1]
+    assert remedy in explain_refusal(text).fix
 
 
 def test_a_missing_command_is_not_the_toolkits_fault():

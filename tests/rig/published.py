@@ -1,0 +1,26 @@
+"""Looks at a registry behind the product's back."""
+
+from envbuild import Settings
+from envbuild.oci.reference import Reference
+from envbuild.operations.context import Context
+from envbuild.publish.evidence import attach_report
+
+
+def repository(name):
+    return Context(Settings()).repository(Reference.parse(name))
+
+
+def published(name):
+    return Context(Settings()).remote_image(Reference.parse(name))
+
+
+def tags(name):
+    return sorted(tag for tag in repository(name).tags() if not tag.startswith("sha256-"))
+
+
+def digest_at(name):
+    return published(name).id
+
+
+def attach(name, report):
+    attach_report(published(name), report)
