@@ -1,6 +1,7 @@
 import os
 import platform
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -30,7 +31,7 @@ def pytest_collection_modifyitems(config, items):
         if "engine" in item.fixturenames:
             item.add_marker("engine")
         # Each worker has an engine of its own, so tests that share images must share a worker.
-        if "real_2" in item.fixturenames:
+        if "real_2" in item.fixturenames or item.path.stem == "test_tutorial":
             first = True
         elif "real" in item.fixturenames:
             first = False
@@ -154,3 +155,12 @@ def real_2(scratch, engine, hub):
 def torch_2_on_cpu(x86_64):
     """The Python of a real, recent torch that is small enough for every run."""
     return conda_tools("torch-2", "python=3.12", "pytorch >=2.6 cpu_mkl*", "numpy") / "bin/python"
+
+
+@pytest.fixture(scope="session")
+def apptainer(x86_64):
+    # A root without every capability, as in a container, cannot start images unless it drops them all.
+    return {
+        "PATH": f"{Path(sys.executable).parent}:{conda_tools('apptainer', 'apptainer')}/bin:{os.environ['PATH']}",
+        "APPTAINER_NO_PRIVS": "1",
+    }

@@ -6,15 +6,13 @@ import pwd
 import re
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from envbuild.apptainer.record import SifRecord
 from envbuild.common import documents
 from envbuild.common.files import sha256_of
-from scripts.private_engine import conda_tools, wait_until
+from scripts.private_engine import wait_until
 from tests.rig import registries
 from tests.rig.nvidia import gpu_report
 from tests.rig.packages import commit_all
@@ -45,15 +43,6 @@ signal.signal(signal.SIGTERM, save)
 open(f"ready-{os.environ.get('RANK')}", "w").close()
 time.sleep(200)
 """
-
-
-@pytest.fixture(scope="session")
-def apptainer(x86_64):
-    # A root without every capability, as in a container, cannot start images unless it drops them all.
-    return {
-        "PATH": f"{Path(sys.executable).parent}:{conda_tools('apptainer', 'apptainer')}/bin:{os.environ['PATH']}",
-        "APPTAINER_NO_PRIVS": "1",
-    }
 
 
 def quick_compression(site, apptainer):

@@ -1,0 +1,57 @@
+"""The release that wrote format 1 stores things, and today's code uses them."""
+
+import subprocess
+
+import pytest
+
+from envbuild.common import documents
+from tests.rig.nvidia import gpu_report
+from tests.rig.published import digest_at
+from tests.rig.site import ROOT, SMALL
+from tests.scenarios.test_clusters import quick_compression
+
+FORMAT_1 = "9a426fd"
+
+
+@pytest.fixture
+def earlier(tmp_path):
+    """The variables that make a command run that release, which is taken from git's history."""
+    archive = subprocess.run(["git", "archive", FORMAT_1, "envbuild", "templates"], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip("this checkout lacks the history")
+    (tmp_path / "earlier").mkdir()
+    subprocess.run(["tar", "-xC", tmp_path / "earlier"], input=archive.stdout, check=True)
+    return {"PYTHONPATH": str(tmp_path / "earlier")}
+
+
+@pytest.mark.large
+def test_what_it_published_cached_rendered_and_bundled_still_works(site, earlier, mirrors, hub, docker, apptainer):
+    assert "earlier" in site.shell("python", "-c", "import envbuild; print(envbuild.__file__)", **earlier).out
+    site.env["ENVBUILD_CACHE_DIR"] = str(site.folder.parent / "earlier-cache")
+    site.write("note.txt", "carried")
+    text = SMALL + f"packages: [tiny]\ncopy: {{note.txt: /opt/note}}\nimage: {hub}/team/earlier\n"
+    built = site.build(text, "--push", "--candidate", **earlier).report
+    site("export", "bundle", "p.yaml", "-o", "p.tar", **earlier)
+    site("render", "p.yaml", "-o", "context", **earlier)
+    lock, digest = (site.folder / "p.lock").read_text(), built["published"]["digest"]
+    by_tag = f"{hub}/team/earlier:{built['published']['tags'][0]}"
+    docker.remove_image(built["image_id"], force=True)
+
+    assert site("inspect", by_tag, "--json").report["verdict"] == "static-only"
+    assert site("validate", by_tag, "--no-gpu", "--attach", "--json").report["image_id"] == built["image_id"]
+    site("promote", by_tag, "--report", site.write("r.json", documents.dump(gpu_report(built["image_id"]))))
+    assert digest_at(f"{hub}/team/earlier:stable") == digest
+    site.env |= apptainer
+    quick_compression(site, apptainer)
+    assert digest in site("export", "sif", built["published"]["reference"], "-o", "p.sif").out
+
+    mirrors.requests.clear()
+    assert "is up to date" in site("lock", "p.yaml").out
+    site("render", "p.yaml", "-o", "context")
+    site("build", "p.yaml", "--no-gpu", "--locked")
+    assert mirrors.downloads() == []
+    assert (site.folder / "p.lock").read_text() == lock
+    assert "freed 0 B" not in site("cache", "prune", "--all").out
+    assert list((site.folder.parent / "earlier-cache/files").iterdir()) == []
+    image = site("build", "--offline", "p.tar", "--no-gpu", "--json").report["image"]
+    assert site.python(image, "print(open('/opt/note').read())") == "carried"

@@ -1,0 +1,46 @@
+"""Runs the commands of docs/tutorial.md, and holds the output that it shows against what they print."""
+
+import re
+
+import pytest
+
+from scripts.private_engine import DEV_CACHE, wait_until
+from tests.rig.site import ROOT, Site
+from tests.rig.slurm import slurm_cluster
+from tests.scenarios.test_clusters import quick_compression
+
+TUTORIAL = (ROOT / "docs/tutorial.md").read_text()
+REGISTRY = "registry.example.com"
+
+
+def steps():
+    """Each command, with the lines that the page shows under it."""
+    console = "".join(re.findall(r"```console\n(.*?)```", TUTORIAL, re.DOTALL))
+    for step in re.split(r"^\$ ", console, flags=re.MULTILINE)[1:]:
+        command, *shown = step.splitlines()
+        yield command, [line for line in shown if line != "..."]
+
+
+def comparable(line):
+    """Without what differs from run to run: hashes, Python's patch release, and the widths of columns."""
+    return " ".join(re.sub(r"[0-9a-f]{12,}|(?<=3\.11)\.\d+", "#", line).split())
+
+
+@pytest.mark.large
+def test_the_tutorial(engine, gpu_host, docker, hub, scratch, apptainer):
+    site = Site(scratch / "tutorial", **engine, **apptainer, ENVBUILD_CACHE_DIR=str(DEV_CACHE / "store"))
+    quick_compression(site, apptainer)
+    site.write("train.py", re.search(r"```python\n(.*?)```", TUTORIAL, re.DOTALL)[1])
+    missing = []
+    with slurm_cluster(scratch / "tutorial-slurm") as login_node:
+        for command, shown in steps():
+            is_job = command.startswith("envbuild job")
+            prefix = login_node if is_job else []
+            printed = site.shell(*prefix, "bash", "-c", command.replace(REGISTRY, hub) + " 2>&1").out
+            printed = printed.replace(hub, REGISTRY)
+            print(f"$ {command}\n{printed}")
+            lines = {comparable(line) for line in printed.splitlines()}
+            missing += [line for line in shown if comparable(line) not in lines]
+            if is_job:
+                wait_until(lambda: not site.shell(*login_node, "squeue", "-h").out, "the job to end", 600)
+    assert missing == []
