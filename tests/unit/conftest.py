@@ -1,11 +1,13 @@
 import os
+import shutil
 import textwrap
+from dataclasses import replace
 
 import pytest
 
 from envbuild import load_profiles
 from envbuild.common import masking
-from tests.rig.site import SMALL
+from tests.rig.site import ROOT, SMALL
 
 
 @pytest.fixture(autouse=True)
@@ -18,6 +20,20 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path.with_name(tmp_path.name + "-cache")))
     monkeypatch.setattr(masking, "_secrets", {})
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def golden(tmp_path):
+    """The profile of tests/data with its lock, copied so that a test may change them. Call it to load it."""
+    for name in ("golden.yaml", "golden.lock"):
+        shutil.copy(ROOT / "tests/data" / name, tmp_path)
+    shutil.copytree(ROOT / "tests/data/kernels", tmp_path / "kernels")
+
+    def golden(**changes):
+        (profile,) = load_profiles(tmp_path / "golden.yaml")
+        return replace(profile, **changes)
+
+    return golden
 
 
 @pytest.fixture

@@ -91,6 +91,12 @@ def test_a_pass_that_skips_the_failed_check_does_not():
     assert verdict_after(report("A100", "nccl"), report("A100", checks=("torch", "gpu0:matmul"))) == "failed"
 
 
+def test_nccl_that_only_warns_does_not_answer_a_wrong_sum():
+    rerun = report("A100")
+    rerun = replace(rerun, checks=(*rerun.checks[:2], Check("nccl", "warn", "no answer")))
+    assert verdict_after(report("A100", "nccl"), rerun) == "failed"
+
+
 def test_a_failure_with_no_card_is_answered_only_on_its_own_host():
     assert verdict_after(report(failing="torch"), report("A100", host="node2")) == "failed"
     assert verdict_after(report(failing="torch"), report("A100")) == "passed"

@@ -1,0 +1,117 @@
+import hashlib
+import os
+from dataclasses import replace
+
+import pytest
+
+from envbuild import HostError, InputError, Settings, render_profile
+from envbuild.builders.dockerfile.apt import AptMirror
+from envbuild.builders.dockerfile.buildkit import BuildKit
+from envbuild.builders.dockerfile.context import BuildContext
+from envbuild.builders.dockerfile.failures import explain_failure
+from envbuild.builders.dockerfile.offline import offline_problems
+from envbuild.builders.dockerfile.output import write_context
+from envbuild.builders.dockerfile.rendering import Rendering, make_context
+from envbuild.operations.context import Context
+from envbuild.recipe.entries import Text
+from envbuild.recipe.model import REVISION, Stage
+from tests.rig.site import ROOT
+
+
+def context_of(profile, stage=Stage.IMAGE, **options):
+    return make_context(Context().locked(profile).recipe, Rendering(stage, BuildKit.macros, **options))
+
+
+def test_a_change_to_the_dockerfile_is_weighed_against_the_recipes_revision():
+    """Images are named by their recipe. If this fails, and images would now differ, raise REVISION too."""
+    reviewed = b"".join((ROOT / f"tests/data/Dockerfile.{name}").read_bytes() for name in ("buildkit", "classic"))
+    assert (REVISION, hashlib.sha256(reviewed).hexdigest()[:12]) == (1, "df07fb5c9c28")
+
+
+def test_a_stack_that_exists_is_not_sent_again(golden):
+    context = context_of(golden(), prebuilt={Stage.STACK: "stack:1"})
+    assert "FROM stack:1 AS stack" in context.dockerfile
+    assert not {"torch", "python"} & {package.name for package in context.packages}
+
+
+def test_the_foundation_needs_no_download(golden):
+    assert context_of(golden(), Stage.FOUNDATION).packages == []
+
+
+def test_a_rendered_dockerfile_holds_the_apt_snapshot_and_the_mirror_without_its_login(golden):
+    settings = Settings(apt_snapshot="20260101T000000Z", apt_mirror="http://me:pw@apt.invalid/debian")
+    dockerfile = render_profile(golden(), settings)
+    assert 'ARG ENVBUILD_APT_SNAPSHOT="20260101T000000Z"' in dockerfile
+    assert 'ARG ENVBUILD_APT_MIRROR="http://apt.invalid/debian"' in dockerfile
+
+
+def test_a_mirrors_login_becomes_a_secret(tmp_path):
+    secrets = AptMirror("http://me:pw@apt.invalid/debian").write_secrets(tmp_path)
+    assert secrets["apt_auth"].read_text() == "machine http://apt.invalid login me password pw\n"
+
+
+def test_steps_past_the_twentieth_share_one_layer(golden):
+    context = context_of(golden(run=tuple(f"echo {number}" for number in range(200))))
+    assert context.dockerfile.count('RUN ["/bin/bash"') == 20
+    assert context.entries["more-steps/script"].content.count(b"\n") == 180
+
+
+def test_too_many_builds_from_source_are_refused(golden):
+    recipe = Context().locked(golden()).recipe
+    with pytest.raises(InputError, match="layers"):
+        make_context(replace(recipe, builds=recipe.builds * 100), Rendering(Stage.IMAGE, BuildKit.macros))
+
+
+def test_what_downloads_is_named_for_an_offline_build(golden):
+    profile = golden(apt=(), run=("curl x", "pip install --no-index /x"))
+    (problem,) = offline_problems(Context().locked(profile).recipe, profile)
+    assert problem.endswith("`run` downloads: curl x")
+
+
+def test_only_the_failed_steps_log_is_shown_with_its_remedy():
+    error = explain_failure(["#7 0.1 other step", "#8 0.2 No module named 'torch'", "#8 ERROR: exit code 1"])
+    assert "other step" not in error.message
+    assert "`extensions`" in error.fix
+
+
+@pytest.mark.parametrize("line", ["Temporary failure resolving 'x'", "No space left on device", "code = Unavailable"])
+def test_the_hosts_troubles_are_not_the_profiles(line):
+    assert isinstance(explain_failure([line]), HostError)
+
+
+@pytest.fixture
+def render(tmp_path):
+    def render(*names):
+        write_context(BuildContext("FROM a\n", dict.fromkeys(names, Text(b"ours"))), tmp_path / "out", Context().store)
+        return sorted(path.name for path in (tmp_path / "out").rglob("*") if path.is_file())
+
+    return render
+
+
+def test_rendering_again_removes_only_its_own_files(render, write):
+    render("a/old")
+    write("out/NOTES")
+    assert render("b/new") == [".envbuild-context", "Dockerfile", "NOTES", "new"]
+
+
+@pytest.mark.parametrize("name", ["a/old", "a/added", "Dockerfile"])
+def test_rendering_again_refuses_to_lose_the_users_file(render, write, name):
+    render("a/old")
+    write(f"out/{name}", "the user's")
+    with pytest.raises(InputError, match="added or edited"):
+        render("a/old")
+
+
+def test_a_context_with_the_first_releases_mark_is_rendered_again(render, write):
+    write("out/.envbuild-context", "a\n")
+    write("out/a/old")
+    write("out/Dockerfile")
+    assert render("a/new") == [".envbuild-context", "Dockerfile", "new"]
+
+
+def test_a_file_added_to_such_a_context_later_is_not_lost(render, write):
+    write("out/.envbuild-context", "a\n")
+    written = write("out/Dockerfile").stat().st_mtime
+    os.utime(write("out/a/added"), (written + 5, written + 5))
+    with pytest.raises(InputError, match="added or edited"):
+        render("a/new")

@@ -1,0 +1,114 @@
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from envbuild import InputError
+from envbuild.apptainer.record import SifRecord
+from envbuild.common import documents
+from envbuild.common.progress import Progress
+from envbuild.oci.reference import Reference
+from envbuild.operations import gitlab
+from envbuild.operations.collisions import refuse_shared_tags
+from envbuild.operations.context import Context
+from envbuild.operations.diff import Change, compare, summarize
+from envbuild.operations.job import JobFlags, new_job
+from envbuild.operations.locate import Where, locate
+from envbuild.operations.targets import SifFile, parse_cluster_target, parse_target
+from envbuild.validation.kept import keep_report
+from tests.rig.nvidia import gpu_report
+from tests.unit.memory_registry import memory_repository, put_image
+
+
+def test_a_target_is_a_profile_a_sif_or_an_image(profile_with, tmp_path):
+    profile = profile_with()
+    assert parse_target("p.yaml") == profile
+    assert parse_target("a.SIF") == SifFile(tmp_path / "a.SIF")
+    assert parse_target(Path("a.img")) == SifFile(tmp_path / "a.img")
+    assert parse_target("team/a:1") == Reference("team/a", "1")
+
+
+def test_on_a_cluster_any_other_file_is_a_sif(tmp_path):
+    assert parse_cluster_target("./a.img") == SifFile(tmp_path / "a.img")
+
+
+def test_a_context_plans_each_profile_once(golden):
+    context = Context()
+    assert context.locked(golden()) is context.locked(golden())
+
+
+def test_a_context_makes_one_client_for_each_repository():
+    context = Context()
+    assert context.repository(Reference("a", "1")) is context.repository(Reference("a", "2"))
+
+
+def test_a_sif_is_no_image_of_the_engine(tmp_path):
+    with pytest.raises(InputError, match="is a SIF"):
+        locate(Context(), SifFile(tmp_path / "a.sif"), Where.ENGINE)
+
+
+def test_with_no_engine_a_profiles_image_is_found_in_its_registry(golden, monkeypatch, tmp_path):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
+    context, repository, profile = Context(), memory_repository(), golden(image="registry.invalid/team/a")
+    monkeypatch.setattr(context, "repository", lambda reference: repository)
+    pushed = put_image(repository, context.locked(profile).immutable_tag)
+    assert locate(context, profile, Where.EITHER).id == pushed.id
+
+
+def test_two_images_for_one_destination_and_tag_are_refused(profile_with):
+    with pytest.raises(InputError, match="a and b would be given one readable tag"):
+        refuse_shared_tags(Context(), [profile_with(name="a.yaml"), profile_with(name="b.yaml")], to="team/x")
+
+
+def changes(golden, **fields):
+    lock = Context().locked(golden()).lock
+    wheels = tuple(replace(wheel, **fields) if wheel.name == "filelock" else wheel for wheel in lock.wheels)
+    return compare(summarize(lock), summarize(replace(lock, wheels=wheels)))
+
+
+def test_diff_names_a_new_version(golden):
+    assert changes(golden, version="9") == [Change("package", "filelock", "3.12.4", "9")]
+
+
+def test_diff_names_another_file_of_the_same_version(golden):
+    assert changes(golden, sha256="a" * 64)[0].after == "3.12.4 (aaaaaaaaaa)"
+
+
+class Warnings(Progress):
+    def __init__(self):
+        self.texts = []
+
+    def warn(self, text):
+        self.texts.append(text)
+
+
+def job_warnings(write, record):
+    write("a.sif.json", documents.dump(record))
+    context = Context(progress=Warnings())
+    new_job(context, SifFile(write("a.sif")), ("true",), JobFlags())
+    return "".join(context.progress.texts)
+
+
+def test_a_job_warns_of_an_image_that_failed_here(write):
+    keep_report(gpu_report("sha256:1", verdict="failed"), Context().cache_dir)
+    assert "failed on NVIDIA A100" in job_warnings(write, SifRecord("a", "0", "sha256:1"))
+
+
+def test_a_job_warns_of_an_image_that_had_failed_when_it_was_exported(write):
+    assert "a failed on L4" in job_warnings(write, SifRecord("a", "0", failure="failed on L4"))
+
+
+def test_several_gpus_mean_torchrun(write):
+    script = new_job(Context(), SifFile(write("a.sif")), ("true",), JobFlags({"gpus": 2}))
+    assert "--nproc_per_node=2" in script.text
+
+
+def test_a_login_is_not_written_into_a_pipeline(profile_with):
+    request = gitlab.PipelineRequest([str(profile_with().path)], ["gpu"], install="git+https://me:pa/ss@h/envbuild")
+    with pytest.raises(InputError, match="holds a login"):
+        gitlab.pipeline(Context(), request)
+
+
+def test_a_login_that_is_a_variable_is(profile_with):
+    request = gitlab.PipelineRequest([str(profile_with().path)], ["gpu"], install="git+https://ci:${CI_JOB_TOKEN}@h/e")
+    assert "${CI_JOB_TOKEN}" in gitlab.pipeline(Context(), request)

@@ -1,0 +1,102 @@
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from envbuild import load_profiles
+from envbuild.operations.context import Context
+from envbuild.recipe.labels import Identity
+from envbuild.recipe.layers import group_wheels
+from envbuild.recipe.metadata import own_variables
+from envbuild.recipe.model import Stage
+
+
+def locked(profile):
+    return Context().locked(profile)
+
+
+def hashes(profile):
+    recipe = locked(profile).recipe
+    return {stage: recipe.hash(stage) for stage in Stage}
+
+
+def changed_stages(before, after):
+    return {stage for stage in Stage if before[stage] != after[stage]}
+
+
+@pytest.mark.parametrize(
+    "change", [{"env": {"A": "b"}}, {"run": ("x",)}, {"apt": ("vim",)}, {"copy": ()}, {"gpus": ()}]
+)
+def test_what_a_profile_adds_changes_the_images_hash_alone(golden, change):
+    assert changed_stages(hashes(golden()), hashes(golden(**change))) == {Stage.IMAGE}
+
+
+def test_the_compiler_changes_all_that_is_built_on_it(golden):
+    assert changed_stages(hashes(golden()), hashes(golden(compiler=False))) == set(Stage) - {Stage.DEVEL}
+
+
+def test_an_edit_to_a_copied_file_changes_the_hash(golden, write):
+    before = hashes(golden())
+    write("kernels/new.cu")
+    assert changed_stages(before, hashes(golden())) == {Stage.IMAGE}
+
+
+def test_the_hash_does_not_depend_on_where_the_project_lies(golden, tmp_path):
+    before = hashes(golden())
+    elsewhere = shutil.copytree(tmp_path, tmp_path.with_name(tmp_path.name + "-elsewhere"))
+    assert hashes(load_profiles(elsewhere / "golden.yaml")[0]) == before
+
+
+def test_the_hash_does_not_depend_on_the_sites_mirrors_or_builder(golden, monkeypatch):
+    before = hashes(golden())
+    monkeypatch.setenv("ENVBUILD_REGISTRY_MIRROR", "mirror.invalid")
+    monkeypatch.setenv("ENVBUILD_APT_MIRROR", "http://apt.invalid")
+    monkeypatch.setenv("ENVBUILD_BUILDER", "classic")
+    assert hashes(golden()) == before
+
+
+def test_a_snapshot_has_the_same_hash_and_is_safe_from_later_edits(golden, write, tmp_path):
+    write("kernels/k.cu", "before")
+    (tmp_path / "scratch").mkdir()
+    recipe = locked(golden()).recipe
+    expected, snapshot = recipe.input_hash, recipe.snapshot(tmp_path / "scratch")
+    write("kernels/k.cu", "edited")
+    assert snapshot.input_hash == expected
+
+
+def test_an_extension_is_built_for_the_kernels_that_torch_uses_on_each_target(golden):
+    (build,) = locked(golden()).recipe.builds
+    assert build.env["TORCH_CUDA_ARCH_LIST"] == "7.5;8.6"
+
+
+def test_a_file_that_is_copied_into_a_folder_keeps_its_name(golden, write):
+    (copy,) = locked(golden(copy=((write("note.txt"), "/opt/"),))).recipe.copies
+    assert copy.destination == "/opt/note.txt"
+
+
+def test_a_large_wheel_gets_a_layer_of_its_own(golden):
+    lock = locked(golden()).lock
+    wheels = tuple(replace(wheel, size=10**9) if wheel.name == "numpy" else wheel for wheel in lock.wheels)
+    assert [layer.name for layer in group_wheels(replace(lock, wheels=wheels)).essentials] == ["numpy", "small-wheels"]
+
+
+@pytest.mark.parametrize(
+    ("torch", "compiler", "is_set"), [("2.13.0", False, True), ("2.13.0", True, False), ("2.4.1", False, False)]
+)
+def test_a_new_torch_with_no_compiler_is_kept_from_using_triton(golden, torch, compiler, is_set):
+    found = locked(golden(compiler=compiler))
+    assert ("TORCH_DISABLE_NATIVE_JIT" in own_variables(found.plan, replace(found.lock, torch=torch))) is is_set
+
+
+@pytest.mark.parametrize(("nccl", "is_set"), [("2.21.5", False), ("2.26.2", True), ("2.26.5", False)])
+def test_an_nccl_that_needs_numa_calls_is_kept_from_making_them(golden, nccl, is_set):
+    found = locked(golden())
+    wheel = replace(found.lock.wheels[0], name="nvidia-nccl-cu12", version=nccl)
+    lock = replace(found.lock, wheels=(*found.lock.wheels, wheel))
+    assert ("NCCL_CUMEM_HOST_ENABLE" in own_variables(found.plan, lock)) is is_set
+
+
+def test_the_labels_are_read_back(golden):
+    identity = Identity.of(locked(golden(tag_suffix="x")).recipe.config.labels)
+    assert (identity.name, identity.readable_tag, identity.torch) == ("golden", "2.4.1-cu118-py3.11-x", "2.4.1")
+    assert [(gpu.name, gpu.capability) for gpu in identity.targets] == [("T4", "7.5"), ("RTX 4090", "8.9")]

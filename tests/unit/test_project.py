@@ -1,0 +1,67 @@
+"""The project's own files agree with the code."""
+
+import ast
+import re
+import sys
+from importlib.metadata import packages_distributions, requires
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+import envbuild
+from envbuild.common import limits
+from tests.rig.site import ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module.partition(".")[0]
+
+
+def test_every_library_that_is_imported_is_declared():
+    # These run on another Python, beside torch or a build backend.
+    elsewhere = re.compile(r"/(probe|payload)/|backend_metadata")
+    sources = [path for path in (ROOT / "envbuild").rglob("*.py") if not elsewhere.search(str(path))]
+    imported = {name for path in sources for name in imports_of(path)} - {*sys.stdlib_module_names, "envbuild"}
+    declared = {canonicalize_name(Requirement(line).name) for line in requires("envbuild") if "extra ==" not in line}
+    providers = packages_distributions()
+    imported -= {"tomllib", "backports"} - set(providers)  # each is for some Pythons only
+    undeclared = [name for name in imported if not declared & set(map(canonicalize_name, providers.get(name, [name])))]
+    assert undeclared == []
+
+
+def test_the_probe_and_the_payload_import_nothing_of_envbuilds():
+    sources = [*(ROOT / "envbuild/probe").glob("*.py"), *(ROOT / "envbuild/payload").glob("*.py")]
+    assert [path.name for path in sources if "envbuild" in imports_of(path)] == []
+
+
+@pytest.mark.parametrize("name", envbuild.__all__)
+def test_every_public_name_can_be_imported(name):
+    assert getattr(envbuild, name).__name__ == name
+
+
+def test_the_manual_states_every_limit():
+    stated = dict(re.findall(r"^\| `([A-Z_]+)` \| ([^|]+) \|", (ROOT / "docs/limits.md").read_text(), re.MULTILINE))
+    figures = {name: int(text.replace(",", "").replace(" MB", "000000")) for name, text in stated.items()}
+    assert figures == {name: value for name, value in vars(limits).items() if name.isupper()}
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_in_the_manual_leads_somewhere(page):
+    broken = []
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        if not target.exists() or (anchor and anchor not in anchors_of(target)):
+            broken.append(f"{name}#{anchor}")
+    assert broken == []

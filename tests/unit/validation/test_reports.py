@@ -1,0 +1,58 @@
+from dataclasses import replace
+
+import pytest
+import yaml
+
+from envbuild.common.masking import remember
+from envbuild.engine.gpus import select_gpus
+from envbuild.validation.failures import overall_verdict
+from envbuild.validation.kept import keep_report, kept_reports
+from envbuild.validation.options import ProbeOptions
+from envbuild.validation.report import Verdict, probe_failure
+from tests.rig.nvidia import gpu_report
+
+ID = "sha256:" + "1" * 64
+
+
+def test_a_verdict_must_follow_from_the_checks():
+    with pytest.raises(ValueError, match="does not follow"):
+        replace(gpu_report(ID, verdict="failed"), verdict=Verdict.PASSED)
+
+
+def test_nothing_passes_without_a_card():
+    with pytest.raises(ValueError, match="does not follow"):
+        replace(gpu_report(ID), gpus=())
+
+
+def test_a_verdict_behaves_as_its_text():
+    verdict = Verdict.STATIC_ONLY
+    assert (verdict, f"{verdict}", yaml.safe_load(yaml.safe_dump(verdict))) == ("static-only",) * 3
+
+
+def test_a_second_pass_replaces_the_first(tmp_path):
+    keep_report(gpu_report(ID), tmp_path)
+    second = keep_report(gpu_report(ID), tmp_path)
+    assert kept_reports(ID, tmp_path) == [second]
+
+
+def test_a_failure_counts_again_if_it_comes_back(tmp_path):
+    verdicts = []
+    for verdict in ("failed", "passed", "passed", "failed"):
+        keep_report(gpu_report(ID, verdict=verdict, created="2026-01-01T00:00:00Z"), tmp_path)
+        verdicts.append(overall_verdict(kept_reports(ID, tmp_path)))
+    assert verdicts == ["failed", "passed", "passed", "failed"]
+
+
+def test_a_kept_report_holds_no_secret(tmp_path):
+    remember("hunter2-secret")
+    keep_report(replace(probe_failure("p", "it printed hunter2-secret"), image_id=ID), tmp_path)
+    assert kept_reports(ID, tmp_path)[0].checks[0].detail == "it printed ***"
+
+
+def test_a_card_is_given_the_hosts_number():
+    (card,) = ProbeOptions(select_gpus("device=3"), 1).with_host_devices(gpu_report(ID)).gpus
+    assert card.host_device == "3"
+
+
+def test_the_probe_is_told_when_no_gpu_is_wanted():
+    assert ProbeOptions(None, 5).arguments("r") == ["--report", "r", "--timeout", "5", "--no-gpu"]
