@@ -175,8 +175,9 @@ def test_more_copies_and_steps_than_an_image_has_layers(site, builder):
     copies = [{"folder/inner/file": f"/opt/many/it's {number}"} for number in range(130)] + [{"folder": "/opt/many"}]
     steps = [f"echo {number} >>/opt/steps" for number in range(130)] if builder == "buildkit" else ["touch /opt/steps"]
     site.build(SMALL + f"copy: {json.dumps(copies)}\nrun: {json.dumps(steps)}\n", "--builder", builder)
+    # BuildKit may leave an empty folder where it mounted something, but nothing may be left in one.
     code = "import glob, os; print(len(os.listdir('/opt/many')), open('/opt/many/inner/file').read(), "
-    code += "glob.glob('/mnt/more*'), open('/opt/steps').read().split() == list(map(str, range(130))))"
+    code += "glob.glob('/mnt/more*/*'), open('/opt/steps').read().split() == list(map(str, range(130))))"
     assert site.python("p.yaml", code) == f"131 {builder} [] {builder == 'buildkit'}"
 
 
