@@ -25,6 +25,7 @@ class Dependency:
     specifier: str = ""
     marker: str = ""
     url: str = ""
+    extras: frozenset[str] = frozenset()
     is_valid: bool = True
 
     @property
@@ -53,6 +54,7 @@ def parse_dependency(line: str) -> Dependency:
         specifier=str(parsed.specifier),
         marker=str(parsed.marker or ""),
         url=parsed.url or "",
+        extras=frozenset(parsed.extras),
     )
 
 

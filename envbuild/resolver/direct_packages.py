@@ -4,6 +4,7 @@ A direct package can bring in more of them: by a URL among its dependencies, or 
 its pyproject.toml names for a dependency.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +26,7 @@ from envbuild.resolver.project_sources import Redirect
 from envbuild.resolver.requested import Requested
 from envbuild.resolver.resolved import Entry, Resolved
 from envbuild.resolver.selection import WheelPlatform
+from envbuild.resolver.uv import Pin
 from envbuild.sources.indexes import Source, Sources
 
 
@@ -48,6 +50,9 @@ class DirectPackages:
         self.resolved: dict[str, Resolved] = {}
         self.entries: list[Entry] = []  # what asked for each direct package
         self.redirects: dict[str, Redirect] = {}
+        self.extras: dict[str, set[str]] = defaultdict(set)  # those that are asked of each package
+        for requirement in requested.from_indexes:
+            self.extras[requirement.name].update(requirement.extras)
 
     def __contains__(self, name: str) -> bool:
         return name in self.resolved
@@ -97,20 +102,53 @@ class DirectPackages:
             raise InputError(f"{name} comes from two places", "keep one of them", requirement.place)
         self.resolved[name] = resolved
         self.entries.append(Entry(name, requirement))
+        self.extras[name].update(requirement.extras)
         for dependency, redirect in resolved.redirects.items():
             self.redirects.setdefault(dependency, redirect)  # the first project that names a source wins
 
     def follow_dependencies(self) -> None:
         """Add what the direct packages take from a URL or through a redirect. The profile's own entries win."""
+        has_new_extra = True
+        while has_new_extra:  # a new extra may switch on a dependency that was passed over
+            has_new_extra = self._follow_each_dependency()
+
+    def _follow_each_dependency(self) -> bool:
+        """Read every direct package once, and say whether one asked for an extra that was not yet asked for."""
+        has_new_extra = False
         for entry in self.entries:  # the list grows as they are read
-            for dependency in parse_dependencies(self.resolved[entry.name].package.requires):
-                if dependency.name not in self and (dependency.url or dependency.name in self.redirects):
+            for dependency in self._dependencies(entry):
+                name = dependency.name
+                new_extras = dependency.extras - self.extras[name]
+                is_new = name not in self and (bool(dependency.url) or name in self.redirects)
+                if not new_extras and not is_new:
+                    continue
+                if not self.platform.satisfies(dependency.marker, self.extras[entry.name]):
+                    continue
+                if new_extras:
+                    self.extras[name] |= new_extras
+                    has_new_extra = True
+                if is_new:
                     self._follow(dependency, entry)
+        return has_new_extra
+
+    def follow_pinned_urls(self, pins: Mapping[str, Pin]) -> None:
+        """Add the URLs under an extra that only a package from an index asks for. uv's pins show those."""
+        for entry in self.entries:
+            dependencies = self._dependencies(entry)
+            plain = {dependency.name for dependency in dependencies if not dependency.url}
+            for dependency in dependencies:
+                name = dependency.name
+                is_needed = name in pins and entry.name in pins[name].needed_by
+                if not is_needed or name in plain or name in self:
+                    continue
+                if self.platform.satisfies(dependency.marker, dependency.under_extras):
+                    self._follow(dependency, entry)
+
+    def _dependencies(self, entry: Entry) -> list[Dependency]:
+        return parse_dependencies(self.resolved[entry.name].package.requires)
 
     def _follow(self, dependency: Dependency, parent: Entry) -> None:
         needed = parse_requirement(Node(dependency.line, Path(f"the metadata of {parent.name}"), 0))
-        if not self.platform.satisfies(needed.marker, parent.requirement.extras):
-            return
         if needed.name in self.redirects:
             self.add_redirected(needed)
         elif is_url(dependency.url):

@@ -74,16 +74,18 @@ class PackageResolver:
         self._take_over({requirement.name for requirement in self.requested.from_indexes})
         while True:
             pins = self._run_uv()
-            if not self._take_over(pins):
+            count_before = len(self.direct.resolved)
+            self.direct.follow_pinned_urls(pins)
+            self._take_over(pins)
+            if len(self.direct.resolved) == count_before:
                 return pins
 
-    def _take_over(self, needed: Container[str]) -> bool:
-        """Add those of the needed packages that must not come from an index, and say whether there were any.
+    def _take_over(self, needed: Container[str]) -> None:
+        """Add those of the needed packages that must not come from an index.
 
         They are the ones that a constraint or a redirect gives a source, and the companions, which must be the CUDA
         build that matches torch.
         """
-        count_before = len(self.direct.resolved)
         for name, constraint in self.requested.located_constraints.items():
             if name in needed and name not in self.direct:
                 self.direct.add(constraint)
@@ -94,7 +96,6 @@ class PackageResolver:
         for name in COMPANIONS:
             if name in needed and name not in self.direct:
                 self.direct.add_from_torch_family(name)
-        return len(self.direct.resolved) > count_before
 
     def _run_uv(self) -> dict[str, Pin]:
         build = self.plan.build

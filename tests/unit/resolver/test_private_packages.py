@@ -151,6 +151,30 @@ def test_a_dependencys_url_is_followed(site):
     assert site.locked("packages: [./app]\n")["tiny"] == ("0.5", "path")
 
 
+@pytest.fixture
+def app_with_extras(site):
+    """Its extra `gpu` needs the private `tiny`, and `all` needs `gpu`."""
+    url = f"{site.private.url}/tiny/tiny-0.5-py3-none-any.whl"
+    site.project("app", "app", more=f'[project.optional-dependencies]\ngpu = ["tiny @ {url}"]\nall = ["app[gpu]"]\n')
+    site.project("user", "user", ["app[all]"])
+    site.public.add("public-user", requires=["app[gpu]"])
+
+
+@pytest.mark.parametrize("wanted", ["'./app[all]'", "./app, ./user", "./user, ./app", "./app, public-user"])
+def test_a_url_under_an_extra_is_followed_whoever_asks_for_the_extra(site, app_with_extras, wanted):
+    assert site.locked(f"packages: [{wanted}]\n")["tiny"] == ("0.5", "path")
+
+
+def test_a_url_under_an_extra_that_nobody_asks_for_is_not_followed(site, app_with_extras):
+    assert site.locked("packages: [./app, tiny]\n")["tiny"] == ("9.0", "pypi")
+
+
+def test_a_url_under_an_unused_extra_does_not_replace_the_plain_dependency(site):
+    url = f"{site.private.url}/tiny/tiny-0.5-py3-none-any.whl"
+    site.project("app", "app", ["tiny"], f'[project.optional-dependencies]\ndev = ["tiny @ {url}"]\n')
+    assert site.locked("packages: [./app]\n")["tiny"] == ("9.0", "pypi")
+
+
 @pytest.mark.parametrize("url", ["{root:uri}/tiny", "file:tiny", "./tiny"])
 def test_a_dependency_at_a_relative_url_is_not_taken_from_the_default_index(site, url):
     site.project("app", "app", [f"tiny @ {url}"])
