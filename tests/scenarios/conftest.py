@@ -33,7 +33,7 @@ def pytest_collection_modifyitems(config, items):
         # Each worker has an engine of its own, so tests that share images must share a worker.
         if "real_2" in item.fixturenames or item.path.stem == "test_tutorial":
             first = True
-        elif "real" in item.fixturenames:
+        elif "real" in item.fixturenames or "unit" in item.path.parts:
             first = False
         else:
             first = item.path.stem in FIRST_WORKER or "engine" not in item.fixturenames
