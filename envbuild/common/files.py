@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from envbuild.common import limits
 from envbuild.common.errors import InputError
@@ -137,12 +138,17 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_bytes(text.encode())
 
 
-def sha256_of(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as stream:
-        while block := stream.read(1 << 20):
-            digest.update(block)
+def hash_of_stream(stream: IO[bytes], algorithm: str = "sha256") -> str:
+    """The hash of all that is left in the stream, as hexadecimal text."""
+    digest = hashlib.new(algorithm, usedforsecurity=False)  # or FIPS mode refuses the md5 that a URL may state
+    while block := stream.read(1 << 20):
+        digest.update(block)
     return digest.hexdigest()
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hash_of_stream(stream)
 
 
 def sha256_of_text(text: str) -> str:

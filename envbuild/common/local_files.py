@@ -63,10 +63,6 @@ class Local:
             shutil.copyfile(self.path, target)
         target.chmod(self.mode)
 
-    def write(self, target: Path, store: Path) -> None:
-        """Put the file into a build context. It needs nothing from the store, unlike a downloaded file."""
-        self.copy_to(target)
-
     def snapshot(self, folder: Path) -> "Local":
         """The same content, copied into the folder."""
         target = folder / os.urandom(8).hex()

@@ -1,12 +1,12 @@
 """The files that an image's layers add up to."""
 
-import hashlib
 import posixpath
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from envbuild.common.errors import EnvbuildError
+from envbuild.common.files import hash_of_stream
 from envbuild.oci.image import Layer
 
 # Layers may be compressed with zstd.
@@ -99,7 +99,4 @@ def _fingerprint(archive: tarfile.TarFile, entry: tarfile.TarInfo) -> str:
     content = archive.extractfile(entry) if entry.isfile() else None
     if content is None:
         return f"{entry.type.decode()} {mode}"
-    digest = hashlib.sha256()
-    while block := content.read(1 << 20):
-        digest.update(block)
-    return f"file {mode} {digest.hexdigest()}"
+    return f"file {mode} {hash_of_stream(content)}"

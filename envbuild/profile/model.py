@@ -48,18 +48,14 @@ class Requirement:
     no_index: bool = False
 
     @cached_property
-    def specifier_set(self) -> "SpecifierSet":
-        return parse_specifier(self.specifier)
-
-    @cached_property
     def named_releases(self) -> tuple[str, ...]:
         """The release numbers in the specifier: ">=1.2,!=1.4.*" names 1.2 and 1.4."""
-        found = (re.search(r"\d+(\.\d+)*", clause.version) for clause in self.specifier_set)
+        found = (re.search(r"\d+(\.\d+)*", clause.version) for clause in parse_specifier(self.specifier))
         return tuple(sorted(release[0] for release in found if release))
 
     def admits(self, version: str) -> bool:
         """Whether this version, even a pre-release, meets the specifier."""
-        return not self.specifier or self.specifier_set.contains(version, prereleases=True)
+        return admits(self.specifier, version)
 
     @property
     def local_path(self) -> Path | None:

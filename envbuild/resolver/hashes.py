@@ -1,10 +1,10 @@
 """The hashes that a requirement states: pip's --hash options, and a URL's fragment."""
 
-import hashlib
 import re
 from collections.abc import Collection, Iterable
 
 from envbuild.common.errors import InputError
+from envbuild.common.files import hash_of_stream
 from envbuild.lock.model import Package, SourceKind
 from envbuild.profile.model import HASH_BY_LENGTH, Requirement
 from envbuild.sources.indexes import Link, Sources
@@ -48,8 +48,5 @@ def _matches(package: Package, stated: Collection[tuple[str, str]], sources: Sou
 def _digest(package: Package, algorithm: str, sources: Sources) -> str:
     if not sources.store.has(package.sha256):
         sources.store.download(sources.url_of(package), package.sha256)
-    digest = hashlib.new(algorithm, usedforsecurity=False)
     with sources.store.path(package.sha256).open("rb") as stream:
-        while block := stream.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+        return hash_of_stream(stream, algorithm)

@@ -13,7 +13,7 @@ from envbuild.lock.inputs import BASE_INPUTS, lock_inputs, stale_keys
 from envbuild.lock.model import Lock, LockedBase, Package, hash_of_names
 from envbuild.plan.advice import accepted_plan, assess
 from envbuild.plan.compatibility import glibc_findings
-from envbuild.plan.model import Plan
+from envbuild.plan.model import Level, Plan
 from envbuild.profile.model import Profile
 from envbuild.resolver.freshness import rebuilt_files
 from envbuild.resolver.interpreter import lock_python, lock_uv
@@ -101,7 +101,7 @@ def _base(plan: Plan, lock_base: LockBase, progress: Progress, previous: Lock | 
         base = lock_base(plan.base, plan.glibc, custom=bool(plan.profile.base))
     if base.glibc != plan.glibc:  # the plan was judged with another glibc, or with none
         for finding in glibc_findings(plan, base.glibc):
-            if finding.level == "error":
+            if finding.level == Level.ERROR:
                 raise InputError(finding.message, "choose a newer base, or an older torch", finding.place)
             progress.warn(finding.message)
     return base

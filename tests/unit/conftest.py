@@ -8,6 +8,7 @@ import pytest
 from envbuild import load_profiles
 from envbuild.common import masking
 from tests.rig.site import ROOT, SMALL
+from tests.unit.store.server import running_server
 
 
 @pytest.fixture(autouse=True)
@@ -20,6 +21,13 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path.with_name(tmp_path.name + "-cache")))
     monkeypatch.setattr(masking, "_secrets", {})
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with running_server() as server:
+        yield server
 
 
 @pytest.fixture
