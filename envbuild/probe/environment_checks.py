@@ -15,10 +15,11 @@ import tempfile
 from typing import Any
 
 from .architectures import release
-from .elf import Library, read_library
-from .installed import distributions
+from .elf import Library, read_architectures, read_library
+from .installed import Distribution, canonical, distributions
 from .libraries import open_library
-from .outcomes import CheckWarning, Context, Failure, NotApplicable, last_lines, require
+from .modules import top_level_modules
+from .outcomes import NO_GPU, CheckWarning, Context, Failure, NotApplicable, last_lines, require
 from .torch_checks import require_targets
 
 _UNKNOWN_UID = 54321
@@ -30,15 +31,6 @@ os.makedirs(cache, exist_ok=True)
 tempfile.TemporaryFile(dir=cache).close()
 """
 _SKIP_STATUS = 77
-# What torch raises for want of a driver or a device.
-_NO_GPU = re.compile(
-    r"(RuntimeError|AssertionError|ValueError|torch\.\w*Error): (CUDA error: )?("
-    r"Found no NVIDIA driver|No CUDA GPUs are available|no CUDA-capable device is detected"
-    r"|The NVIDIA driver on your system is too old|CUDA driver version is insufficient"
-    r"|CUDA driver initialization failed|Unexpected error from cudaGetDeviceCount"
-    r"|Attempting to deserialize object on a CUDA device but torch\.cuda\.is_available\(\) is False"
-    r"|ProcessGroupNCCL is only supported with GPUs, no GPUs found)"
-)
 _WHICH_TORCH = "import importlib.util as u, sys; s = u.find_spec('torch'); print(sys.version, s and s.origin)"
 
 
@@ -104,9 +96,13 @@ def check_requirements(context: Context) -> str:
         raise NotApplicable("pip is not installed")
     status, output = _run([sys.executable, "-m", "pip", "check", "--disable-pip-version-check", "--no-cache-dir"])
     # pip also objects to the platform tags inside some of NVIDIA's wheels, which work.
-    broken = [line for line in output.splitlines() if re.search(r" (requires|has requirement) ", line)]
+    unmet = re.findall(r"^(.* (?:requires|has requirement) ([\w.-]+).*)$", output, re.MULTILINE)
+    overridden = context.expected.get("overrides", ())
+    broken = [line for line, required in unmet if canonical(required) not in overridden]
     if broken:
         raise _failure_or_warning(context, " ".join(broken[:5]))
+    if unmet:
+        return "every package has what it requires, except where `overrides` says otherwise"
     if status and "not supported on this platform" not in output:
         raise CheckWarning(f"pip check did not run: {last_lines(output)}")
     return "every package has what it requires"
@@ -183,17 +179,24 @@ def check_extension(context: Context, name: str) -> str:
     binaries = [os.path.join(os.path.dirname(distribution.folder), path) for path in files if path.endswith(".so")]
     libraries = {path: read_library(path) for path in binaries}
     lacks_driver = not _load_torch_libraries(libraries)
+    skips = context.expected.get("skip_imports", ())
+    modules = [module for module in _compiled_modules(distribution) if module not in skips]
+    if name in map(canonical, skips):
+        modules = []
     if not lacks_driver:
-        for module in _top_level_modules(files):
+        for module in modules:
             importlib.import_module(module)
-    kernels = {path: library.architectures for path, library in libraries.items() if library.architectures}
+    kernels = {path: read_architectures(path) for path in binaries}
+    kernels = {path: found for path, found in kernels.items() if found}
     details = {require_targets(context, found, os.path.basename(path)) for path, found in kernels.items()}
     if not kernels:
         raise CheckWarning(
             "it imports, but holds no CUDA kernels; its setup.py may need a variable in `env` to build them"
         )
     context.facts.setdefault("extensions", {})[name] = next(iter(kernels.values()))
-    state = "needs the driver to import" if lacks_driver else "imports"
+    state = "imports" if modules else "loads"
+    if lacks_driver:
+        state = "needs the driver to import"
     return "; ".join([state, *sorted(details)])
 
 
@@ -210,15 +213,11 @@ def _load_torch_libraries(libraries: dict[str, Library]) -> bool:
     return all_loaded
 
 
-def _top_level_modules(files: list[str]) -> list[str]:
-    """The modules to import: those that hold a binary, or failing that, all.
-
-    Projects also install stray `tests` and `tools` packages.
-    """
-    found = [re.match(r"(\w+)(/__init__\.py|\.py|\.(cpython|abi3)[\w-]*\.so)$", path) for path in files]
-    modules = sorted({match.group(1) for match in found if match})
-    compiled = {re.split(r"[./]", path)[0] for path in files if path.endswith(".so")}
-    return [module for module in modules if module in compiled] or modules
+def _compiled_modules(distribution: Distribution) -> list[str]:
+    """The top-level modules that hold a binary, or failing that, all."""
+    modules = top_level_modules(distribution)
+    compiled = {re.split(r"[./]", path)[0] for path in distribution.files() if path.endswith(".so")}
+    return [module for module in modules if module.partition(".")[0] in compiled] or modules
 
 
 def check_script(context: Context, path: str) -> str:
@@ -229,7 +228,7 @@ def check_script(context: Context, path: str) -> str:
     if status == _SKIP_STATUS:
         raise NotApplicable(last_lines(output, 1) or "the script skipped itself")
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") == ""
-    if status == 1 and hidden and _NO_GPU.match(_final_exception(output)):
+    if status == 1 and hidden and NO_GPU.match(_final_exception(output)):
         raise NotApplicable(f"it needs a GPU: {_final_exception(output)}")
     require(status == 0, f"exit status {status}: {last_lines(output)}")
     return last_lines(output, 1) or "exit status 0"

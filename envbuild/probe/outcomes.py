@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, Dict, Iterable
 
 Json = Dict[str, Any]
@@ -13,6 +14,28 @@ LINK_REMEDY = (
 NCCL_REMEDY = (
     "NCCL does not work between this host's cards, which is not the image's fault. Run again with NCCL_DEBUG=INFO; "
     "NCCL_P2P_DISABLE=1 avoids a faulty IOMMU or ACS setting, and /dev/shm must have room"
+)
+# What torch says of a host's trouble, and the remedy.
+_HOST_FAULTS = {
+    "out of memory|_ALLOC_FAILED|busy or unavailable": (
+        "the host's card is busy or full. Stop what runs there (`nvidia-smi`), or choose another card with --gpus"
+    ),
+    "ECC error": "the host's card has a memory fault. Reset it, or have it replaced",
+    "driver on your system is too old|driver version is insufficient|unsupported toolchain": (
+        "the host's driver is too old for this build. Upgrade it, or choose an older `cuda`"
+    ),
+    "system not yet initialized": "the host is not ready. Start nvidia-fabricmanager there",
+    "No space left on device": "the host's disk or shared memory is full. Free some space there",
+    r"libcuda\.so: cannot open": LINK_REMEDY,
+}
+# What torch raises for want of a driver or a device.
+NO_GPU = re.compile(
+    r"(RuntimeError|AssertionError|ValueError|torch\.\w*Error): (CUDA error: )?("
+    r"Found no NVIDIA driver|No CUDA GPUs are available|no CUDA-capable device is detected"
+    r"|The NVIDIA driver on your system is too old|CUDA driver version is insufficient"
+    r"|CUDA driver initialization failed|Unexpected error from cudaGetDeviceCount"
+    r"|Attempting to deserialize object on a CUDA device but torch\.cuda\.is_available\(\) is False"
+    r"|ProcessGroupNCCL is only supported with GPUs, no GPUs found)"
 )
 
 
@@ -62,6 +85,11 @@ class Context:
 def require(condition: object, problem: str) -> None:
     if not condition:
         raise Failure(problem)
+
+
+def host_remedy(error: str) -> str:
+    """The remedy if an error on a GPU names a host's trouble, and else ""."""
+    return next((remedy for pattern, remedy in _HOST_FAULTS.items() if re.search(pattern, error)), "")
 
 
 def verdict_of(statuses: Iterable[str], kernels_ran: bool) -> str:

@@ -8,6 +8,7 @@ import time
 
 from .architectures import kernels_for
 from .outcomes import NCCL_REMEDY, Json, verdict_of
+from .package_checks import PackageChecks
 from .supervisor import Step, Supervisor
 
 REPORT_FORMAT = 1
@@ -72,6 +73,8 @@ def run_suite(expected: Json, gpu: bool, quick: bool, timeout: float) -> Json:
     validated = [card for card in cards if card["validated"]]
     if validated and not quick:
         supervisor.run(_ACROSS_CARDS, _visible(validated), {"count": len(validated), "mig": _has_mig(validated)})
+    if supervisor.facts.get("cuda") and not quick:
+        PackageChecks(supervisor, _visible(validated)).run()
     if "torch" in supervisor.facts and not quick:
         _scripts(supervisor, validated)
     # A job needs every card that it was given.

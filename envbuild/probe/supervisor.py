@@ -99,7 +99,7 @@ class Supervisor:
                         status = process.wait()
                         log.seek(0)
                         yield self._crash_result(
-                            step, _describe_death(status, log.read().decode(errors="replace")), card
+                            step, "the check " + describe_death(status, log.read().decode(errors="replace")), card
                         )
                         return
                     result = json.loads(line)
@@ -126,9 +126,9 @@ class Supervisor:
         return {"status": "fail", "detail": detail, "host_fault": False}
 
 
-def _describe_death(status: int, log: str) -> str:
-    """How a worker ended, its last output, and the line that faulthandler blames."""
+def describe_death(status: int, log: str) -> str:
+    """How a process ended, its last output, and the line that faulthandler blames."""
     how = f"crashed with {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
     before, _, trace = log.partition("Fatal Python error")
     frames = [line.strip() for line in trace.splitlines() if line.strip().startswith("File")]
-    return " ".join(filter(None, [f"the check {how}.", last_lines(before), *frames[:1]]))
+    return " ".join(filter(None, [f"{how}.", last_lines(before), *frames[:1]]))

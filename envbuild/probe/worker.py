@@ -6,25 +6,10 @@ import faulthandler
 import importlib
 import json
 import os
-import re
 from functools import partial
 from typing import Callable
 
-from .outcomes import LINK_REMEDY, Context, Failure, HostFault, Json, Outcome
-
-# What torch says of a host's trouble, and the remedy.
-_HOST_FAULTS = {
-    "out of memory|_ALLOC_FAILED|busy or unavailable": (
-        "the host's card is busy or full. Stop what runs there (`nvidia-smi`), or choose another card with --gpus"
-    ),
-    "ECC error": "the host's card has a memory fault. Reset it, or have it replaced",
-    "driver on your system is too old|driver version is insufficient|unsupported toolchain": (
-        "the host's driver is too old for this build. Upgrade it, or choose an older `cuda`"
-    ),
-    "system not yet initialized": "the host is not ready. Start nvidia-fabricmanager there",
-    "No space left on device": "the host's disk or shared memory is full. Free some space there",
-    r"libcuda\.so: cannot open": LINK_REMEDY,
-}
+from .outcomes import Context, Failure, HostFault, Json, Outcome, host_remedy
 
 
 def run_check(check: Callable[[], str], on_gpu: bool) -> Json:
@@ -36,7 +21,7 @@ def run_check(check: Callable[[], str], on_gpu: bool) -> Json:
     except Exception as error:
         outcome = Failure(f"{type(error).__name__}: {error}")
     detail = " ".join(str(outcome).split())[:1500]
-    remedy = next((text for pattern, text in _HOST_FAULTS.items() if re.search(pattern, detail)), "")
+    remedy = host_remedy(detail)
     if on_gpu and isinstance(outcome, Failure) and remedy:
         outcome, detail = HostFault(), f"{remedy} ({detail})"
     return {"status": outcome.status, "detail": detail, "host_fault": isinstance(outcome, HostFault)}

@@ -1,0 +1,93 @@
+"""What one package's shared libraries need, and which of those needs count."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Callable, Iterable, NamedTuple
+
+from .elf import Library, find_texts, read_library
+from .known_libraries import CUDA_TOOLKIT, CUDNN, DRIVER, family, is_cuda, is_optional
+
+_OPENED_BY_NAME = re.compile(rb"lib(?:cudart|cublas|cublasLt|cudnn|cufft|curand|cusolver|cusparse|nvrtc)\.so\.\d[\d.]*")
+# An extension imports numpy's C interface by one of these names. Only numpy 2's headers know the second.
+_NUMPY_MARKS = re.compile(rb"module compiled against ABI version|numpy\._core\._multiarray_umath")
+_BUILT_FOR_NUMPY_1 = {"module compiled against ABI version"}
+
+
+class Binary(NamedTuple):
+    path: str
+    library: Library
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
+    @property
+    def variant_group(self) -> str:
+        """The same text for binaries of which a package picks one: libx_cuda118.so and libx_cuda121.so."""
+        stem = self.name.partition(".")[0]
+        return re.sub(r"\d+", "", os.path.join(os.path.dirname(self.path), stem))
+
+    @property
+    def uses_cuda(self) -> bool:
+        return self.library.has_kernels or any(map(is_cuda, self.library.needed))
+
+
+def read_binaries(paths: Iterable[str]) -> list[Binary]:
+    return [Binary(path, read_library(path)) for path in paths]
+
+
+def is_built_for_numpy_1(path: str) -> bool:
+    """Whether a binary uses numpy's C interface as it was before numpy 2, which refuses such a binary."""
+    return find_texts(path, _NUMPY_MARKS) == _BUILT_FOR_NUMPY_1
+
+
+def unmet_needs(binaries: list[Binary], lacks: Callable[[Binary], list[str]]) -> dict[str, list[str]]:
+    """What each binary `lacks`, by its path. Plug-ins are left out, and so are the variants of one that loads."""
+    lacking = {binary.path: lacks(binary) for binary in binaries}
+    working_groups = {binary.variant_group for binary in binaries if not lacking[binary.path]}
+    return {
+        binary.path: lacking[binary.path]
+        for binary in binaries
+        if binary.variant_group not in working_groups and not _is_plug_in(binary, lacking[binary.path])
+    }
+
+
+def _is_plug_in(binary: Binary, lacking: list[str]) -> bool:
+    if "cudnn" in binary.name and not binary.name.startswith("lib") and all(map(CUDNN.match, lacking)):
+        return True  # a module that only binds cuDNN, as CuPy has
+    if any(map(is_cuda, lacking)):  # then it is for another CUDA, and NVIDIA's add-ons are only a part of that
+        return any(re.match("libnv(infer|onnxparser)", name) for name in lacking)
+    return any(map(is_optional, lacking))
+
+
+def missing_cuda_libraries(binaries: list[Binary], present: Iterable[str]) -> list[str]:
+    """The CUDA and cuDNN libraries that a package links or opens, and that are not among the `present` names."""
+    names = {*present, *(binary.name for binary in binaries)}
+
+    def lacks(binary: Binary) -> list[str]:
+        needed = [name for name in binary.library.needed if is_cuda(name) or name.startswith("libnv")]
+        return [name for name in needed if name not in names and not DRIVER.match(name)]
+
+    linked = {name for lacking in unmet_needs(binaries, lacks).values() for name in lacking if is_cuda(name)}
+    usable = [binary for binary in binaries if not lacks(binary)]
+    return sorted(linked | _missing_by_name(opened_by_name(usable), names))
+
+
+def opened_by_name(binaries: Iterable[Binary]) -> set[str]:
+    """The CUDA libraries that these binaries may open at run time."""
+    return {name.rstrip(".") for binary in binaries for name in find_texts(binary.path, _OPENED_BY_NAME)}
+
+
+def _missing_by_name(opened: set[str], present: set[str]) -> set[str]:
+    """A package may try several versions of a library, so one of them is enough."""
+    satisfied = {family(name) for name in opened & present}
+    present_families = {family(name) for name in present}
+    missing = set()
+    for name in opened:
+        # Some images have no shared cuDNN at all, and a package that only opens it can do without.
+        is_expected = CUDA_TOOLKIT.match(name) or family(name) in present_families
+        if is_expected and family(name) not in satisfied:
+            missing.add(name)
+    return missing

@@ -1,0 +1,202 @@
+"""Judges every package: imports those that were asked for, audits all binaries, and finds files written twice.
+
+Only a package that the profile names can fail the image. Trouble in any other, or in an image that envbuild did not
+build, is a warning.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+
+from .audit import Audit
+from .diagnosis import Diagnosis, absent_module, summary, wants_a_gpu, withheld_by_validation
+from .findings import Finding, few, profile_line
+from .imports import Attempt, Importer
+from .installed import Distribution, canonical, distributions, with_dependencies
+from .modules import is_main, top_level_modules
+from .outcomes import Context, host_remedy
+from .overlaps import Overlap, find_overlaps
+from .supervisor import Supervisor
+
+# Other checks import these, or they are only there to install things.
+_CHECKED_ELSEWHERE = ("torch", "torchvision", "torchaudio", "numpy", "pip", "setuptools", "wheel")
+_CUDA_BIN = "/usr/local/cuda/bin"
+
+
+class PackageChecks:
+    """`cards` is the CUDA_VISIBLE_DEVICES of the healthy cards, and empty if there is none."""
+
+    def __init__(self, supervisor: Supervisor, cards: str) -> None:
+        self.supervisor = supervisor
+        self.cards = cards
+        self.context = Context(supervisor.expected, supervisor.facts)
+        self.installed = distributions()
+        self.audit = Audit(self.context, self.installed)
+        self.diagnosis = Diagnosis(self.audit)
+        self.requested = self._requested()
+        self.skips = supervisor.expected.get("skip_imports", [])
+        self.modules = {name: top_level_modules(package) for name, package in self.installed.items()}
+        self.fixes_given: set[str] = set()
+
+    def run(self) -> None:
+        self._check_imports()
+        self._check_binaries()
+        self._check_overlaps()
+        self._check_programs()
+
+    def _requested(self) -> list[str]:
+        """The packages that the profile names. With no profile, those that pip was asked for or that nothing needs."""
+        if self.context.built_by_envbuild:
+            return [name for name in self.context.expected.get("requested", ()) if name in self.installed]
+        needed = {name for package in self.installed.values() for name in package.dependencies()}
+        for_torch = with_dependencies(["torch"], self.installed)
+        return [
+            name
+            for name, package in sorted(self.installed.items())
+            if name not in for_torch and (name not in needed or os.path.exists(f"{package.folder}/REQUESTED"))
+        ]
+
+    def _is_skipped(self, package: Distribution) -> bool:
+        """Whether `skip_imports` names the package, or all of its modules."""
+        modules = self.modules[package.name]
+        return package.name in map(canonical, self.skips) or bool(modules and set(modules) <= set(self.skips))
+
+    def _check_imports(self) -> None:
+        elsewhere = [*_CHECKED_ELSEWHERE, *self.context.expected.get("extensions", ())]
+        packages = [self.installed[name] for name in self.requested if name not in elsewhere]
+        wanted = {
+            package.name: [module for module in self.modules[package.name] if module not in self.skips]
+            for package in packages
+            if not self._is_skipped(package)
+        }
+        added = [module for module in self.context.expected.get("imports", ()) if module not in self.skips]
+        # Where there is no driver, nothing needs hiding, and a module that hides the cards itself can be seen.
+        visible = self.cards if self.audit.loader.by_name("libcuda.so.1") else None
+        importer = Importer(visible, self.supervisor.timeout)
+        attempts = importer.attempts([*(module for modules in wanted.values() for module in modules), *added])
+        for package in packages:
+            check = f"import:{package.name}"
+            if package.name not in wanted:
+                self.supervisor.record(check, "skip", "left out by `skip_imports`")
+            elif not wanted[package.name]:
+                self.supervisor.record(check, "skip", f"{package} has no module of its own")
+            else:
+                self._judge(check, [attempts[module] for module in wanted[package.name]], package)
+        for module in added:
+            if module not in wanted.get(module, ()):  # or it has that very line already
+                self._judge(f"import:{module}", [attempts[module]], None)
+        self._check_skips()
+
+    def _check_skips(self) -> None:
+        modules = {module for modules in self.modules.values() for module in modules}
+        modules.update(self.context.expected.get("imports", ()))
+        unknown = [name for name in self.skips if name not in modules and canonical(name) not in self.installed]
+        if unknown:
+            detail = f"no package and no top-level module is called {few(unknown)}; correct that entry, or remove it"
+            self.supervisor.record("skip-imports", "warn", detail)
+
+    def _judge(self, check: str, attempts: list[Attempt], package: Distribution | None) -> None:
+        """Record one line for the imports of one package, or for one entry of `imports`."""
+        imported = [attempt.module for attempt in attempts if not attempt.failed]
+        main_works = package and any(is_main(module, package) for module in imported)
+        findings, postponed, notes = [], [], []
+        for attempt in attempts:
+            if not attempt.failed:
+                findings.append(self.diagnosis.turned_off(attempt, package, has_gpu=bool(self.cards)))
+            elif self._reason_to_wait(attempt):
+                postponed.append(f"{self._reason_to_wait(attempt)}: {summary(attempt)}")
+            elif main_works and absent_module(attempt):  # a side module, for users who have that other package
+                notes.append(f"{attempt.module} also needs {absent_module(attempt)}")
+            else:
+                findings.append(self.diagnosis.failure(attempt, package))
+        found = [finding for finding in findings if finding]
+        if found:
+            self._report(check, found[:1], package.name if package else attempts[0].module, is_requested=True)
+        elif postponed:
+            self.supervisor.record(check, "skip", postponed[0])
+        else:
+            version = f"{package.version}; " if package else ""
+            self.supervisor.record(check, "pass", "; ".join([f"{version}imported {few(imported)}", *notes]))
+
+    def _reason_to_wait(self, attempt: Attempt) -> str:
+        """Why a failed import says nothing about the image, or "" if it does."""
+        if not self.cards and wants_a_gpu(attempt):
+            return "waiting for a GPU"
+        if self.cards and host_remedy(attempt.messages):
+            return host_remedy(attempt.messages)
+        withheld = withheld_by_validation(attempt)
+        return f"it needs {withheld}, which validation does not give" if withheld else ""
+
+    def _check_binaries(self) -> None:
+        troubled = []
+        for name, package in sorted(self.installed.items()):
+            findings = [] if self._is_skipped(package) else self.audit.findings(package)
+            if findings:
+                troubled.append(name)
+            # An import that failed for this very reason has said it all.
+            findings = [finding for finding in findings if finding.fix not in self.fixes_given]
+            if findings:
+                self._report(f"binaries:{name}", findings, name, is_requested=name in self.requested)
+        counts = [len(binaries) for name, binaries in self.audit.binaries.items() if binaries and name not in troubled]
+        others = " other" if troubled else ""
+        if counts:
+            detail = f"{sum(counts)} libraries in {len(counts)}{others} packages have what they need"
+            self.supervisor.record("binaries", "pass", detail)
+        else:
+            self.supervisor.record("binaries", "skip", f"no{others} package has a shared library")
+
+    def _check_overlaps(self) -> None:
+        overlaps = find_overlaps(self.installed.values())
+        clashes = [overlap for overlap in overlaps if overlap.code]
+        for overlap in clashes:
+            self._report_clash(overlap)
+        if not clashes:
+            strays = [f"{found.one.name} and {found.other.name} both write {few(found.files, 2)}" for found in overlaps]
+            detail = "; ".join(["no package overwrites another's code", *strays[:3]])
+            self.supervisor.record("files", "pass", detail)
+
+    def _report_clash(self, overlap: Overlap) -> None:
+        def worth(package: Distribution) -> tuple[bool, bool, bool, int]:
+            """What torch or the profile asks for stays. Of two variants, the longer name is the special one."""
+            for_torch = package.name in with_dependencies(["torch"], self.installed)
+            return for_torch, package.name in self.requested, self.audit.uses_cuda(package), len(package.name)
+
+        spare, kept = sorted([overlap.one, overlap.other], key=worth)
+        problem = f"{kept} and {spare} both write {few(overlap.code, 2)}, with different contents"
+        loses_gpu = self.audit.uses_cuda(kept) and not self.audit.uses_cuda(spare) and overlap.lost_binaries(kept)
+        if loses_gpu:
+            problem += f". {spare.name} has replaced its binaries, so {kept.name} cannot use a GPU"
+        # An override whose marker never holds takes a package out, whoever asks for it.
+        line = profile_line("overrides", [f'{spare.name} ; sys_platform == "never"'])
+        finding = Finding(problem, f"leave {spare.name} out with {line}", breaks=bool(loses_gpu))
+        is_requested = kept.name in self.requested and not self._is_skipped(kept)
+        self._report(f"files:{kept.name}+{spare.name}", [finding], kept.name, is_requested=is_requested)
+
+    def _check_programs(self) -> None:
+        """The programs that packages start at run time, as the catalog listed them when the lock was made."""
+        for need in self.context.expected.get("needs", ()):
+            package = self.installed.get(need["package"])
+            if package is None or self._is_skipped(package):
+                continue
+            check = f"program:{package.name}"
+            found = shutil.which(need["program"]) or shutil.which(need["program"], path=_CUDA_BIN)
+            if found:
+                self.supervisor.record(check, "pass", f"it has {found}")
+            else:
+                finding = Finding(need["problem"], need["fix"], breaks=True)
+                self._report(check, [finding], package.name, is_requested=package.name in self.requested)
+
+    def _report(self, check: str, findings: list[Finding], subject: str, *, is_requested: bool) -> None:
+        """Record findings as one line. `subject` is the name that `skip_imports` would take."""
+        fails = self.context.built_by_envbuild and is_requested and any(finding.breaks for finding in findings)
+        sentences = [f"{finding.problem}. Fix: {finding.fix}" for finding in findings]
+        if fails:
+            sentences.append(f"To accept it as it is, add {profile_line('skip_imports', [subject])}")
+        self.supervisor.record(check, "fail" if fails else "warn", ". ".join(sentences))
+        for finding in findings:
+            if check.startswith("import:"):
+                self.fixes_given.add(finding.fix)
+            if finding.cause:
+                causes = self.supervisor.facts.setdefault("causes", [])
+                causes.append(dict(finding.cause, check=check, fix=finding.fix))
