@@ -1,13 +1,14 @@
-"""What is known about torch builds, base images, drivers and GPUs. An empty cell means unknown."""
+"""What is known about torch builds, base images, drivers, GPUs and packages. An empty cell means unknown."""
 
 from functools import cache
 from pathlib import Path
 
-from envbuild.catalog.model import COMPANIONS, TORCH_FAMILY, Base, Build, Catalog, Driver
+from envbuild.catalog.model import COMPANIONS, TORCH_FAMILY, Base, Build, Catalog, Driver, Need
 from envbuild.catalog.tables import DATA, read_table
 from envbuild.common.versions import numbers
+from envbuild.probe.installed import canonical
 
-__all__ = ["COMPANIONS", "DATA", "TORCH_FAMILY", "Base", "Build", "Catalog", "Driver", "load_catalog"]
+__all__ = ["COMPANIONS", "DATA", "TORCH_FAMILY", "Base", "Build", "Catalog", "Driver", "Need", "load_catalog"]
 
 
 @cache
@@ -39,4 +40,8 @@ def load_catalog(site_folder: Path | None = None) -> Catalog:
         drivers={row["cuda"]: Driver(row["full"], row["minimum"]) for row in read_table("drivers", site_folder)},
         gpus={row["name"]: row["capability"] for row in read_table("gpus", site_folder)},
         glibc={row["os"]: row["glibc"] for row in read_table("systems", site_folder)},
+        needs=tuple(
+            Need(canonical(row["package"]), row["versions"], row["program"], row["apt"], row["reason"])
+            for row in read_table("needs", site_folder)
+        ),
     )

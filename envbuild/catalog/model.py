@@ -71,6 +71,21 @@ class Driver:
         return self.minimum or self.full
 
 
+@dataclass(frozen=True)
+class Need:
+    """A program that a package starts at run time, which neither its metadata nor its binaries show.
+
+    `versions` limits it to some releases, as in `<0.15`. `apt` is the system package that has the program.
+    `reason` ends the sentence "PACKAGE needs PROGRAM ...".
+    """
+
+    package: str
+    versions: str
+    program: str
+    apt: str
+    reason: str
+
+
 @dataclass(frozen=True, eq=False)
 class Catalog:
     """All the tables. Builds and bases are sorted, oldest first.
@@ -83,6 +98,7 @@ class Catalog:
     drivers: Mapping[str, Driver]
     gpus: Mapping[str, str]
     glibc: Mapping[str, str]
+    needs: tuple[Need, ...] = ()
 
     @cached_property
     def by_release(self) -> dict[str, list[Build]]:

@@ -60,6 +60,16 @@ _TABLES = {
     "drivers": _Table(key=("cuda",), columns={"cuda": _VERSION, "full": r"[\d.]*", "minimum": r"[\d.]*"}),
     "gpus": _Table(key=("name",), columns={"name": ".+", "capability": r"\d+\.\d"}),
     "systems": _Table(key=("os",), columns={"os": r"[a-z]+[\d.]+", "glibc": _VERSION}),
+    "needs": _Table(
+        key=("package", "program"),
+        columns={
+            "package": r"\w[\w.-]*",
+            "versions": r"((<=?|>=?|==|!=)\d+(\.\d+)*( +|$))*",
+            "program": r"[\w.+-]+",
+            "apt": r"([a-z0-9][a-z0-9+.-]+)?",
+            "reason": ".*",
+        },
+    ),
 }
 
 

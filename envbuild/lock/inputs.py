@@ -31,7 +31,7 @@ def lock_inputs(profile: Profile) -> dict[str, tuple[str, ...]]:
         if value := getattr(profile, key):
             inputs[key] = (value,)
     local_paths = set()
-    for key in ("packages", "constraints", "extensions", "build_packages"):
+    for key in ("packages", "constraints", "overrides", "extensions", "build_packages"):
         lines = set()
         for requirement in getattr(profile, key):
             # Older locks do not record --no-index, and must not turn stale for that.
@@ -64,3 +64,11 @@ def stale_keys(lock: Lock, profile: Profile) -> list[str]:
         for inputs in (current, locked):
             inputs["indexes"] = tuple(sorted(inputs.get("indexes", ())))
     return [key for key in current | locked if current.get(key) != locked.get(key)]
+
+
+def requested_names(profile: Profile, lock: Lock) -> list[str]:
+    """The locked packages that the profile itself asks for, by name or by location."""
+    entries = (*profile.packages, *profile.extensions)
+    names = {entry.name for entry in entries}
+    locations = {portable(entry.location, profile.folder) for entry in entries if entry.location}
+    return [package.name for package in lock.packages if package.name in names or package.location in locations]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from envbuild.catalog import Need
 from envbuild.common import documents
 from envbuild.common.enums import TextEnum
 from envbuild.common.files import display_path, read_document, sha256_of_text
@@ -13,7 +14,7 @@ from envbuild.oci.reference import REFERENCE
 
 _INPUT_ORDER = (
     *("torch", "python", "cuda", "base", "devel_base", "flavor", "os"),
-    *("packages", "constraints", "extensions", "build_packages", "find_links", "indexes", "local files"),
+    *("packages", "constraints", "overrides", "extensions", "build_packages", "find_links", "indexes", "local files"),
 )
 
 
@@ -112,6 +113,8 @@ class Lock:
     gpus: dict[str, str] = field(default_factory=dict, metadata=documents.OPTIONAL)
     # One hash of all the packages' names, which shows if a merge has dropped one.
     names_hash: str = field(default="", metadata=documents.OPTIONAL)
+    # The catalog's rows on the programs that these packages start at run time.
+    needs: tuple[Need, ...] = field(default=(), metadata=documents.OPTIONAL)
 
     def __post_init__(self) -> None:
         self._check_versions()

@@ -34,7 +34,7 @@ def assess(profile: Profile, catalog: Catalog, settled: Collection[str] = ()) ->
     """
     plan, findings = judge(profile, catalog)
     findings = [finding for finding in findings if finding.code not in settled]
-    contents = list(content_findings(plan))
+    contents = list(content_findings(plan, catalog))
     if any(not finding.fix for finding in findings):
         better = nearest_working_plan(plan, catalog)
         fix = describe_move(profile, better) if better else no_alternative_fix(plan)

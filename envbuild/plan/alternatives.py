@@ -1,6 +1,6 @@
 """For a profile that cannot work: the nearest build that does, and how to get there."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,8 +17,25 @@ _UNCERTAIN = ("ptx-only", "base-unconfirmed", "executable-stack")
 
 def nearest_working_plan(plan: Plan, catalog: Catalog) -> Plan | None:
     """The plan that is closest to this one, and has none of the errors that a change of build can cure."""
+    return _first_working(plan, sorted(catalog.builds, key=lambda build: _distance(plan.build, build)), catalog)
+
+
+def plans_with_other_torch(plan: Plan, builds: Sequence[Build], catalog: Catalog) -> Iterator[Plan]:
+    """For each release of torch among these builds, a plan that works. The nearest release comes first.
+
+    Packages on PyPI are compiled against PyPI's build of a release, so that one is preferred to our own CUDA.
+    """
+    nearest_first = sorted(builds, key=lambda build: _distance(plan.build, build))
+    for torch in dict.fromkeys(build.torch for build in nearest_first):
+        of_release = [build for build in nearest_first if build.torch == torch and build != plan.build]
+        of_release.sort(key=lambda build: not build.on_pypi)
+        if other := _first_working(plan, of_release, catalog):
+            yield other
+
+
+def _first_working(plan: Plan, builds: Sequence[Build], catalog: Catalog) -> Plan | None:
     fallback = None
-    for build in sorted(catalog.builds, key=lambda build: _distance(plan.build, build)):
+    for build in builds:
         for candidate in _moved_to(plan, build):
             other, findings = judge(candidate, catalog)
             needs_another_build = any(not finding.fix for finding in findings)

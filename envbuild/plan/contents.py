@@ -1,27 +1,43 @@
 """Mistakes in what a profile adds to torch: packages, variables and files."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from envbuild.catalog import Catalog
 from envbuild.common.files import display_path
 from envbuild.common.urls import is_torch_index, is_url
+from envbuild.plan.built_for import built_for_findings
 from envbuild.plan.environment import secret_findings, variable_findings
 from envbuild.plan.model import Finding, Level, Plan
+from envbuild.plan.needs import need_findings, needs_of
 from envbuild.plan.pins import conflicting_pins
 from envbuild.profile.model import Profile
 
 
-def content_findings(plan: Plan) -> Iterator[Finding]:
+def content_findings(plan: Plan, catalog: Catalog) -> Iterator[Finding]:
     """Every finding about the profile's packages, variables, steps and files."""
     yield from _pin_findings(plan)
     yield from _torch_source_findings(plan.profile)
+    yield from built_for_findings(plan)
+    yield from need_findings(needs_of(_named_versions(plan.profile), catalog), plan.profile)
     yield from _extension_findings(plan)
     yield from _ignored_option_findings(plan.profile)
     yield from _flavor_findings(plan.profile)
     yield from variable_findings(plan.profile)
     yield from secret_findings(plan.profile)
     yield from _file_findings(plan.profile)
+
+
+def _named_versions(profile: Profile) -> dict[str, str]:
+    """The version of each package that the profile names, which is empty unless it is pinned."""
+    versions = {}
+    for entry in (*profile.packages, *profile.extensions):
+        pinned = re.fullmatch(r"==(\d[\w.+]*)", entry.specifier)
+        if not entry.marker:
+            versions[entry.name] = pinned[1] if pinned else ""
+    return versions
 
 
 def _pin_findings(plan: Plan) -> Iterator[Finding]:
@@ -33,7 +49,7 @@ def _pin_findings(plan: Plan) -> Iterator[Finding]:
 
 
 def _torch_source_findings(profile: Profile) -> Iterator[Finding]:
-    for requirement in (*profile.packages, *profile.extensions):
+    for requirement in (*profile.packages, *profile.overrides, *profile.extensions):
         if requirement.name == "torch" and (requirement.location or requirement in profile.extensions):
             message = "torch comes from the `torch` and `cuda` keys, not from a URL, a path or `extensions`"
             yield Finding(Level.ERROR, "second-torch", message, "remove this entry", requirement.place)
@@ -93,6 +109,6 @@ def _named_paths(profile: Profile) -> Iterator[tuple[Path, str]]:
     for location in profile.find_links:
         if not is_url(location):
             yield Path(location), profile.place("find_links")
-    for requirement in (*profile.packages, *profile.extensions, *profile.build_packages):
+    for requirement in (*profile.packages, *profile.overrides, *profile.extensions, *profile.build_packages):
         if requirement.local_path:
             yield requirement.local_path, requirement.place

@@ -20,9 +20,9 @@ class Conflict:
 
 
 def conflicting_pins(profile: Profile, build: Build) -> list[Conflict]:
-    """The profile's packages and constraints that cannot be installed beside this build."""
+    """The profile's packages, constraints and overrides that cannot be installed beside this build."""
     conflicts = []
-    for requirement in (*profile.packages, *profile.constraints):
+    for requirement in (*profile.packages, *profile.constraints, *profile.overrides):
         name = requirement.name
         if not requirement.specifier or requirement.marker:  # markers are left to the resolver
             continue

@@ -33,7 +33,8 @@ _TORCHS_OWN = re.compile(r"torch$|(pytorch-)?triton$|nvidia-(cu|nccl|nvjitlink|n
 
 
 def rebuild_fix(package: Distribution) -> str:
-    return f"take a wheel that was built for this image, or compile it here with {profile_line('extensions', [package.name])}"
+    line = profile_line("extensions", [package.name])
+    return f"take a wheel that was built for this image, or compile it here with {line}"
 
 
 def too_new_fix(package: Distribution) -> str:

@@ -19,7 +19,8 @@ _MISSING_LIBRARY = re.compile(r"([\w.+-]+\.so[\d.]*): cannot open shared object 
 _WANTS_A_GPU = re.compile(
     r"cudaError(InsufficientDriver|NoDevice)|CUDA_ERROR_NO_DEVICE|NVML.*(not found|not loaded|NotFound|NotLoaded)"
     r"|driver version is insufficient|\b0 active drivers|libcuda\.so cannot|cuInit failed|Invalid device id"
-    r"|\bno (\S+ ){0,2}(GPU|CUDA.\S* ?device|NVIDIA driver)|(CUDA|GPU)( driver| device)?s? (is |are |was )?not (available|found)"
+    r"|\bno (\S+ ){0,2}(GPU|CUDA.\S* ?device|NVIDIA driver)"
+    r"|(CUDA|GPU)( driver| device)?s? (is |are |was )?not (available|found)"
     r"|(requires?|needs?) an? (\S+ ){0,2}GPU|nvidia-smi",
     re.IGNORECASE,
 )

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from envbuild.common import limits
+from envbuild.common.errors import InputError
 from envbuild.common.versions import cuda_of_variant
 from envbuild.common.yamltext import Node
 from envbuild.oci.reference import REFERENCE, REPOSITORY
@@ -74,6 +75,28 @@ def _requirements_files(node: Node) -> tuple[RequirementsFile, ...]:
 
 def _ignore(node: Node) -> tuple[str, ...]:
     return tuple(item.text() for item in _lines(node))
+
+
+def _modules(node: Node) -> tuple[str, ...]:
+    fix = "write what follows `import`, such as cv2 or mpi4py.MPI"
+    return tuple(item.matching(r"[^\W\d]\w*(\.\w+)*", "a module's name", fix) for item in _names(node))
+
+
+def _modules_or_packages(node: Node) -> tuple[str, ...]:
+    fix = "write only the name, such as cv2 or opencv-python"
+    return tuple(item.matching(r"\w[\w.-]*", "the name of a module or a package", fix) for item in _names(node))
+
+
+def _names(node: Node) -> list[Node]:
+    return Node(node.split(r"[,\n]"), node.file, node.line).few_items()
+
+
+def _overrides(node: Node) -> tuple[Requirement, ...]:
+    overrides = _requirements(node)
+    for override in overrides:
+        if not override.name:
+            raise InputError("an override must name its package", "write it as `name @ LOCATION`", override.place)
+    return overrides
 
 
 def _apt(node: Node) -> tuple[str, ...]:
@@ -146,8 +169,7 @@ def _targets(node: Node) -> dict[str, Any]:
     given = {key: item for key, item in node.fields(("gpus", "driver"), {"gpu": "gpus"}).items() if not item.empty}
     targets: dict[str, Any] = {}
     if "gpus" in given:
-        names = Node(given["gpus"].split(r"[,\n]"), node.file, node.line).few_items()
-        targets["gpus"] = tuple(item.text() for item in names)
+        targets["gpus"] = tuple(item.text() for item in _names(given["gpus"]))
     if "driver" in given:
         targets["driver"] = read_driver(given["driver"])
     return targets
@@ -188,6 +210,7 @@ KEYS = {
     "packages": Key(_requirements, "list", "PEP 508 requirements, URLs, git URLs and folders."),
     "requirements": Key(_requirements_files, "list", "pip requirements files."),
     "constraints": Key(_requirements, "list", "Version limits that do not install anything."),
+    "overrides": Key(_overrides, "list", "Requirements that replace what packages declare, as uv's do."),
     "extensions": Key(_requirements, "list", "Packages, folders or git URLs to compile with nvcc against this torch."),
     "build_packages": Key(_requirements, "list", "Packages that source builds need but do not declare."),
     "find_links": Key(_locations, "list", "Pages or folders of wheels."),
@@ -205,6 +228,8 @@ KEYS = {
     "nvidia_apt": Key(Node.boolean, "boolean", "Keep NVIDIA's apt source. Default: false."),
     "targets": Key(_targets, "targets", "Where the image must run: gpus and driver."),
     "checks": Key(_checks, "list", "Python scripts that must exit 0."),
+    "imports": Key(_modules, "list", "More modules that validation must import."),
+    "skip_imports": Key(_modules_or_packages, "list", "Modules or packages that validation must leave alone."),
     "image": Key(_repository, "text", "The repository to publish to."),
     "tag_suffix": Key(
         _tag_suffix,

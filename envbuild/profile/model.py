@@ -140,6 +140,9 @@ class Profile:
     places: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
     ignore: tuple[str, ...] = ()
     tag_suffix: str = ""
+    overrides: tuple[Requirement, ...] = ()
+    imports: tuple[str, ...] = ()
+    skip_imports: tuple[str, ...] = ()
 
     @property
     def folder(self) -> Path:

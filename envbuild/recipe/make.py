@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from envbuild.common import layout
 from envbuild.common.files import absolute
 from envbuild.common.shipped import PAYLOAD
+from envbuild.common.versions import major_minor
 from envbuild.lock.model import Lock, SourceBuild
 from envbuild.oci.platform import LINUX_AMD64
 from envbuild.plan.model import Plan
@@ -16,12 +18,29 @@ from envbuild.recipe.entries import LocalFolder, Text
 from envbuild.recipe.labels import labels_for
 from envbuild.recipe.layers import group_wheels
 from envbuild.recipe.model import Recipe
-from envbuild.recipe.steps import COMPILER, Apt, BuildWheel, Copy, Foundation, ImageConfig, Installer, Run
+from envbuild.recipe.steps import (
+    COMPILER,
+    Apt,
+    BuildWheel,
+    Copy,
+    Foundation,
+    ImageConfig,
+    Installer,
+    RegisterLibraries,
+    Run,
+)
 
 Listings = Mapping[tuple[Path, Purpose], Listing]
 
 _VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 _INSTALLER_SCRIPTS = ("install.py", "compile_shard.py", "install-python.sh", "envbuild_user.py", "envbuild_seed.py")
+# Where NVIDIA's wheels keep their libraries, by how the wheels' names begin.
+_LIBRARY_FOLDERS = {
+    "nvidia-": "nvidia/*/lib",
+    "nvidia-cusparselt": "cusparselt/lib",
+    "cutensor": "cutensor/lib",
+    "tensorrt": "tensorrt_libs",
+}
 
 
 def list_folders(profile: Profile, lock: Lock, cache_dir: Path) -> Listings:
@@ -53,6 +72,7 @@ def make_recipe(plan: Plan, lock: Lock, listings: Listings, apt_snapshot: str = 
         build_apt_packages=COMPILER if compiles_c and not plan.compiler else (),
         packages=wheels.packages,
         builds=tuple(_build_step(build, plan, lock, listings) for build in lock.builds),
+        libraries=_libraries_step(lock),
         copies=tuple(_copy_step(source, destination, listings) for source, destination in profile.copy),
         scripts=tuple(Run(script) for script in profile.run),
         own_files=metadata.own_files(plan, lock),
@@ -69,6 +89,17 @@ def make_recipe(plan: Plan, lock: Lock, listings: Listings, apt_snapshot: str = 
 def _folder_of(build: SourceBuild, profile: Profile) -> Path | None:
     """The user's folder, if the package is built from one. Any other source has a hash."""
     return None if build.package.sha256 else absolute(build.package.location, profile.folder)
+
+
+def _libraries_step(lock: Lock) -> RegisterLibraries | None:
+    """torch finds NVIDIA's libraries by their paths. Other packages, such as CuPy, ask the loader for them by name."""
+    site = f"{layout.ENV}/lib/python{major_minor(lock.python)}/site-packages"
+    folders = tuple(
+        f"{site}/{folder}"
+        for prefix, folder in _LIBRARY_FOLDERS.items()
+        if any(package.name.startswith(prefix) for package in lock.packages)
+    )
+    return RegisterLibraries(folders) if folders else None
 
 
 def _copy_step(source: Path, destination: str, listings: Listings) -> Copy:

@@ -8,8 +8,10 @@ from envbuild.common import documents, layout
 from envbuild.common.local_files import Local
 from envbuild.common.shipped import probe_files
 from envbuild.common.versions import numbers
+from envbuild.lock.inputs import requested_names
 from envbuild.lock.model import Lock, SourceKind
 from envbuild.plan.model import Plan, undeclared_constraints
+from envbuild.plan.needs import describe, fix_for
 from envbuild.probe.architectures import needs_numa_calls
 from envbuild.profile.writer import dump_profile
 from envbuild.recipe.entries import Text
@@ -68,6 +70,19 @@ def _expectations(plan: Plan, lock: Lock, scripts: list[str]) -> str:
         "targets": [asdict(gpu) for gpu in plan.targets],
         "packages": {package.name: package.version for package in lock.packages},
         "extensions": [build.package.name for build in lock.builds if build.extension],
+        "requested": requested_names(plan.profile, lock),
+        "imports": plan.profile.imports,
+        "skip_imports": plan.profile.skip_imports,
+        "overrides": [override.name for override in plan.profile.overrides],
+        "needs": [
+            {
+                "package": need.package,
+                "program": need.program,
+                "problem": describe(need),
+                "fix": fix_for(need, plan.profile),
+            }
+            for need in lock.needs
+        ],
         "checks": [f"{layout.HOME}/{name}" for name in scripts],
     }
     return json.dumps(expected, indent=1) + "\n"

@@ -14,7 +14,17 @@ from envbuild.common.local_files import Local
 from envbuild.lock.model import LockedBase, Package
 from envbuild.oci.platform import Platform
 from envbuild.recipe.entries import LocalFolder, Text
-from envbuild.recipe.steps import Apt, BuildWheel, Copy, Foundation, ImageConfig, Installer, InstallWheels, Run
+from envbuild.recipe.steps import (
+    Apt,
+    BuildWheel,
+    Copy,
+    Foundation,
+    ImageConfig,
+    Installer,
+    InstallWheels,
+    RegisterLibraries,
+    Run,
+)
 
 # Part of every hash. Raise it when a builder starts to make another image from the same recipe.
 REVISION = 1
@@ -46,6 +56,7 @@ class Recipe:
     build_apt_packages: tuple[str, ...]
     packages: tuple[InstallWheels, ...]
     builds: tuple[BuildWheel, ...]
+    libraries: RegisterLibraries | None
     copies: tuple[Copy, ...]
     scripts: tuple[Run, ...]
     # What goes in /opt/envbuild, and the command that starts the probe there.

@@ -59,6 +59,13 @@ class BuildWheel:
 
 
 @dataclass(frozen=True)
+class RegisterLibraries:
+    """Tells the dynamic loader about these folders, ahead of the base's. Each is a pattern, and may match nothing."""
+
+    folders: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Copy:
     """Copies a user's file to the destination, or a folder's content into it."""
 

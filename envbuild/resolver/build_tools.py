@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from envbuild.catalog import TORCH_FAMILY, Build
 from envbuild.common.errors import InputError
 from envbuild.lock.model import Package, SourceKind
 from envbuild.plan.model import ALWAYS_INSTALLED
@@ -9,17 +10,21 @@ from envbuild.profile.model import Requirement
 from envbuild.resolver.default_index import not_in_named_sources
 from envbuild.resolver.hashes import allowed_links, require_hashes
 from envbuild.resolver.index_packages import IndexPackages
+from envbuild.resolver.metadata import write_empty_stubs
 from envbuild.resolver.requested import line_for_uv
 from envbuild.resolver.resolved import Resolved
 from envbuild.resolver.selection import pin
+from envbuild.resolver.uv import MOVE_TO_EXTENSIONS, Question
+from envbuild.store.workspace import scratch_folder
 
 
 class BuildToolResolver:
     """`build_packages` are the profile's, which every build gets. `installed` are the image's packages, by name."""
 
     def __init__(
-        self, index: IndexPackages, build_packages: list[Requirement], installed: Mapping[str, Package]
+        self, index: IndexPackages, build: Build, build_packages: list[Requirement], installed: Mapping[str, Package]
     ) -> None:
+        self.build = build
         self.index = index
         self.build_packages = build_packages
         self.installed = installed
@@ -35,9 +40,14 @@ class BuildToolResolver:
         from_image = ALWAYS_INSTALLED if is_extension else ()
         requirements = [*to_build.tools, *(line_for_uv(requirement) for requirement in self.build_packages)]
         constraints = [f"{name}=={self.installed[name].version}" for name in from_image]
+        with scratch_folder(self.index.sources.store.cache_dir) as folder:
+            stubs = write_empty_stubs(self.build, folder)  # in case a tool needs torch
+            pins = self.index.solve(Question(self.build, requirements, [*constraints, *stubs]))
+        if "torch" in pins and not is_extension:
+            raise InputError(f"the tools that build {to_build.package.name} need torch", MOVE_TO_EXTENSIONS)
         tools = []
-        for name, pinned in self.index.solve(requirements, constraints).items():
-            if name not in from_image:
+        for name, pinned in pins.items():
+            if name not in (*from_image, *TORCH_FAMILY):
                 tool = self._wheel(name, pinned.version, needed_by=to_build.package.name)
                 self._check(tool)
                 tools.append(tool)

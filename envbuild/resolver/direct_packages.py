@@ -148,6 +148,8 @@ class DirectPackages:
         return parse_dependencies(self.resolved[entry.name].package.requires)
 
     def _follow(self, dependency: Dependency, parent: Entry) -> None:
+        if dependency.name in self.requested.overridden:
+            return
         needed = parse_requirement(Node(dependency.line, Path(f"the metadata of {parent.name}"), 0))
         if needed.name in self.redirects:
             self.add_redirected(needed)
@@ -161,10 +163,10 @@ class DirectPackages:
                 parent.requirement.place,
             )
 
-    def write_stubs(self, folder: Path) -> list[str]:
-        """Write a stub wheel for each package, and return the requirements that point uv at them."""
+    def write_stubs(self, folder: Path) -> dict[str, str]:
+        """Write a stub wheel for each package, and return the requirement that points uv at it, by name."""
         extras = {entry.name: entry.requirement.extras_suffix for entry in self.entries}
-        return [
-            f"{name}{extras.get(name, '')} @ {write_stub(resolved.package, folder).as_uri()}"
+        return {
+            name: f"{name}{extras.get(name, '')} @ {write_stub(resolved.package, folder).as_uri()}"
             for name, resolved in self.resolved.items()
-        ]
+        }

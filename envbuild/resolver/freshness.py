@@ -51,7 +51,7 @@ def stale_error(profile: Profile, cause: str) -> InputError:
 
 def faults(lock: Lock, profile: Profile) -> Iterator[Fault]:
     """What a bad merge, an edit or a rebuilt wheel leaves wrong in a lock whose inputs are right."""
-    found = [*_unmet_requirements(lock, profile), *_broken_graph(lock)]
+    found = [*_unmet_requirements(lock, profile), *_broken_graph(lock, profile)]
     if not found and lock.names_hash and lock.names_hash != hash_of_names(lock.packages):
         found.append(Fault("", "a package was added to it or removed, as by a bad merge"))
     yield from found
@@ -63,8 +63,9 @@ def _unmet_requirements(lock: Lock, profile: Profile) -> Iterator[Fault]:
     by_name = {package.name: package for package in lock.packages}
     by_location = {package.location: package for package in lock.packages}
     always = [Requirement(name) for name in ALWAYS_INSTALLED]
+    overridden = {override.name for override in profile.overrides}
     for requirement in (*profile.packages, *profile.extensions, *always):
-        if not platform.satisfies(requirement.marker):
+        if not platform.satisfies(requirement.marker) or requirement.name in overridden:
             continue
         location = portable(requirement.location, profile.folder) if requirement.location else ""
         package = by_location.get(location) if location else by_name.get(requirement.name)
@@ -72,7 +73,7 @@ def _unmet_requirements(lock: Lock, profile: Profile) -> Iterator[Fault]:
             yield Fault(requirement.name, f"it lacks {location or requirement.name}")
         elif problem := _mismatch(requirement, package):
             yield Fault(package.name, problem)
-    for constraint in profile.constraints:
+    for constraint in (*profile.constraints, *profile.overrides):
         package = by_name.get(constraint.name)
         if package and platform.satisfies(constraint.marker) and (problem := _mismatch(constraint, package)):
             yield Fault(package.name, problem)
@@ -92,15 +93,17 @@ def _mismatch(requirement: Requirement, package: Package) -> str:
     return ""
 
 
-def _broken_graph(lock: Lock) -> Iterator[Fault]:
+def _broken_graph(lock: Lock, profile: Profile) -> Iterator[Fault]:
     """Packages that are there twice, and dependencies that are not there at all."""
     platform = WheelPlatform(lock.python, lock.base.glibc)
     counts = Counter(package.name for package in lock.packages)
+    overridden = {override.name for override in profile.overrides}
     for package in lock.packages:
         if counts[package.name] > 1:
             yield Fault(package.name, f"it has {package.name} twice")
         for needed in parse_dependencies(package.requires):
-            if needed.is_valid and needed.name not in counts and platform.satisfies(needed.marker):
+            is_missing = needed.name not in counts and needed.name not in overridden
+            if needed.is_valid and is_missing and platform.satisfies(needed.marker):
                 yield Fault(needed.name, f"it lacks {needed.name}, which {package.name} needs")
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 
 from packaging.version import Version
 
@@ -24,17 +25,18 @@ class IndexPackages:
         self.sources = sources
         self.previous = previous
 
-    def solve(self, requirements: list[str], constraints: list[str]) -> dict[str, uv.Pin]:
+    def solve(self, question: uv.Question) -> dict[str, uv.Pin]:
         """Choose a version of each package that is needed.
 
         uv takes the newest release even if its wheels are all for newer systems. An older wheel is better than
         building that release from source, so uv is asked again for those.
         """
-        preferred = {name: package.version for name, package in self.previous.items()}
-        pins = uv.resolve(self.sources, self.platform, requirements, constraints, preferred)
+        question = replace(question, preferred={name: package.version for name, package in self.previous.items()})
+        pins = uv.resolve(self.sources, self.platform, question)
         if unfit := self._with_unfit_wheels(pins):
             with suppress(InputError):  # no older wheel fits either
-                return uv.resolve(self.sources, self.platform, requirements, constraints, preferred, wheels_only=unfit)
+                stricter = replace(question, wheels_only=[*question.wheels_only, *unfit])
+                return uv.resolve(self.sources, self.platform, stricter)
         return pins
 
     def _with_unfit_wheels(self, pins: Mapping[str, uv.Pin]) -> list[str]:

@@ -14,6 +14,7 @@ from envbuild.lock.model import Lock, LockedBase, Package, hash_of_names
 from envbuild.plan.advice import accepted_plan, assess
 from envbuild.plan.compatibility import glibc_findings
 from envbuild.plan.model import Level, Plan
+from envbuild.plan.needs import need_findings, needs_of
 from envbuild.profile.model import Profile
 from envbuild.resolver.freshness import rebuilt_files
 from envbuild.resolver.interpreter import lock_python, lock_uv
@@ -70,7 +71,7 @@ def make_lock(
     progress.step(f"resolving torch {plan.build} and the packages")
     platform = WheelPlatform(python.version, base.glibc)
     staying = _what_stays(previous, profile, platform, upgrade, same_torch=same_torch is not None)
-    resolution = PackageResolver(plan, platform, sources, staying).resolve()
+    resolution = PackageResolver(plan, catalog, platform, sources, staying).resolve()
 
     torch = next(wheel for wheel in resolution.wheels if wheel.name == "torch")
     lock = Lock(
@@ -90,7 +91,10 @@ def make_lock(
         companions={name: plan.build.version_of(name) for name in COMPANIONS if plan.build.version_of(name)},
         gpus={gpu.name: gpu.capability for gpu in plan.targets if gpu.name in catalog.gpus},
     )
-    return replace(lock, names_hash=hash_of_names(lock.packages)).ordered()
+    needs = needs_of({package.name: package.version for package in lock.packages}, catalog)
+    for finding in need_findings(needs, profile):
+        progress.warn(f"{finding.message}\n  fix: {finding.fix}")
+    return replace(lock, names_hash=hash_of_names(lock.packages), needs=needs).ordered()
 
 
 def _base(plan: Plan, lock_base: LockBase, progress: Progress, previous: Lock | None) -> LockedBase:

@@ -9,6 +9,7 @@ from packaging.metadata import parse_email
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from envbuild.catalog import TORCH_FAMILY, Build
 from envbuild.common.errors import EnvbuildError
 from envbuild.lock.model import Package
 from envbuild.resolver.dependencies import parse_dependencies
@@ -62,6 +63,19 @@ def wheel_metadata(path: Path, filename: str) -> Metadata:
 
 def write_stub(package: Package, folder: Path) -> Path:
     """Write a wheel with metadata only. uv resolves with it, and so never downloads or builds the real thing."""
+    return _write_stub(Metadata(package.name, package.version, package.requires), folder)
+
+
+def write_empty_stubs(build: Build, folder: Path) -> list[str]:
+    """Write stubs of a build's torch family that require nothing, and return the lines that point uv at them."""
+    lines = []
+    for name in TORCH_FAMILY:
+        if version := build.version_of(name):
+            lines.append(f"{name} @ {_write_stub(Metadata(name, version, ()), folder).as_uri()}")
+    return lines
+
+
+def _write_stub(package: Metadata, folder: Path) -> Path:
     stem = f"{package.name.replace('-', '_')}-{package.version}"
     dependencies = parse_dependencies(package.requires)
     extras = {extra for dependency in dependencies for extra in dependency.under_extras}
@@ -73,4 +87,5 @@ def write_stub(package: Package, folder: Path) -> Path:
     with zipfile.ZipFile(path, "w") as wheel:
         wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join(lines) + "\n")
         wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr(f"{stem}.dist-info/RECORD", "")
     return path

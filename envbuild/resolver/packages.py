@@ -3,30 +3,35 @@
 1. envbuild itself chooses torch and the direct packages (direct_packages.py).
 2. uv chooses the versions of all the rest. It sees those of step 1 as stubs: wheels that hold only metadata.
 3. envbuild chooses a file for each version (index_packages.py, default_index.py).
-4. Each package that has no wheel gets the tools that build it (build_tools.py).
+4. If those files show that a limit is missing from their metadata (limits.py), steps 2 and 3 run again with it.
+5. Each package that has no wheel gets the tools that build it (build_tools.py).
 """
 
 from collections.abc import Container, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from envbuild.catalog import COMPANIONS
+from envbuild.catalog import COMPANIONS, Catalog
 from envbuild.common.errors import InputError
 from envbuild.lock.model import Package, SourceBuild, SourceKind
-from envbuild.plan.model import ALWAYS_INSTALLED, Plan, undeclared_constraints
+from envbuild.plan.model import Plan
 from envbuild.profile.model import Requirement
+from envbuild.resolver.back_off import BackOffs
 from envbuild.resolver.build_tools import BuildToolResolver
+from envbuild.resolver.conflicts import explain_conflict
 from envbuild.resolver.default_index import barred_packages, not_in_named_sources, require_private_sources
 from envbuild.resolver.direct_packages import DirectPackages
 from envbuild.resolver.hashes import allowed_links, require_hashes
 from envbuild.resolver.index_packages import PARALLEL_REQUESTS, IndexPackages
-from envbuild.resolver.requested import Requested, line_for_uv
+from envbuild.resolver.limits import Limits
+from envbuild.resolver.other_torches import avoid_other_torches
+from envbuild.resolver.requested import Requested
 from envbuild.resolver.resolved import Resolved
 from envbuild.resolver.selection import WheelPlatform, pin
+from envbuild.resolver.solver import Solver
 from envbuild.resolver.source_trees import SourceTreeReader
-from envbuild.resolver.uv import Pin
+from envbuild.resolver.uv import Conflict, Pin
 from envbuild.sources.indexes import Sources
-from envbuild.store.workspace import scratch_folder
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,10 @@ class Resolution:
 
 
 class PackageResolver:
-    def __init__(self, plan: Plan, platform: WheelPlatform, sources: Sources, previous: Previous) -> None:
+    def __init__(
+        self, plan: Plan, catalog: Catalog, platform: WheelPlatform, sources: Sources, previous: Previous
+    ) -> None:
+        self.catalog = catalog
         self.plan = plan
         self.platform = platform
         self.sources = sources
@@ -52,12 +60,19 @@ class PackageResolver:
         self.requested = Requested(plan.profile, platform)
         self.direct = DirectPackages(plan, platform, sources, self.requested, previous.packages)
         self.index = IndexPackages(platform, sources, previous.packages)
+        self.solver = Solver(plan, self.requested, self.direct, self.index)
 
     def resolve(self) -> Resolution:
         self._add_direct_packages()
         require_private_sources(self.requested, self.previous.packages.values(), self.direct.resolved, self.sources)
-        pins = self._choose_versions()
-        return self._with_build_tools(self._choose_files(pins))
+        limits = Limits(self.solver, self.previous.packages)
+        while True:
+            pins = self._choose_versions()
+            chosen = self._choose_files(pins)
+            if not avoid_other_torches(chosen, self.solver) and not limits.add_needed(chosen):
+                break
+        BackOffs(self.solver, self.catalog, self.previous.packages).tell(pins)
+        return self._with_build_tools(chosen)
 
     def _add_direct_packages(self) -> None:
         self.direct.add_from_torch_family("torch")
@@ -72,8 +87,13 @@ class PackageResolver:
         """Run uv until it pins nothing that envbuild must choose itself."""
         # The profile's own entries come first, before uv looks for them on an index.
         self._take_over({requirement.name for requirement in self.requested.from_indexes})
+        # uv knows nothing of a location under `overrides` until it has the stub, and would look on an index.
+        self._take_over({override.name for override in self.requested.overrides if override.location})
         while True:
-            pins = self._run_uv()
+            try:
+                pins = self.solver.solve()
+            except Conflict as conflict:
+                raise explain_conflict(conflict, self.solver, self.catalog) from conflict
             count_before = len(self.direct.resolved)
             self.direct.follow_pinned_urls(pins)
             self._take_over(pins)
@@ -96,18 +116,6 @@ class PackageResolver:
         for name in COMPANIONS:
             if name in needed and name not in self.direct:
                 self.direct.add_from_torch_family(name)
-
-    def _run_uv(self) -> dict[str, Pin]:
-        build = self.plan.build
-        requirements = [line_for_uv(requirement) for requirement in self.requested.from_indexes]
-        requirements += ALWAYS_INSTALLED
-        constraints = [line_for_uv(constraint) for constraint in self.requested.constraints if not constraint.location]
-        constraints += undeclared_constraints(build.torch)
-        for name in COMPANIONS:
-            if name not in self.direct and build.version_of(name):
-                constraints.append(f"{name}=={build.version_of(name)}")
-        with scratch_folder(self.sources.store.cache_dir) as folder:
-            return self.index.solve([*requirements, *self.direct.write_stubs(folder)], constraints)
 
     def _choose_files(self, pins: Mapping[str, Pin]) -> list[Resolved]:
         barred = barred_packages(self.requested, self.direct.entries, pins, self.sources)
@@ -156,6 +164,7 @@ class PackageResolver:
     def _with_build_tools(self, chosen: list[Resolved]) -> Resolution:
         tools = BuildToolResolver(
             IndexPackages(self.platform, self.sources, self.previous.build_tools),
+            self.plan.build,
             self.requested.build_packages,
             installed={resolved.package.name: resolved.package for resolved in chosen},
         )

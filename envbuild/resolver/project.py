@@ -1,7 +1,6 @@
 """What a source tree says about itself: its requirements, and what building it takes."""
 
 import json
-import re
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,9 +10,10 @@ from envbuild.common.errors import EnvbuildError, InputError
 from envbuild.common.local_files import Local
 from envbuild.plan.model import Plan
 from envbuild.resolver.dependencies import parse_dependencies
-from envbuild.resolver.metadata import Metadata, checked_metadata, parse_metadata
+from envbuild.resolver.metadata import Metadata, checked_metadata, parse_metadata, write_empty_stubs
 from envbuild.resolver.project_sources import read_pyproject
-from envbuild.resolver.uv import MOVE_TO_EXTENSIONS, explain, run_uv
+from envbuild.resolver.setup_script import setup_imports
+from envbuild.resolver.uv import BUILDS_WITH_TORCH, MOVE_TO_EXTENSIONS, SETUPTOOLS_WITH_PKG_RESOURCES, explain, run_uv
 from envbuild.sources.indexes import Sources
 from envbuild.store.workspace import scratch_folder
 
@@ -26,7 +26,6 @@ _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".pyx", ".cu")
 _FROM_THE_IMAGE = ("torch", "torchvision", "torchaudio", "numpy", "oldest-supported-numpy")
 # Extensions commonly import these without declaring them.
 _EXTENSION_TOOLS = ("ninja", "packaging", "psutil")
-_IMPORTS_TORCH = re.compile(r"^(import|from) torch\b|torch\.utils\.cpp_extension", re.MULTILINE)
 
 
 class Project:
@@ -46,14 +45,13 @@ class Project:
         self.toml = read_pyproject(root, place)
         self.build_system = self.toml.get("build-system", {})
         self.declared_tools = parse_dependencies(self.build_system.get("requires", ["setuptools"]))
+        setup = root / "setup.py"
+        self.setup_imports = setup_imports(setup.read_bytes()) if setup.is_file() else set()
         if not extension and self._builds_with_torch():
-            raise InputError(f"{label} imports torch while it is being built", MOVE_TO_EXTENSIONS, place)
+            raise InputError(f"{label} {BUILDS_WITH_TORCH}", MOVE_TO_EXTENSIONS, place)
 
     def _builds_with_torch(self) -> bool:
-        setup = self.root / "setup.py"
-        if setup.is_file() and _IMPORTS_TORCH.search(setup.read_text("latin-1")):
-            return True
-        return any(tool.name == "torch" for tool in self.declared_tools)
+        return "torch" in self.setup_imports or any(tool.name == "torch" for tool in self.declared_tools)
 
     @property
     def compiles(self) -> bool:
@@ -70,7 +68,10 @@ class Project:
     @property
     def _tools_to_install(self) -> list[str]:
         from_image = _FROM_THE_IMAGE if self.extension else ()
-        return [tool.line for tool in self.declared_tools if tool.name not in from_image]
+        tools = [tool.line for tool in self.declared_tools if tool.name not in from_image]
+        if "pkg_resources" in self.setup_imports:
+            tools.append(SETUPTOOLS_WITH_PKG_RESOURCES)
+        return tools
 
     def metadata(self, plan: Plan, sources: Sources, *, released: bool, scm_version: str = "") -> Metadata:
         """The project's metadata: from static files where they can be trusted, and else from its build backend.
@@ -131,7 +132,7 @@ class Project:
             }
             script = Path(__file__).with_name("backend_metadata.py")
             arguments = ["run", "--isolated", "--no-project", "--python", sys.executable]
-            arguments += [f"--with={line}" for line in tools]
+            arguments += [f"--with={line}" for line in (*tools, *write_empty_stubs(plan.build, folder))]
             done = run_uv(sources, [*arguments, "python", str(script), json.dumps(request)], tree)
             if done.returncode:
                 error = explain(done.stderr)

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from envbuild.catalog import TORCH_FAMILY
+from envbuild.common.errors import InputError
+from envbuild.plan.model import ALWAYS_INSTALLED
 from envbuild.profile.model import Profile, Requirement
 from envbuild.resolver.selection import WheelPlatform
 
@@ -19,8 +21,18 @@ class Requested:
         self.constraints = applicable(profile.constraints)
         self.extensions = applicable(profile.extensions)
         self.build_packages = applicable(profile.build_packages)
+        self.overrides = applicable(profile.overrides)
+        # An override whose marker does not hold counts too: it takes its package out.
+        self.overridden = {override.name for override in profile.overrides}
+        self.dropped = self.overridden - {override.name for override in self.overrides}
+        for override in profile.overrides:
+            if override.name in self.dropped and override.name in ("torch", *ALWAYS_INSTALLED):
+                raise InputError(f"every image has {override.name}", "remove this override", override.place)
+        # As with uv, an override also replaces what the profile asks of a package from an index.
+        self.packages = [entry for entry in self.packages if entry.name not in self.dropped]
+        kept = [entry for entry in self.packages if entry.name not in self.overridden]
         self._by_name: dict[str, list[Requirement]] = defaultdict(list)
-        for requirement in (*self.packages, *self.constraints):
+        for requirement in (*kept, *self.constraints, *self.overrides):
             self._by_name[requirement.name].append(requirement)
 
     @property
@@ -30,11 +42,11 @@ class Requested:
 
     @property
     def located_constraints(self) -> dict[str, Requirement]:
-        """The constraints that give a package a URL or a path, by name."""
-        return {constraint.name: constraint for constraint in self.constraints if constraint.location}
+        """The constraints and overrides that give a package a URL or a path, by name."""
+        return {entry.name: entry for entry in (*self.constraints, *self.overrides) if entry.location}
 
     def about(self, name: str) -> list[Requirement]:
-        """The packages and constraints with this name."""
+        """The packages, constraints and overrides with this name."""
         return self._by_name.get(name, [])
 
     def specifier(self, name: str) -> str:

@@ -4,22 +4,53 @@ import json
 import re
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from uv import find_uv_bin
 
+from envbuild.catalog import Build
 from envbuild.common.errors import EnvbuildError, HostError, InputError
 from envbuild.common.urls import without_login
+from envbuild.resolver.dependencies import parse_dependencies
+from envbuild.resolver.metadata import write_empty_stubs
 from envbuild.resolver.selection import WheelPlatform
 from envbuild.sources.indexes import PYPI, Source, Sources
 from envbuild.store.net import tool_environment
 from envbuild.store.workspace import scratch_folder, tool_cache_for
 
+BuildPackages = Mapping[str, tuple[str, ...]]  # more requirements for the builds of some packages, by their names
+
+BUILDS_WITH_TORCH = "imports torch while it is being built"
+SETUPTOOLS_WITH_PKG_RESOURCES = "setuptools<81"
 MOVE_TO_EXTENSIONS = "move it from `packages` to `extensions`, which are compiled with nvcc against this torch"
 # A line of uv's output: `name==1.0  # via a, b`, or `name @ URL` for a stub.
 _PINNED = re.compile(r"^(?P<name>[\w.-]+)(?:==(?P<version>\S+)| @ \S+)[^#\n]*(?:# via (?P<via>.*))?", re.MULTILINE)
+_FAILED_BUILD = re.compile(r"Failed to (?:download and )?build `([\w.-]+)")
+_SHOWN_AT_EACH_END = 1500
+
+
+class Conflict(InputError):
+    """No versions fit together. `explanation` is uv's own, in full."""
+
+    explanation = ""
+
+
+@dataclass(frozen=True)
+class Question:
+    """What uv is asked, as lines of requirements files. It keeps the `preferred` versions where they fit.
+
+    `build` is the image's torch. `build_packages` are for the source releases that uv must build on the way.
+    """
+
+    build: Build
+    requirements: Sequence[str]
+    constraints: Sequence[str] = ()
+    overrides: Sequence[str] = ()
+    build_packages: Sequence[str] = ()
+    wheels_only: Sequence[str] = ()
+    preferred: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -30,9 +61,11 @@ class Pin:
     needed_by: tuple[str, ...]
 
 
-def run_uv(sources: Sources, arguments: list[str], folder: Path) -> subprocess.CompletedProcess[str]:
+def run_uv(
+    sources: Sources, arguments: list[str], folder: Path, build_packages: BuildPackages | None = None
+) -> subprocess.CompletedProcess[str]:
     """Run uv in the folder, with these sources and none of the user's own uv settings."""
-    configuration = _configuration(sources)
+    configuration = _configuration(sources, build_packages or {})
     env = tool_environment(sources.http.network) | {
         # The addresses travel through a pipe, where other users of the host cannot read their credentials.
         "UV_CONFIG_FILE": "/dev/stdin",
@@ -54,7 +87,7 @@ def run_uv(sources: Sources, arguments: list[str], folder: Path) -> subprocess.C
         )
 
 
-def _configuration(sources: Sources) -> str:
+def _configuration(sources: Sources, build_packages: BuildPackages) -> str:
     """uv's settings, as TOML. It searches the indexes in this order."""
 
     def address(source: Source) -> str:
@@ -73,31 +106,64 @@ def _configuration(sources: Sources) -> str:
         layout = "flat" if index.is_one_page else "simple"
         lines += ["[[index]]", f"url = {address(index)}", f'format = "{layout}"']
     lines += ["[[index]]", f"url = {address(PYPI)}", "default = true"]
+    if build_packages:
+        lines.append("[extra-build-dependencies]")
+        lines += [f'"{name}" = {json.dumps(packages)}' for name, packages in build_packages.items()]
     return "\n".join(lines) + "\n"
 
 
-def resolve(
-    sources: Sources,
-    platform: WheelPlatform,
-    requirements: Iterable[str],
-    constraints: Iterable[str],
-    preferred: Mapping[str, str],
-    *,
-    wheels_only: Iterable[str] = (),
-) -> dict[str, Pin]:
-    """Have uv choose versions, by name. It keeps the `preferred` ones where they fit."""
+def resolve(sources: Sources, platform: WheelPlatform, question: Question) -> dict[str, Pin]:
+    """Have uv choose versions, by name.
+
+    uv builds a source release to read its requirements. If that fails, it tries again with what the build may lack.
+    """
+    build_packages: dict[str, tuple[str, ...]] = {}
+    while True:
+        done = _compile(sources, platform, question, build_packages)
+        if not done.returncode:
+            return _read_pins(done.stdout)
+        failed = _FAILED_BUILD.search(done.stderr)
+        if not failed:
+            raise explain(done.stderr)
+        given = build_packages.get(failed[1], ())
+        lacking = [*given, *question.build_packages]
+        if "No module named 'pkg_resources'" in done.stderr:
+            lacking.append(SETUPTOOLS_WITH_PKG_RESOURCES)
+        if set(lacking) == set(given):
+            raise explain(done.stderr)
+        build_packages[failed[1]] = tuple(dict.fromkeys(lacking))
+
+
+def _compile(
+    sources: Sources, platform: WheelPlatform, question: Question, build_packages: BuildPackages
+) -> subprocess.CompletedProcess[str]:
     with scratch_folder(sources.store.cache_dir) as folder:
-        (folder / "profile").write_text("\n".join(requirements), "utf-8")
-        (folder / "constraints").write_text("\n".join(constraints), "utf-8")
-        (folder / "pins.txt").write_text("".join(f"{name}=={version}\n" for name, version in preferred.items()))
-        arguments = ["pip", "compile", "profile", "-c", "constraints", "-o", "pins.txt", "--no-header", "--refresh"]
+        files = {
+            "profile": question.requirements,
+            "constraints": question.constraints,
+            "overrides": question.overrides,
+            # A setup.py that lists torch under setup_requires gets a stub, and not gigabytes of another build.
+            "build-constraints": [*write_empty_stubs(question.build, folder), *_limits(question.build_packages)],
+            "pins.txt": [f"{name}=={version}" for name, version in question.preferred.items()],
+        }
+        for name, lines in files.items():
+            (folder / name).write_text("".join(f"{line}\n" for line in lines), "utf-8")
+        arguments = ["pip", "compile", "profile", "-o", "pins.txt", "--no-header", "--refresh"]
+        arguments += ["-c", "constraints", "--overrides", "overrides", "--build-constraints", "build-constraints"]
         arguments += ["--annotation-style=line", "--python", sys.executable, "--python-version", platform.python]
-        arguments += ["--python-platform", platform.for_uv, *(f"--only-binary={name}" for name in wheels_only)]
-        done = run_uv(sources, arguments, folder)
-    if done.returncode:
-        raise explain(done.stderr)
+        arguments += ["--python-platform", platform.for_uv]
+        arguments += [f"--only-binary={name}" for name in question.wheels_only]
+        return run_uv(sources, arguments, folder, build_packages)
+
+
+def _limits(requirements: Iterable[str]) -> list[str]:
+    """The requirements as constraints, which may have no extras."""
+    return [dependency.name + dependency.specifier for dependency in parse_dependencies(requirements)]
+
+
+def _read_pins(output: str) -> dict[str, Pin]:
     pins = {}
-    for line in _PINNED.finditer(done.stdout):
+    for line in _PINNED.finditer(output):
         parents = (line["via"] or "").split(", ")
         needed_by = tuple(parent for parent in parents if parent and not parent.startswith("-"))  # not `-r profile`
         pins[line["name"]] = Pin(line["version"] or "", needed_by)
@@ -106,18 +172,31 @@ def resolve(
 
 def explain(output: str) -> EnvbuildError:
     """The error, with its status and its fix, for what a failed uv printed."""
-    text = "\n".join(line for line in output.strip().splitlines() if not line.startswith("warning:"))[-3000:]
-    if "No module named 'torch'" in text:
-        named = re.search(r"Failed to (?:download and )?build `([\w.-]+)", text)
-        return InputError(
-            f"{named[1] if named else 'a package'} imports torch while it is being built", MOVE_TO_EXTENSIONS
-        )
-    if re.search(r"\(40[13] |40[13] (Unauthorized|Forbidden)|lack of valid authentication|Missing credentials", text):
+    whole = "\n".join(line for line in output.strip().splitlines() if not line.startswith("warning:"))
+    text = _shortened(whole)
+    failed = _FAILED_BUILD.search(whole)
+    if "No module named 'torch'" in whole or (failed and re.search(r"No solution found.*\btorch\b", whole)):
+        return InputError(f"{failed[1] if failed else 'a package'} {BUILDS_WITH_TORCH}", MOVE_TO_EXTENSIONS)
+    if re.search(r"\(40[13] |40[13] (Unauthorized|Forbidden)|lack of valid authentication|Missing credentials", whole):
         return HostError(f"an index refuses access:\n{text}", "put the login in ~/.netrc, or in the index's URL")
-    if "No solution found" in text:
-        return InputError(f"the packages do not fit together:\n{text}", "loosen or remove the pins named above")
-    if re.search("Failed to fetch|error sending request|Request failed|No space left", text):
+    if "No solution found" in whole:
+        conflict = Conflict(f"the packages do not fit together:\n{text}", "loosen or remove the pins named above")
+        conflict.explanation = whole
+        return conflict
+    if re.search("Failed to fetch|error sending request|Request failed|No space left", whole):
         return HostError(
             f"uv cannot fetch what it needs:\n{text}", "check the network, the disk and the mirrors (`envbuild doctor`)"
         )
-    return EnvbuildError(f"uv failed:\n{text}", "pin a version of that package which has a wheel, or repair its build")
+    fix = "pin a version of that package which has a wheel, or repair its build"
+    if lacking := re.search(r"No module named '(\w+)", whole):
+        fix = f"add the package that has {lacking[1]}, as a rule `build_packages: [{lacking[1]}]`; or {fix}"
+    return EnvbuildError(f"uv failed:\n{text}", fix)
+
+
+def _shortened(text: str) -> str:
+    """uv names the subject first and the conclusion last, so a long text loses its middle."""
+    if len(text) <= 2 * _SHOWN_AT_EACH_END:
+        return text
+    start = text[:_SHOWN_AT_EACH_END].rpartition("\n")[0] or text[:_SHOWN_AT_EACH_END]
+    end = text[-_SHOWN_AT_EACH_END:].partition("\n")[2] or text[-_SHOWN_AT_EACH_END:]
+    return f"{start}\n  [...]\n{end}"

@@ -62,7 +62,7 @@ class Sources:
         self.http = store.http
         self.progress = store.progress
 
-        requirements = (*profile.packages, *profile.extensions, *profile.build_packages)
+        requirements = (*profile.packages, *profile.overrides, *profile.extensions, *profile.build_packages)
         locations = [requirement.location for requirement in requirements]
         for url in (*profile.indexes, *profile.find_links, *locations):
             self.http.know(url)

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
 
 import requests
@@ -41,6 +42,8 @@ class Link:
     size: int | None = None
     has_metadata: bool = False
     yanked: bool = False
+    uploaded: date | None = None  # only an index's JSON pages say it
+    requires_python: str = ""
 
     @property
     def filename(self) -> str:
@@ -93,4 +96,6 @@ def _link(source: Source, file: DistributionPackage) -> Link:
         size=file.size,
         has_metadata=bool(file.has_metadata),
         yanked=file.is_yanked,
+        uploaded=file.upload_time.date() if file.upload_time else None,
+        requires_python=file.requires_python or "",
     )

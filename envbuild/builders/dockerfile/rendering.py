@@ -21,7 +21,7 @@ from envbuild.recipe.steps import BuildWheel, Copy, InstallWheels
 
 # Each `copy` entry and each `run` step is a layer, up to this many of each. The rest share one.
 _OWN_LAYERS = 20
-_OTHER_LAYERS = 12  # the compiler, Python, apt, those shared ones, and envbuild's own files
+_OTHER_LAYERS = 13  # the compiler, Python, apt, the loader's cache, those shared ones, and envbuild's own files
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,93 @@
+"""Puts a profile's question to uv, and the what-if questions that explain its answer."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from envbuild.catalog import COMPANIONS, TORCH_FAMILY, Build
+from envbuild.common.errors import EnvbuildError
+from envbuild.plan.model import ALWAYS_INSTALLED, Plan, undeclared_constraints
+from envbuild.profile.model import Requirement
+from envbuild.resolver import uv
+from envbuild.resolver.direct_packages import DirectPackages
+from envbuild.resolver.index_packages import IndexPackages
+from envbuild.resolver.metadata import write_empty_stubs
+from envbuild.resolver.requested import Requested, line_for_uv
+from envbuild.store.workspace import scratch_folder
+
+Pins = dict[str, uv.Pin]
+
+_NEVER = 'sys_platform == "never"'
+
+
+class Solver:
+    """`limits` are the constraints that envbuild has added itself, from what it saw in the files."""
+
+    def __init__(self, plan: Plan, requested: Requested, direct: DirectPackages, index: IndexPackages) -> None:
+        self.plan = plan
+        self.requested = requested
+        self.direct = direct
+        self.index = index
+        self.sources = index.sources
+        self.limits: list[str] = []
+        self.wheels_only: list[str] = []
+
+    def solve(self) -> Pins:
+        with scratch_folder(self.sources.store.cache_dir) as folder:
+            return self.index.solve(self._question(self.plan, folder, unpinned=None))
+
+    def what_if(self, plan: Plan, *, unpinned: Requirement | None = None) -> Pins | None:
+        """The pins with this plan's torch and Python, and with any version for `unpinned`. None if there are none."""
+        platform = replace(self.index.platform, python=plan.profile.python)
+        if plan.python == self.plan.python:
+            platform = self.index.platform
+        with scratch_folder(self.sources.store.cache_dir) as folder:
+            try:
+                return uv.resolve(self.sources, platform, self._question(plan, folder, unpinned))
+            except EnvbuildError:
+                return None
+
+    def conflict_with(self, build: Build, name: str, version: str) -> str:
+        """uv's reasons why this one release does not go with a build of torch, or "" if none are known."""
+        with scratch_folder(self.sources.store.cache_dir) as folder:
+            question = uv.Question(build, [f"{name}=={version}"], write_empty_stubs(build, folder), wheels_only=[name])
+            try:
+                uv.resolve(self.sources, self.index.platform, question)
+            except uv.Conflict as conflict:
+                return conflict.explanation
+            except EnvbuildError:
+                return ""
+        return ""
+
+    def _question(self, plan: Plan, folder: Path, unpinned: Requirement | None) -> uv.Question:
+        build = plan.build
+        is_other_build = build != self.plan.build
+
+        def lines(entries: Sequence[Requirement]) -> list[str]:
+            found = []
+            for entry in entries:
+                is_free = entry == unpinned or (is_other_build and entry.name in TORCH_FAMILY)
+                if not entry.location:
+                    found.append(line_for_uv(replace(entry, specifier="") if is_free else entry))
+            return found
+
+        stubs = self.direct.write_stubs(folder)
+        if is_other_build:
+            (folder / "other").mkdir()
+            stubs |= {line.partition(" ")[0]: line for line in write_empty_stubs(build, folder / "other")}
+        constraints = [*lines(self.requested.constraints), *undeclared_constraints(build.torch), *self.limits]
+        for name in COMPANIONS:
+            if name not in stubs and build.version_of(name):
+                constraints.append(f"{name}=={build.version_of(name)}")
+        # An override replaces every requirement on its package, and so would replace the line that names the stub.
+        overrides = [stubs[name] for name in sorted(self.requested.overridden) if name in stubs]
+        overrides += lines([override for override in self.requested.overrides if override.name not in stubs])
+        overrides += [f"{name} ; {_NEVER}" for name in sorted(self.requested.dropped)]
+        return uv.Question(
+            build,
+            requirements=[*lines(self.requested.packages), *ALWAYS_INSTALLED, *stubs.values()],
+            constraints=constraints,
+            overrides=overrides,
+            build_packages=lines([tool for tool in self.requested.build_packages if tool.name not in TORCH_FAMILY]),
+            wheels_only=self.wheels_only,
+        )
