@@ -65,7 +65,7 @@ def build_and_validate(context: Context, profile: Profile, request: BuildRequest
     image = build_image(context, locked, offline=request.offline)
     seconds = round(time.monotonic() - started, 2)
     name = request.tags[0] if request.tags else locked.local_name
-    report = validate_local(context, LocalImage(image, name), gpus)
+    report = validate_local(context, LocalImage(image, name), gpus, None if request.offline else profile)
     report = _give_names(context, image, [locked.local_name, *request.tags], report)
     return replace(report, build_seconds=seconds)
 

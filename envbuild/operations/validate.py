@@ -13,6 +13,7 @@ from envbuild.common.progress import SILENT, Progress
 from envbuild.engine.gpus import GpuSelection, select_gpus
 from envbuild.oci.remote import RemoteImage
 from envbuild.operations.context import Context
+from envbuild.operations.exact_fixes import with_exact_fixes
 from envbuild.operations.export_sif import sif_for
 from envbuild.operations.locate import LocalImage, Where, locate
 from envbuild.operations.outcome import Outcome
@@ -52,14 +53,18 @@ def validate(
 
 def validate_target(context: Context, target: Target, gpus: GpuSelection | None) -> Report:
     if not isinstance(target, SifFile):
-        return validate_local(context, locate(context, target, Where.ENGINE_OR_PULL), gpus)
+        profile = target if isinstance(target, Profile) else None
+        return validate_local(context, locate(context, target, Where.ENGINE_OR_PULL), gpus, profile)
     sif = Sif(target.path, read_record(target.path, verify=True))
     runtime = find_runtime(context.settings.cluster.runtime)
     return keep_report(validate_sif(sif, runtime, _options(context, gpus), context.progress), context.cache_dir)
 
 
-def validate_local(context: Context, local: LocalImage, gpus: GpuSelection | None) -> Report:
+def validate_local(context: Context, local: LocalImage, gpus: GpuSelection | None, profile: Profile | None) -> Report:
+    """With the image's `profile`, its indexes are asked for exact fixes."""
     report = validate_image(local.image, local.name, _options(context, gpus), context.progress)
+    if profile:
+        report = with_exact_fixes(context, profile, report)
     return keep_report(report, context.cache_dir)
 
 

@@ -35,7 +35,7 @@ _SAYS_CUDA_IS_OFF = re.compile(
 _OTHER_NUMPY = re.compile(r"numpy\.dtype size changed|_ARRAY_API not found|numpy\.core\.\w+ failed to import")
 _NAMES_A_MODULE = re.compile(r"module '([\w.]+)' has no attribute|cannot import name '\w+' from '([\w.]+)'")
 # Modules that a distribution once had and has dropped, so that no installed file leads to it.
-_FORMER_OWNERS = {"pkg_resources": "setuptools", "distutils": "setuptools"}
+_FORMER_OWNERS = {"distutils": "setuptools"}
 # The Python that was the last to have each of these standard modules.
 _LAST_PYTHON = {
     **dict.fromkeys(("imp", "asyncore", "asynchat", "smtpd"), "3.11"),
@@ -144,6 +144,9 @@ class Diagnosis:
             yield rebuild_fix(culprit), {"kind": "torch", "package": culprit.name}
         if self._has_numpy_2() and _OTHER_NUMPY.search(message + attempt.output):
             yield f"add {profile_line('constraints', ['numpy<2'])}", None
+        if error["type"] == "ModuleNotFoundError" and error["module"] == "pkg_resources":
+            key = "constraints" if "setuptools" in self.installed else "packages"
+            yield f"add {profile_line(key, ['setuptools<81'])}", None
         apt_package = apt_package_named_in(message)
         if apt_package:
             yield f"add {profile_line('apt', [apt_package])}", None
