@@ -7,7 +7,7 @@ import socket
 import time
 
 from .architectures import kernels_for
-from .outcomes import NCCL_REMEDY, Json, verdict_of
+from .outcomes import NCCL_REMEDY, Context, Json, verdict_of
 from .package_checks import PackageChecks
 from .supervisor import Step, Supervisor
 
@@ -74,7 +74,7 @@ def run_suite(expected: Json, gpu: bool, quick: bool, timeout: float) -> Json:
     if validated and not quick:
         supervisor.run(_ACROSS_CARDS, _visible(validated), {"count": len(validated), "mig": _has_mig(validated)})
     if supervisor.facts.get("cuda") and not quick:
-        PackageChecks(supervisor, _visible(validated)).run()
+        _package_checks(supervisor, validated)
     if "torch" in supervisor.facts and not quick:
         _scripts(supervisor, validated)
     # A job needs every card that it was given.
@@ -151,6 +151,15 @@ def _card_checks(supervisor: Supervisor, card: Json, *, quick: bool) -> bool:
             if result["name"].endswith((":device", ":tensor")):  # every later check would fail too
                 break
     return healthy
+
+
+def _package_checks(supervisor: Supervisor, cards: list[Json]) -> None:
+    """These run in this process, which loads nothing of the packages. An error here must not lose the report."""
+    try:
+        PackageChecks(supervisor, _visible(cards)).run()
+    except Exception as error:
+        status = "fail" if Context(supervisor.expected, supervisor.facts).built_by_envbuild else "warn"
+        supervisor.record("imports", status, f"the packages could not be judged: {type(error).__name__}: {error}")
 
 
 def _scripts(supervisor: Supervisor, cards: list[Json]) -> None:

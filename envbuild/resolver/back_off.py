@@ -52,7 +52,7 @@ class BackOffs:
             return
         message = (
             f"{name} went back to {chosen} to fit torch {build.torch}: "
-            f"the current {name} {newest.version} wants {wants[0]}"
+            f"the current {name} {newest.version} wants {wants[0].describe(self.catalog)}"
         )
         progress = self.solver.sources.progress
         if not self._is_far_older(name, chosen):

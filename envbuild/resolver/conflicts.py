@@ -20,7 +20,7 @@ _MOST_TRIALS = 4  # of each kind, since each runs uv again
 _CLAUSES = r"(?:[<>=!~]=?\d[\w.*+!]*,? ?)+"
 # As in "vllm==0.7.3 depends on torch==2.5.1". After a list of releases, uv writes "depend on".
 _WANTS = re.compile(
-    rf"(?:(?P<subject>[\w.-]+(?:\[[\w,-]+\])?(?:{_CLAUSES})?) ?depends|depend) on "
+    rf"(?:(?P<subject>[\w.-]+(?:\[[\w,-]+\])?(?:{_CLAUSES})?) ?depends|(?:all versions of (?P<all>\S+) )?depend) on "
     rf"(?P<name>torch|torchvision|torchaudio)(?:{{[^}}]*}})?(?P<specifier>{_CLAUSES})"
 )
 
@@ -33,8 +33,14 @@ class Want:
     name: str
     specifier: str
 
-    def __str__(self) -> str:
-        return self.name + self.specifier
+    def describe(self, catalog: Catalog) -> str:
+        """The requirement. For a companion, also the torch that goes with it."""
+        requirement = self.name + self.specifier
+        torches = list(dict.fromkeys(build.torch for build in catalog.builds if self.is_met_by(build)))
+        if self.name == "torch" or not torches:
+            return requirement
+        span = torches[0] if len(torches) == 1 else f"{torches[0]} to {torches[-1]}"
+        return f"torch {span} ({requirement})"
 
     def is_met_by(self, build: Build) -> bool:
         version = build.version_of(self.name)
@@ -45,7 +51,7 @@ def unmet_wants(explanation: str, build: Build) -> list[Want]:
     """The requirements on the torch family that uv's explanation names, and that the build does not meet."""
     wants = []
     for found in _WANTS.finditer(explanation):
-        subject = (found["subject"] or "").strip()
+        subject = (found["subject"] or found["all"] or "").strip()
         want = Want(subject, found["name"], found["specifier"].rstrip(",. ").replace(" ", ""))
         if not want.is_met_by(build) and _package_in(subject) not in TORCH_FAMILY:
             wants.append(want)
@@ -75,19 +81,19 @@ def explain_conflict(conflict: Conflict, solver: Solver, catalog: Catalog) -> In
         fixes.append("if a package's metadata is wrong, replace that requirement under `overrides`")
         return InputError(conflict.message, "; or ".join(fixes), place)
     fixes = fixes or ["loosen or remove the pins on those packages"]
-    override = profile_line("overrides", sorted({want.name for want in wants}))
+    # A package that pins one companion pins them all as a rule, and uv names only the first that it meets.
+    pins_companion = any(want.name != "torch" for want in wants)
+    override = profile_line("overrides", TORCH_FAMILY if pins_companion else ["torch"])
     fixes.append(f"if that metadata is wrong, add {override}")
-    return InputError(_torch_conflict(wants, plan.build), "; or ".join(fixes), place)
+    return InputError(_torch_conflict(wants, plan.build, catalog), "; or ".join(fixes), place)
 
 
-def _torch_conflict(wants: list[Want], build: Build) -> str:
-    described = [f"{want.subject} wants {want}" for want in wants if want.subject]
-    shown = described[:3] or [f"a package wants {wants[0]}"]
-    if len(wants) > len(shown):
+def _torch_conflict(wants: list[Want], build: Build, catalog: Catalog) -> str:
+    described = {want.subject: f"{want.subject} wants {want.describe(catalog)}" for want in wants if want.subject}
+    shown = list(described.values())[:3] or [f"a package wants {wants[0].describe(catalog)}"]
+    if len(described) > len(shown) or not all(want.subject for want in wants[1:]):
         shown.append("other releases want other versions")
-    names = dict.fromkeys(["torch", *(want.name for want in wants)])
-    ours = " and ".join(f"{name} {build.version_of(name)}" for name in names)
-    return f"the packages do not fit together: the profile has {ours}, but {'; '.join(shown)}"
+    return f"the packages do not fit together: the profile has torch {build.torch}, but {'; '.join(shown)}"
 
 
 def _entries(solver: Solver) -> list[Requirement]:

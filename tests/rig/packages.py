@@ -1,5 +1,7 @@
 """Made-up wheels and source projects, and the few real packages that every image needs."""
 
+import base64
+import hashlib
 import io
 import json
 import subprocess
@@ -48,12 +50,19 @@ def wheel(folder, name, version, requires=(), files=None, tag="py3-none-any"):
         f"{stem}.dist-info/METADATA": metadata + "".join(f"Requires-Dist: {line}\n" for line in requires),
         f"{stem}.dist-info/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
     }
-    members[f"{stem}.dist-info/RECORD"] = "".join(f"{path},,\n" for path in [*members, f"{stem}.dist-info/RECORD"])
+    record = "".join(_record_line(path, content) for path, content in members.items())
+    members[f"{stem}.dist-info/RECORD"] = f"{record}{stem}.dist-info/RECORD,,\n"
     folder.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(folder / f"{stem}-{tag}.whl", "w") as archive:
         for path, content in members.items():
             archive.writestr(zipfile.ZipInfo(path), content)
     return folder / f"{stem}-{tag}.whl"
+
+
+def _record_line(path, content):
+    data = content if isinstance(content, bytes) else content.encode()
+    digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
+    return f"{path},sha256={digest},{len(data)}\n"
 
 
 def torch_family(folder, torch, vision, cuda, python, cudnn, suffix="", requires=("typing-extensions",)):

@@ -1,4 +1,5 @@
 import _ctypes
+import re
 import struct
 from pathlib import Path
 
@@ -6,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envbuild.probe.elf import read_library
+from envbuild.probe.elf import find_texts, read_architectures, read_defined_versions, read_library, read_symbols
 from tests.unit.fuzzing import quick
 
 
@@ -33,7 +34,10 @@ SAMPLE = library_with(
 
 
 def test_needs_search_path_and_kernels_are_read(write):
-    assert read_library(write("a.so", SAMPLE)) == (["libcuda.so.1"], True, ["8.0+PTX"])
+    path = write("a.so", SAMPLE)
+    library = read_library(path)
+    assert (library.needed, library.prefers_own_path, library.has_kernels) == (["libcuda.so.1"], True, True)
+    assert read_architectures(path) == ["8.0+PTX"]
 
 
 def test_a_real_library_is_read():
@@ -48,4 +52,7 @@ def test_a_damaged_library_neither_crashes_nor_hangs_the_reader(write, changes, 
     damaged = bytearray(SAMPLE)
     for offset, value in changes.items():
         damaged[offset] = value
-    assert isinstance(read_library(write("a.so", bytes(damaged[: len(damaged) - cut]))).needed, list)
+    path = write("a.so", bytes(damaged[: len(damaged) - cut]))
+    assert isinstance(read_library(path).needed, list)
+    assert isinstance(read_architectures(path) + read_defined_versions(path), list)
+    assert isinstance(read_symbols(path).needed | find_texts(path, re.compile(b"lib")), set)

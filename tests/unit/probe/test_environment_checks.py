@@ -20,7 +20,7 @@ from envbuild.probe.worker import run_check
     ],
 )
 def test_installed_packages_are_compared_with_the_lock(monkeypatch, installed, status):
-    distributions = {name: Distribution(version, "") for name, version in installed.items()}
+    distributions = {name: Distribution(name, version, "", []) for name, version in installed.items()}
     monkeypatch.setattr(environment_checks, "distributions", lambda: distributions)
     monkeypatch.setattr(environment_checks, "_apt_packages", dict)
     context = Context({"packages": {"a": "1.0"}}, {})
@@ -43,7 +43,9 @@ def test_an_extension_is_judged_by_its_kernels(write, monkeypatch, tmp_path, ker
     monkeypatch.setitem(sys.modules, "torch", types.ModuleType("torch"))
     if has_driver:
         monkeypatch.setitem(sys.modules, "my_ext", types.ModuleType("my_ext"))
-    monkeypatch.setattr(environment_checks, "read_library", lambda path: Library(["libtorch.so"], False, kernels))
+    library = Library(62, ["libtorch.so"], [], [], prefers_own_path=False, has_kernels=bool(kernels))
+    monkeypatch.setattr(environment_checks, "read_library", lambda path: library)
+    monkeypatch.setattr(environment_checks, "read_architectures", lambda path: kernels)
     monkeypatch.setattr(environment_checks, "open_library", lambda path: has_driver)
     context = Context({"targets": [{"name": "A100", "capability": "8.0"}]}, {})
     found = run_check(lambda: environment_checks.check_extension(context, "my-ext"), on_gpu=False)

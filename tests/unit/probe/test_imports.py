@@ -1,0 +1,123 @@
+import pytest
+
+from tests.rig.binaries import binary
+
+LOADS_ITS_BINARY = "import ctypes, os\nctypes.CDLL(os.path.join(os.path.dirname(__file__), 'libcore.so'))"
+
+
+def test_each_public_module_is_imported_and_stray_ones_are_not(environment):
+    files = {"first/__init__.py": "", "second.py": "", "tests/__init__.py": "1/0", "_private.py": "1/0"}
+    environment.add("my-lib", files)
+    environment.add("cloud-part", {"cloud/part/__init__.py": ""})
+    environment.add("not-asked-for", "1/0", requested=False)
+    checks = environment.judge()
+    assert checks["import:my-lib"] == "pass: 1.0; imported first, second"
+    assert checks["import:cloud-part"] == "pass: 1.0; imported cloud.part"
+    assert "import:not-asked-for" not in checks
+
+
+@pytest.mark.parametrize(
+    ("source", "said"),
+    [
+        ("raise ValueError('no')", "fails with ValueError: no"),
+        ("import sys; sys.exit(0)", "fails with SystemExit"),
+        ("import os; os._exit(0)", "exited with status 0"),
+        ("import ctypes; ctypes.string_at(0)", "crashed with SIGSEGV"),
+        ("import time; time.sleep(600)", "no answer after 3 s"),
+    ],
+)
+def test_a_bad_import_is_one_finding(environment, source, said):
+    environment.add("bad", source)
+    environment.add("good", "import threading, time; threading.Thread(target=time.sleep, args=[600]).start()")
+    ((name, line),) = environment.alarms(timeout=3).items()
+    assert name == "import:bad"
+    assert line.startswith("fail")
+    assert said in line
+    assert line.endswith("add `skip_imports: [bad]`")
+
+
+def test_imports_adds_modules_and_skip_imports_leaves_some_out(environment):
+    environment.add("lazy", {"lazy/__init__.py": "", "lazy/deep.py": "1/0"})
+    environment.add("broken-lib", {"broken.py": "1/0"})
+    assert list(environment.alarms(imports=["lazy.deep"], skip_imports=["broken"])) == ["import:lazy.deep"]
+    assert environment.alarms(skip_imports=["Broken_Lib"]) == {}
+    assert "is called brokn" in environment.alarms(skip_imports=["brokn"])["skip-imports"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "raise RuntimeError('Found no NVIDIA driver on your system')",
+        "raise ImportError('libcuda.so.1: cannot open shared object file: No such file or directory')",
+        "raise RuntimeError('0 active drivers ([]). There should only be one.')",
+    ],
+)
+def test_an_import_that_needs_a_card_waits_for_one_and_fails_on_one(environment, source):
+    environment.add("kernels", source)
+    assert environment.judge()["import:kernels"].startswith("skip: waiting for a GPU")
+    assert environment.judge(cards="0")["import:kernels"].startswith("fail")
+
+
+@pytest.mark.parametrize(
+    ("source", "said"),
+    [
+        ("def is_torch_available(): return False", "turns torch 2.4.1 off: it wants torch>=2.6"),
+        ("print('Disabling PyTorch because PyTorch >= 2.6 is required')", "turns torch 2.4.1 off"),
+        ("import os; os.environ['CUDA_VISIBLE_DEVICES'] = '-1'", "hides every GPU"),
+    ],
+)
+def test_a_library_that_turns_torch_or_cuda_off_fails(environment, source, said):
+    environment.add("models", source, requires=["torch>=2.6; extra == 'torch'"])
+    assert said in environment.alarms()["import:models"]
+
+
+def test_a_fall_back_to_the_cpu_counts_only_where_there_is_a_gpu(environment):
+    environment.add("quantise", "print('This version was compiled without GPU support.')")
+    assert environment.alarms() == {}
+    assert "turns CUDA off" in environment.alarms(cards="0")["import:quantise"]
+
+
+def test_the_fix_for_a_missing_library_names_all_that_are_missing(environment):
+    core = binary(["libOSMesa.so.99", "libmadeup2.so.7"])
+    environment.add("vision", {"vision/__init__.py": LOADS_ITS_BINARY, "vision/libcore.so": core})
+    alarms = environment.alarms()
+    assert list(alarms) == ["import:vision"]
+    assert "add `apt: [libmadeup2-7, libosmesa99]`" in alarms["import:vision"]
+
+
+@pytest.mark.parametrize(
+    "source", ["from hub import gone", "import hub.gone", "import hub; hub.gone", "import hub; hub.call()"]
+)
+def test_the_dependency_that_broke_a_package_is_found_from_the_traceback(environment, source):
+    environment.add("the-hub", {"hub/__init__.py": "def call(): raise TypeError('new')"}, "2.0", requested=False)
+    environment.add("old", source)
+    assert "old 1.0 does not work with the-hub 2.0" in environment.alarms()["import:old"]
+    assert [(cause["package"], cause["dependency"]) for cause in environment.causes] == [("old", "the-hub")]
+
+
+@pytest.mark.parametrize(
+    ("source", "fix"),
+    [
+        ("import skimage", "`packages: [scikit-image]`"),
+        ("raise ModuleNotFoundError('gone', name='pkg_resources')", "`packages: [setuptools<81]`"),
+        ("raise ModuleNotFoundError('gone', name='imp')", "`python: 3.11`"),
+        ("raise ValueError('numpy.dtype size changed')", "`constraints: [numpy<2]`"),
+        ("raise OSError('PortAudio library not found')", "`apt: [libportaudio2]`"),
+    ],
+)
+def test_a_known_cause_gets_its_line_for_the_profile(environment, source, fix):
+    environment.add("numpy", version="2.1.0", requested=False)
+    environment.add("old", source)
+    assert fix in environment.alarms()["import:old"]
+
+
+def test_in_an_image_of_others_a_bad_import_only_warns(environment):
+    environment.add("bad", "1/0")
+    assert environment.judge(ours=False)["import:bad"].startswith("warn: import bad fails")
+
+
+def test_a_program_that_the_catalog_lists_is_looked_for(environment):
+    environment.add("trainer")
+    need = {"package": "trainer", "problem": "it needs one", "fix": "add it"}
+    assert environment.alarms(needs=[{**need, "program": "sh"}]) == {}
+    assert environment.alarms(needs=[{**need, "program": "no-such-cc"}])["program:trainer"].startswith("fail")
