@@ -13,6 +13,7 @@ from .binaries import (
     Binary,
     is_built_for_numpy_1,
     missing_cuda_libraries,
+    missing_variants,
     opened_by_name,
     read_binaries,
     unmet_needs,
@@ -20,7 +21,7 @@ from .binaries import (
 from .elf import read_architectures, read_defined_versions, read_library, read_symbols
 from .findings import Finding, few, fix_for_missing, profile_line
 from .installed import Distribution
-from .known_libraries import DRIVER, family, is_cuda
+from .known_libraries import DRIVER, family, is_cuda, nvidia_wheel
 from .loader import Loader, is_library, own_folders
 from .modules import STRAY
 from .outcomes import Context
@@ -61,7 +62,7 @@ class Audit:
     def findings(self, package: Distribution) -> list[Finding]:
         found = [*self._missing_libraries(package), *self._missing_versions(package)]
         if not _TORCHS_OWN.match(package.name):
-            found += self._other_cuda(package)
+            found += self.other_cuda(package)
             found += self._hidden_libraries(package)
             found += self._other_numpy(package)
             found += self._other_torch(package)
@@ -144,12 +145,13 @@ class Audit:
             self._versions[path] = read_defined_versions(path)
         return self._versions[path]
 
-    def _other_cuda(self, package: Distribution) -> Iterator[Finding]:
+    def other_cuda(self, package: Distribution) -> Iterator[Finding]:
         binaries = self.binaries[package.name]
         linked = {name for binary in binaries for name in set(binary.library.needed) - set(self.missing(binary))}
         present = sorted(filter(is_cuda, self.present | linked))
         missing = missing_cuda_libraries(binaries, self.present | linked)
         if not missing:
+            yield from self._missing_variant(package, present)
             return
         families = {family(name) for name in missing}
         instead = [name for name in present if family(name) in families and re.search(r"\.so\.\d+(\.0)?$", name)]
@@ -157,9 +159,18 @@ class Audit:
             f"it needs {few(missing)}, but this image has {few(instead) or 'none'} "
             f"(CUDA {self.context.facts['cuda']}), so it cannot use a GPU"
         )
-        fix = f"take a release of {package.name} for this CUDA and cuDNN, or change `cuda`"
-        cause = {"kind": "cuda", "package": package.name, "missing": missing, "present": present}
-        yield Finding(problem, fix, breaks=True, cause=cause)
+        wheels = {nvidia_wheel(name, self.context.facts["cuda"]) for name in missing}
+        if not instead and all(wheels):  # it is for this CUDA, but torch does not bring all that it needs
+            yield Finding(problem, f"add {profile_line('packages', sorted(wheels))}", breaks=True)
+            return
+        yield _other_cuda_finding(problem, package, missing, present)
+
+    def _missing_variant(self, package: Distribution, present: list[str]) -> Iterator[Finding]:
+        cuda = self.context.facts["cuda"]
+        missing = missing_variants(self.binaries[package.name], cuda)
+        if missing:
+            problem = f"it has a binary for each CUDA release, but no {missing[0]} for {cuda}, so it cannot use a GPU"
+            yield _other_cuda_finding(problem, package, [], present)
 
     def _hidden_libraries(self, package: Distribution) -> Iterator[Finding]:
         """CUDA libraries that the package opens by name, and that only NVIDIA's wheels hold."""
@@ -232,6 +243,12 @@ class Audit:
             names = ", ".join(f"{target['name']} ({target['capability']})" for target in missed)
             problem = f"it has kernels for {' '.join(sorted(found, key=release))}, and none for the target {names}"
             yield Finding(problem, rebuild_fix(package), breaks=True)
+
+
+def _other_cuda_finding(problem: str, package: Distribution, missing: list[str], present: list[str]) -> Finding:
+    fix = f"take a release of {package.name} for this CUDA and cuDNN, or change `cuda`"
+    cause = {"kind": "cuda", "package": package.name, "missing": missing, "present": present}
+    return Finding(problem, fix, breaks=True, cause=cause)
 
 
 def _binary_paths(package: Distribution) -> list[str]:

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
 from typing import Callable, Iterable, NamedTuple
 
 from .elf import Library, find_texts, read_library
 from .known_libraries import CUDA_TOOLKIT, CUDNN, DRIVER, family, is_cuda, is_optional
 
 _OPENED_BY_NAME = re.compile(rb"lib(?:cudart|cublas|cublasLt|cudnn|cufft|curand|cusolver|cusparse|nvrtc)\.so\.\d[\d.]*")
-# An extension imports numpy's C interface by one of these names. Only numpy 2's headers know the second.
-_NUMPY_MARKS = re.compile(rb"module compiled against ABI version|numpy\._core\._multiarray_umath")
-_BUILT_FOR_NUMPY_1 = {"module compiled against ABI version"}
+# numpy's C header puts the first text in an extension. Only numpy 2's also puts in the second.
+# The %x marks the C header's message: Rust's bindings have the same words, and work with either numpy.
+_NUMPY_MARKS = re.compile(rb"compiled against ABI version 0x%x|numpy\._core\._multiarray_umath")
+_BUILT_FOR_NUMPY_1 = {"compiled against ABI version 0x%x"}
+_FOR_A_CUDA_RELEASE = re.compile(r"(.*cu(?:da)?)(1\d\d)(\D*)")  # as in libx_cuda121.so
+_IN_A_ROW = 4
 
 
 class Binary(NamedTuple):
@@ -73,6 +77,24 @@ def missing_cuda_libraries(binaries: list[Binary], present: Iterable[str]) -> li
     linked = {name for lacking in unmet_needs(binaries, lacks).values() for name in lacking if is_cuda(name)}
     usable = [binary for binary in binaries if not lacks(binary)]
     return sorted(linked | _missing_by_name(opened_by_name(usable), names))
+
+
+def missing_variants(binaries: list[Binary], cuda: str) -> list[str]:
+    """The binaries that a package would pick for this CUDA release, and does not hold.
+
+    Only a package with binaries for several minor releases in a row counts: it needs the exact one.
+    """
+    releases: dict[tuple[str, str], set[int]] = defaultdict(set)
+    for binary in binaries:
+        named = _FOR_A_CUDA_RELEASE.fullmatch(binary.name)
+        if named:
+            releases[named.group(1), named.group(3)].add(int(named.group(2)))
+    ours = int("".join(cuda.split(".")[:2]))
+    return [
+        f"{start}{ours}{end}"
+        for (start, end), held in sorted(releases.items())
+        if ours not in held and any(held.issuperset(range(first, first + _IN_A_ROW)) for first in held)
+    ]
 
 
 def opened_by_name(binaries: Iterable[Binary]) -> set[str]:

@@ -134,7 +134,8 @@ class Diagnosis:
         culprit = running[-1] if running else package
         missing = [name for name in _MISSING_LIBRARY.findall(message) if not DRIVER.match(name)]
         if missing and is_cuda(missing[0]):
-            yield from self._audited(culprit, "cuda")
+            for finding in self.audit.other_cuda(culprit) if culprit else ():
+                yield finding.fix, finding.cause
         elif missing:
             cause = {"kind": "library", "package": culprit.name} if culprit else None
             yield fix_for_missing(self.audit.missing_with(missing[0])), cause
@@ -151,11 +152,6 @@ class Diagnosis:
         if apt_package:
             yield f"add {profile_line('apt', [apt_package])}", None
         yield from self._dependency_fixes(error, running)
-
-    def _audited(self, package: Distribution | None, kind: str) -> Iterator[tuple[str, Json | None]]:
-        for finding in self.audit.findings(package) if package else ():
-            if finding.cause and finding.cause["kind"] == kind:
-                yield finding.fix, finding.cause
 
     def _dependency_fixes(self, error: Json, running: list[Distribution]) -> Iterator[tuple[str, Json | None]]:
         """The fixes for an error between two packages: one uses something that the other lacks."""

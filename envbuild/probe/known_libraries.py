@@ -12,6 +12,10 @@ CUDA_TOOLKIT = re.compile(
     r"lib(cudart|cublas|cublasLt|cufft|curand|cusolver|cusparse|nvrtc|nvJitLink|npp\w+|nvjpeg)\.so"
 )
 CUDNN = re.compile(r"libcudnn\w*\.so")
+# These have CUDA's own major version.
+CUDA_MAJOR = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc|nvJitLink|npp\w+|nvjpeg)\.so\.(\d+)")
+# NVIDIA names a wheel after its library, but for those that start so.
+_NVIDIA_PROJECTS = {"cudart": "cuda-runtime", "nvrtc": "cuda-nvrtc", "cublas": "cublas", "cudnn": "cudnn", "npp": "npp"}
 # A binary that needs one of these is a plug-in, which its package loads only where that software is.
 _OPTIONAL = {
     "TensorRT": "nvinfer|nvonnxparser|nvparsers|tensorrt",
@@ -92,6 +96,17 @@ def is_cuda(library: str) -> bool:
 def family(library: str) -> str:
     """libcublas.so.12 gives libcublas."""
     return library.partition(".so")[0]
+
+
+def nvidia_wheel(library: str, cuda: str) -> str:
+    """The requirement for NVIDIA's wheel that holds this library for this CUDA, or "" if there is none."""
+    stem, _, version = library.lower()[len("lib") :].partition(".so.")
+    major, cuda_major = version.partition(".")[0], cuda.partition(".")[0]
+    if not major or int(cuda_major) < 11 or (CUDA_MAJOR.match(library) and major != cuda_major):
+        return ""
+    project = next((name for prefix, name in _NVIDIA_PROJECTS.items() if stem.startswith(prefix)), stem)
+    has_suffix = int(cuda_major) < 13 or project == "cudnn"
+    return f"nvidia-{project}-cu{cuda_major}=={major}.*" if has_suffix else f"nvidia-{project}=={major}.*"
 
 
 def apt_packages(libraries: Iterable[str]) -> list[str]:

@@ -13,6 +13,7 @@ from envbuild.lock.model import Lock
 from envbuild.plan.alternatives import describe_move, plans_with_other_torch
 from envbuild.plan.model import Plan
 from envbuild.probe.findings import profile_line
+from envbuild.probe.known_libraries import CUDA_MAJOR
 from envbuild.profile.model import Requirement, admits
 from envbuild.resolver.packages import PackageResolver, Previous
 from envbuild.resolver.releases import Release, Releases
@@ -25,8 +26,6 @@ Cause = Mapping[str, Any]
 
 _MOST_WHEELS = 3  # each is downloaded to be read, and may be large
 _CUDA_IN_NAME = re.compile(r"(?<=-cu)1\d$|(?<=-cuda)1\d(?=x$)")  # as in nvidia-dali-cu12 and cupy-cuda12x
-# These libraries have CUDA's own major version, or cuDNN's.
-_CUDA_MAJOR = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc)\.so\.(\d+)")
 _CUDNN_MAJOR = re.compile(r"libcudnn\w*\.so\.(\d+)")
 
 
@@ -109,7 +108,7 @@ class Remedies:
         for release in self._near_our_torch(name)[:_MOST_WHEELS]:
             if self._runs_on(name, release, present):
                 return self._edit(name, f"=={release.version}", release.version)
-        cuda, cudnn = _majors(_CUDA_MAJOR, missing), _majors(_CUDNN_MAJOR, missing)
+        cuda, cudnn = _majors(CUDA_MAJOR, missing), _majors(_CUDNN_MAJOR, missing)
         return self._move_to(
             build
             for build in self.catalog.builds
@@ -136,7 +135,7 @@ class Remedies:
         wheel = pin(name, str(release.version), release.wheel, self.sources)
         if not store.has(wheel.sha256):
             store.download(release.wheel.url, wheel.sha256)
-        return runs_on_cuda(store.path(wheel.sha256), present, store.cache_dir)
+        return runs_on_cuda(store.path(wheel.sha256), self.plan.build.cuda, present, store.cache_dir)
 
     def _headless_twin(self, name: str) -> str:
         return self._rename(name, f"{name}-headless")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from envbuild.probe.binaries import is_built_for_numpy_1, missing_cuda_libraries, read_binaries
+from envbuild.probe.binaries import is_built_for_numpy_1, missing_cuda_libraries, missing_variants, read_binaries
 from envbuild.probe.loader import is_library
 from envbuild.probe.modules import STRAY
 from envbuild.store.workspace import scratch_folder
@@ -28,11 +28,12 @@ def needs_numpy_1(wheel: Path, cache_dir: Path) -> bool:
         return any(map(is_built_for_numpy_1, paths))
 
 
-def runs_on_cuda(wheel: Path, present: list[str], cache_dir: Path) -> bool:
-    """Whether it has binaries for CUDA, and the `present` libraries are all that they need of CUDA and cuDNN."""
+def runs_on_cuda(wheel: Path, cuda: str, present: list[str], cache_dir: Path) -> bool:
+    """Whether it has binaries for this CUDA, and the `present` libraries are all that they need of CUDA and cuDNN."""
     with _libraries(wheel, cache_dir) as paths:
         binaries = read_binaries(paths)
-        return any(binary.uses_cuda for binary in binaries) and not missing_cuda_libraries(binaries, present)
+        missing = missing_cuda_libraries(binaries, present) + missing_variants(binaries, cuda)
+        return any(binary.uses_cuda for binary in binaries) and not missing
 
 
 def _members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:

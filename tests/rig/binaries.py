@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.rig.nvidia import compile_library
 
-NUMPY_1 = ["module compiled against ABI version"]
+NUMPY_1 = ["module compiled against ABI version 0x%x but this version of numpy is 0x%x"]
 NUMPY_2 = [*NUMPY_1, "numpy._core._multiarray_umath"]
 
 

@@ -54,11 +54,25 @@ def test_another_major_of_cuda_or_cudnn_is_named(with_cuda_12, needs, missing):
     assert with_cuda_12.causes[0]["missing"] == [missing]
 
 
+def test_a_library_that_torch_does_not_bring_comes_from_nvidias_wheel(with_cuda_12):
+    with_cuda_12.add_binaries("runtime", {"provider.so": binary(["libcublas.so.12", "libcurand.so.10"])})
+    assert "add `packages: [nvidia-curand-cu12==10.*]`" in with_cuda_12.alarms()["binaries:runtime"]
+
+
 def test_one_fitting_variant_or_name_is_enough(with_cuda_12):
     variants = {"libq_cuda118.so": binary(["libcudart.so.11.0"]), "libq_cuda121.so": binary(["libcudart.so.12"])}
     with_cuda_12.add_binaries("variants", variants)
     with_cuda_12.add_binaries("tries", {"core.so": binary(texts=["libcublas.so.11", "libcublas.so.12"])})
     assert with_cuda_12.alarms() == {}
+
+
+@pytest.mark.parametrize(
+    ("releases", "is_alarm"), [((122, 123, 124, 125), True), ((120, 121, 122, 123), False), ((120, 124, 128), False)]
+)
+def test_a_package_with_a_binary_for_each_minor_release_needs_ours(with_cuda_12, releases, is_alarm):
+    content = binary(["libcudart.so.12"])
+    with_cuda_12.add_binaries("exact", {f"libq_cuda{release}.so": content for release in releases})
+    assert ("no libq_cuda121.so for 12.1" in with_cuda_12.judge().get("binaries:exact", "")) == is_alarm
 
 
 def test_a_library_that_only_a_wheel_holds_must_be_found_by_name(with_cuda_12, monkeypatch):
@@ -82,6 +96,7 @@ def test_a_binary_for_numpy_1_needs_numpy_1(environment, numpy, alarmed):
     environment.add("numpy", version=numpy)
     environment.add_binaries("old", {"core.so": binary(texts=NUMPY_1)})
     environment.add_binaries("new", {"core.so": binary(texts=NUMPY_2)})
+    environment.add_binaries("rust", {"core.so": binary(texts=["module compiled against ABI version 0x"])})
     assert list(environment.alarms()) == alarmed
 
 

@@ -1,15 +1,17 @@
 """A site whose indexes are folders of made-up wheels, so that the real uv resolves with no network."""
 
 import json
+from collections import defaultdict
 from dataclasses import replace
 from urllib.parse import quote
 
 import pytest
+from pypi_simple import ACCEPT_JSON_ONLY
 
 from envbuild import load_profiles
 from envbuild.catalog import load_catalog
 from envbuild.common.files import sha256_of
-from envbuild.common.progress import SILENT
+from envbuild.common.progress import Progress
 from envbuild.lock.inputs import lock_inputs
 from envbuild.resolver import locker
 from envbuild.settings.parts import Indexes, Network
@@ -38,6 +40,37 @@ class Index:
         (self.folder / name / "index.html").write_text("\n".join(links))
 
 
+class DatedIndex:
+    """An index whose pages are JSON, and say when each file was uploaded, as PyPI's do."""
+
+    def __init__(self, folder, server):
+        self.folder = folder
+        self.server = server
+        self.files = defaultdict(list)
+
+    def add(self, name, version="1.0", requires=(), day="2020-01-01", **options):
+        self.list_file(name, packages.wheel(self.folder, name, version, requires, **options), day)
+
+    def list_file(self, name, path, day):
+        url = self.server.answer(f"/files/{path.name}", path.read_bytes())
+        file = {"filename": path.name, "url": url, "hashes": {"sha256": sha256_of(path)}, "size": path.stat().st_size}
+        self.files[name].append({**file, "upload-time": f"{day}T00:00:00Z"})
+        page = {"meta": {"api-version": "1.1"}, "name": name, "files": self.files[name]}
+        self.server.answer(f"/{name}/", json.dumps(page), headers={"Content-Type": ACCEPT_JSON_ONLY})
+
+
+class Told(Progress):
+    def __init__(self):
+        self.steps = []
+        self.warnings = []
+
+    def step(self, text):
+        self.steps.append(text)
+
+    def warn(self, text):
+        self.warnings.append(text)
+
+
 class Site:
     """`public` is the default index, and `private` one that nothing names yet."""
 
@@ -49,6 +82,7 @@ class Site:
         self.torch = Index(root / "whl/cu118")
         self.addresses = Indexes(self.public.url, (root / "whl").as_uri(), (root / "conda").as_uri())
         self.bases_asked = []
+        self.told = Told()
         for name in ("numpy", "pip", "setuptools", "wheel", "packaging", "ninja", "psutil"):
             self.public.add(name)
         self.torch.add("torch", "2.4.1+cu118")
@@ -65,7 +99,7 @@ class Site:
         return profile
 
     def sources(self, profile):
-        return Sources(profile, self.addresses, Store(self.root / "cache", Http(Network()), SILENT))
+        return Sources(profile, self.addresses, Store(self.root / "cache", Http(Network()), self.told))
 
     def lock(self, text="", previous=None, upgrade=()):
         profile = self.profile(text)
@@ -87,3 +121,18 @@ class Site:
 @pytest.fixture
 def site(tmp_path, write):
     return Site(tmp_path, write)
+
+
+@pytest.fixture
+def dated_site(site, server):
+    """The same site, whose default index has dates, and lists some real releases of torch and torchvision."""
+    site.public = DatedIndex(site.root / "dated", server)
+    site.configure(index_url=server.url)
+    for name in ("numpy", "pip", "setuptools", "wheel", "packaging", "ninja", "psutil"):
+        site.public.add(name)
+    releases = [("2.1.2", "0.16.2", "2023-12-14"), ("2.4.1", "0.19.1", "2024-09-04"), ("2.5.0", "0.20.0", "2024-10-17")]
+    for torch, vision, day in releases:
+        site.public.add("torch", torch, day=day)
+        site.public.add("torchvision", vision, day=day)
+    site.torch.add("torchvision", "0.19.1+cu118", ["torch==2.4.1"])
+    return site
