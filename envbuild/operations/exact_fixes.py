@@ -17,12 +17,11 @@ def with_exact_fixes(context: Context, profile: Profile, report: Report) -> Repo
     locked = context.locked(profile)
     remedies = Remedies(locked.plan, locked.lock, context.catalog, context.sources(profile))
     details = {check.name: check.detail for check in report.checks}
-    for cause in causes:
-        try:
-            details[cause["check"]] = details[cause["check"]].replace(cause["fix"], remedies.fix_for(cause), 1)
-        except EnvbuildError as error:  # the verdict stands without an index
-            context.progress.warn(f"the fixes below are only general ones: {error.message}")
-            break
+    try:
+        for cause, fix in remedies.fixes_for(causes):
+            details[cause["check"]] = details[cause["check"]].replace(cause["fix"], fix, 1)
+    except EnvbuildError as error:  # the verdict stands without an index
+        context.progress.warn(f"some fixes below are only general ones: {error.message}")
     changed = {cause["check"] for cause in causes}
     checks = [replace(check, detail=details[check.name]) if check.name in changed else check for check in report.checks]
     return replace(report, checks=tuple(checks))

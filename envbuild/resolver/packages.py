@@ -74,15 +74,12 @@ class PackageResolver:
         BackOffs(self.solver, self.catalog, self.previous.packages).tell(pins)
         return self._with_build_tools(chosen)
 
-    def resolves_with(self, limit: str, *, in_place_of: Requirement | None) -> bool:
-        """Whether the packages would fit together with one more constraint, and with no pin on that entry."""
+    def resolves_with(self, limits: list[str], *, in_place_of: Requirement | None) -> bool:
+        """Whether the packages would fit together with these constraints too, and with no pin on that entry."""
         if not self.direct.resolved:
             self._add_direct_packages()
-        self.solver.limits.append(limit)
-        try:
-            return bool(self.solver.what_if(self.plan, unpinned=in_place_of))
-        finally:
-            self.solver.limits.pop()
+        self.solver.limits = limits
+        return bool(self.solver.what_if(self.plan, unpinned=in_place_of))
 
     def _add_direct_packages(self) -> None:
         self.direct.add_from_torch_family("torch")

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import date
 from typing import Any
 
@@ -38,9 +38,15 @@ class Remedies:
         platform = WheelPlatform(lock.python, lock.base.glibc)
         self.releases = Releases(platform, sources)
         self.resolver = PackageResolver(plan, catalog, platform, sources, Previous(self.locked, build_tools={}))
+        self.advised: list[str] = []  # the constraints of earlier fixes, which later ones must go with
 
-    def fix_for(self, cause: Cause) -> str:
-        """The exact fix, or the general one if the index shows no better."""
+    def fixes_for(self, causes: Iterable[Cause]) -> Iterator[tuple[Cause, str]]:
+        """Each cause with its exact fix, or with the general one if the index shows no better."""
+        # A limit on a dependency can give way to the other fixes, so it comes last.
+        for cause in sorted(causes, key=lambda cause: cause["kind"] == "dependency"):
+            yield cause, self._fix_for(cause)
+
+    def _fix_for(self, cause: Cause) -> str:
         name, general = cause["package"], str(cause["fix"])
         if name not in self.locked:  # a `run` step installed it
             return general
@@ -82,7 +88,7 @@ class Remedies:
         return f"{edit}, since {other} {self.locked[other].version} is from the time of {name} {then.version}"
 
     def _resolves(self, name: str, specifier: str) -> bool:
-        return self.resolver.resolves_with(name + specifier, in_place_of=self._pinned_entry(name))
+        return self.resolver.resolves_with([*self.advised, name + specifier], in_place_of=self._pinned_entry(name))
 
     def _torch_of(self, companion: str, day: date, other: str) -> str:
         """The move to the torch of that day, or to the first one since for the profile's Python."""
@@ -156,6 +162,7 @@ class Remedies:
         entry = self._pinned_entry(name)
         if entry and not admits(entry.specifier, str(wanted)):
             return f"write `{name}{entry.extras_suffix}{specifier}` for `{entry.pep508}`"
+        self.advised.append(name + specifier)
         return f"add {profile_line('constraints', [name + specifier])}"
 
     def _pinned_entry(self, name: str) -> Requirement | None:

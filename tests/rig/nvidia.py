@@ -8,9 +8,10 @@ from envbuild.oci.reference import Reference
 from envbuild.oci.registry import Repository
 from envbuild.settings import Settings
 from envbuild.validation.report import Card, Check, Report
-from scripts.private_engine import client, import_base
+from scripts.private_engine import client, conda_tools, import_base
 
 BASE = "standin/base:1"
+DEVEL = "standin/devel:1"
 _LIKE_NVIDIAS = [
     "ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility NVIDIA_REQUIRE_CUDA=cuda>=11.0",
     "ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64",
@@ -36,6 +37,30 @@ def publish_bases(host, registry, folder, docker_config):
     manifest = repository.existing("standin")
     for tag in filter(None, (row.tag("base") for row in load_catalog().bases)):
         repository.put_manifest(tag.partition(":")[2], manifest)
+
+
+def make_devel(host):
+    """Make DEVEL: the stand-in base with a real nvcc."""
+    toolkit = conda_tools(
+        "nvcc",
+        "cuda-nvcc-tools=12.1",
+        "cuda-nvcc-dev_linux-64=12.1",
+        "cuda-cudart-dev=12.1",
+        "cuda-cudart-static=12.1",
+        "cuda-cccl=12.1",
+    )
+    api = client(host)
+    script = "cd /opt/toolkit/targets/x86_64-linux && ln -s lib lib64 && ln -s $PWD /usr/local/cuda"
+    script += " && ln -sfn ../../nvvm nvvm && rm -rf bin && ln -s ../../bin bin"
+    created = api.create_container(BASE, ["sh", "-c", script], host_config=api.create_host_config(network_mode="none"))
+    archive = subprocess.Popen(
+        ["tar", "-C", toolkit, "--transform=s,^[.],toolkit,S", "-c", "."], stdout=subprocess.PIPE
+    )
+    api.put_archive(created, "/opt", archive.stdout.read())
+    api.start(created)
+    assert (archive.wait(), api.wait(created)["StatusCode"]) == (0, 0)
+    api.commit(created, *DEVEL.split(":"), changes=["ENV PATH=/usr/local/cuda/bin:/usr/sbin:/usr/bin:/sbin:/bin"])
+    api.remove_container(created)
 
 
 def compile_library(path, source, *flags):

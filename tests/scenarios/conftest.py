@@ -107,6 +107,12 @@ def docker(engine):
 
 
 @pytest.fixture(scope="session")
+def devel_image(engine):
+    nvidia.make_devel(engine["DOCKER_HOST"])
+    return nvidia.DEVEL
+
+
+@pytest.fixture(scope="session")
 def mirror_root(scratch):
     fill(scratch / "mirrors")
     return scratch / "mirrors"

@@ -1,14 +1,10 @@
 """Extensions, compiled by a real nvcc in a stand-in devel base."""
 
-import subprocess
-
 import pytest
 
-from scripts.private_engine import client, conda_tools
-from tests.rig import nvidia, packages
+from tests.rig import packages
 from tests.rig.site import REAL_2, SMALL_2
 
-DEVEL = "standin/devel:1"
 KERNEL = "__global__ void twice(float *values) { values[threadIdx.x] *= 2; }\n"
 # With the made-up torch there is no torch.utils.cpp_extension, so this calls nvcc as that would.
 BY_HAND = """
@@ -30,31 +26,9 @@ PyMODINIT_FUNC PyInit_ops() { return PyModule_Create(&module); }
 """
 
 
-@pytest.fixture(scope="session")
-def devel(engine):
-    toolkit = conda_tools(
-        "nvcc",
-        "cuda-nvcc-tools=12.1",
-        "cuda-nvcc-dev_linux-64=12.1",
-        "cuda-cudart-dev=12.1",
-        "cuda-cudart-static=12.1",
-        "cuda-cccl=12.1",
-    )
-    api = client(engine["DOCKER_HOST"])
-    script = "cd /opt/toolkit/targets/x86_64-linux && ln -s lib lib64 && ln -s $PWD /usr/local/cuda"
-    script += " && ln -sfn ../../nvvm nvvm && rm -rf bin && ln -s ../../bin bin"
-    created = api.create_container(
-        nvidia.BASE, ["sh", "-c", script], host_config=api.create_host_config(network_mode="none")
-    )
-    archive = subprocess.Popen(
-        ["tar", "-C", toolkit, "--transform=s,^[.],toolkit,S", "-c", "."], stdout=subprocess.PIPE
-    )
-    api.put_archive(created, "/opt", archive.stdout.read())
-    api.start(created)
-    assert (archive.wait(), api.wait(created)["StatusCode"]) == (0, 0)
-    api.commit(created, *DEVEL.split(":"), changes=["ENV PATH=/usr/local/cuda/bin:/usr/sbin:/usr/bin:/sbin:/bin"])
-    api.remove_container(created)
-    return f"devel_base: {DEVEL}\nextensions: [./kernels]\n"
+@pytest.fixture
+def devel(devel_image):
+    return f"devel_base: {devel_image}\nextensions: [./kernels]\n"
 
 
 def test_an_extension_is_built_for_the_targets_and_judged_by_its_binary(site, devel):

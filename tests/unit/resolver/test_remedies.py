@@ -16,10 +16,15 @@ def site(dated_site):
     return dated_site
 
 
-def fix(site, text, kind, package, **more):
+def fixes(site, text, *causes):
     lock, profile = site.lock(text), site.profile(text)
     remedies = Remedies(check(profile).plan, lock, load_catalog(), site.sources(profile))
-    return remedies.fix_for({"kind": kind, "package": package, "fix": "general", **more})
+    return [found for _, found in remedies.fixes_for({"fix": "general", **cause} for cause in causes)]
+
+
+def fix(site, text, kind, package, **more):
+    (found,) = fixes(site, text, {"kind": kind, "package": package, **more})
+    return found
 
 
 def test_a_dependency_is_limited_to_the_time_of_the_package_that_it_broke(site):
@@ -30,6 +35,15 @@ def test_a_dependency_is_limited_to_the_time_of_the_package_that_it_broke(site):
 def test_the_limit_is_one_that_the_other_packages_allow(site):
     site.public.add("newer", requires=["hub>=0.23"])
     assert "`constraints: [hub<0.24]`" in fix(site, "packages: [old, newer]", "dependency", "old", dependency="hub")
+
+
+def test_the_limit_also_goes_with_the_other_fixes(site):
+    site.public.add("models", "3.0", ["hub"], day="2023-01-01")
+    site.public.add("models", "4.0", ["hub>=0.23"], day="2024-09-01")
+    site.public.add("models", "5.0", ["hub>=1"], day="2026-01-01")
+    causes = [{"kind": "dependency", "package": "old", "dependency": "hub"}, {"kind": "torch", "package": "models"}]
+    found = fixes(site, "packages: [old, models]", *causes)
+    assert [text.split("`")[1] for text in found] == ["constraints: [models==4.0]", "constraints: [hub<0.24]"]
 
 
 def test_an_entry_that_stands_in_the_way_is_rewritten(site):

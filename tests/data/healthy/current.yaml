@@ -1,0 +1,59 @@
+# Much-used packages on a current torch, in versions that work. The benchmark validates this image too.
+torch: 2.16.0
+cuda: 13.2
+python: 3.12
+targets: {gpus: [A100, H100]}
+packages:
+  - torchvision
+  - timm==1.0.29
+  - opencv-python-headless==5.0.0.93
+  - albumentations==2.0.8
+  - kornia==0.9.2
+  - scikit-image==0.25.2
+  - pillow==13.0.0
+  - imageio==2.38.0
+  - av==18.1.0
+  - einops==0.8.2
+  - pycocotools==2.0.10
+  - open-clip-torch==3.3.0
+  - segmentation-models-pytorch==0.6.0
+  - diffusers==0.43.0
+  - transformers==5.17.0
+  - tokenizers==0.23.2
+  - datasets==5.2.0
+  - accelerate==1.15.0
+  - peft==0.21.0
+  - trl==1.13.0
+  - sentencepiece==0.2.3
+  - sentence-transformers==6.0.1
+  - tiktoken==0.13.0
+  - safetensors==0.8.0
+  - spacy==3.8.21
+  - nltk==3.10.3
+  - evaluate==0.4.6
+  - librosa==0.11.0
+  - soundfile==0.14.0
+  - lightning==2.6.6
+  - torchmetrics==1.9.0
+  - tensorboard==2.21.0
+  - wandb==0.30.0
+  - optuna==5.0.0
+  - hydra-core==1.3.8
+  - bitsandbytes==0.51.0
+  - numba==0.68.1
+  - scipy==1.18.1
+  - pandas==3.1.2
+  - scikit-learn==1.10.0
+  - matplotlib==3.11.1
+  - h5py==3.15.1
+  - pyarrow==27.0.0
+  - onnx==1.24.0
+  - onnxruntime-gpu==1.32.0
+  - fastapi==0.142.2
+  - uvicorn==0.54.0
+  - gradio==6.34.0
+  - jupyterlab==4.6.4
+  - ipywidgets==8.1.9
+  - ray==2.61.0
+  - faiss-cpu==1.15.1
+  - nvidia-curand==10.*
