@@ -63,7 +63,8 @@ def _is_plug_in(binary: Binary, lacking: list[str]) -> bool:
         return True  # a module that only binds cuDNN, as CuPy has
     if any(map(is_cuda, lacking)):  # then it is for another CUDA, and NVIDIA's add-ons are only a part of that
         return any(re.match("libnv(infer|onnxparser)", name) for name in lacking)
-    return any(map(is_optional, lacking))
+    is_part_of_qt = any(name.startswith("libQt") for name in (binary.name, *binary.library.needed))
+    return is_part_of_qt or any(map(is_optional, lacking))
 
 
 def missing_cuda_libraries(binaries: list[Binary], present: Iterable[str]) -> list[str]:

@@ -99,7 +99,7 @@ class PackageChecks:
     def _judge(self, check: str, attempts: list[Attempt], package: Distribution | None) -> None:
         """Record one line for the imports of one package, or for one entry of `imports`."""
         imported = [attempt.module for attempt in attempts if not attempt.failed]
-        main_works = package and any(is_main(module, package) for module in imported)
+        main_works = package and any(is_main(module.partition(".")[0], package) for module in imported)
         findings, postponed, notes = [], [], []
         for attempt in attempts:
             if not attempt.failed:

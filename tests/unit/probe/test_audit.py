@@ -29,6 +29,12 @@ def test_an_optional_plug_in_is_no_alarm(with_cuda_12, links):
     assert with_cuda_12.alarms() == {}
 
 
+def test_qts_own_plug_ins_are_no_alarm(environment):
+    binaries = {"libQt5Core.so.5": binary(), "libprinter.so": binary(["libQt5Core.so.5", "libcups.so.99"])}
+    environment.add_binaries("toolkit", binaries)
+    assert environment.alarms() == {}
+
+
 def test_a_package_that_is_nothing_but_such_a_binding_needs_its_library(environment):
     environment.add_binaries("binding", {"MPI.so": binary(["libmpi.so.99"])})
     assert environment.alarms()["binaries:binding"].startswith("fail")

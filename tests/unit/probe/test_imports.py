@@ -16,6 +16,11 @@ def test_each_public_module_is_imported_and_stray_ones_are_not(environment):
     assert "import:not-asked-for" not in checks
 
 
+def test_a_side_module_may_want_a_package_that_is_not_there(environment):
+    environment.add("kernels", {"kernels/ops/__init__.py": "", "kernels/adapter/__init__.py": "import absent"})
+    assert environment.judge()["import:kernels"].endswith("imported kernels.ops; kernels.adapter also needs absent")
+
+
 @pytest.mark.parametrize(
     ("source", "said"),
     [
