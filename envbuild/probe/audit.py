@@ -78,13 +78,12 @@ class Audit:
         needed = [name for name in binary.library.needed if not DRIVER.match(name)]
         return [name for name in needed if not self.loader.anywhere(name, folders)]
 
-    def missing_with(self, library: str) -> list[str]:
-        """All that is missing for the binaries that need this library. The loader names only the first."""
+    def missing_with(self, library: str, package: Distribution | None) -> list[str]:
+        """All that is missing for the package's binaries that need this library. The loader names only the first."""
         lacking = {library}
-        for binaries in self.binaries.values():
-            if any(library in binary.library.needed for binary in binaries):
-                for binary in binaries:
-                    lacking.update(self._missing_below(binary, binaries, library))
+        binaries = self.binaries[package.name] if package else []
+        for binary in binaries:
+            lacking.update(self._missing_below(binary, binaries, library))
         return sorted(lacking)
 
     def _missing_below(self, top: Binary, others: list[Binary], library: str) -> set[str]:
@@ -205,6 +204,11 @@ class Audit:
             for binary in self.binaries[package.name]
             if any(map(_TORCH_LIBRARY.match, binary.library.needed)) and not self.missing(binary)
         ]
+        # A package that does not ask for torch, and has binaries without it, has only a plug-in for it.
+        own = [binary for binary in self.binaries[package.name] if ".libs/" not in binary.path]
+        has_other_work = any(not any(map(_TORCH_LIBRARY.match, binary.library.needed)) for binary in own)
+        if has_other_work and "torch" not in package.dependencies():
+            return
         unmet = unmet_needs(binaries, lambda binary: self._lacks_symbols(binary, package))
         if unmet:
             path, symbols = min(unmet.items())

@@ -138,7 +138,7 @@ class Diagnosis:
                 yield finding.fix, finding.cause
         elif missing:
             cause = {"kind": "library", "package": culprit.name} if culprit else None
-            yield fix_for_missing(self.audit.missing_with(missing[0])), cause
+            yield fix_for_missing(self.audit.missing_with(missing[0], culprit)), cause
         if culprit and re.search(r"version `\w+_[\d.]+' not found", message):
             yield too_new_fix(culprit), None
         if culprit and re.search(r"undefined symbol: _Z\w*(3c10|2at|5torch)", message):

@@ -112,6 +112,7 @@ def test_a_binary_for_another_torch_is_named(environment):
 
     environment.add_binaries("torch", {"lib/libc10.so": binary(source="void _ZN3c104keptEv() {}")})
     environment.add_binaries("fits", {"ops.so": calling("_ZN3c104keptEv")})
+    environment.add_binaries("meshes", {"core.so": binary(), "torch_ops.so": calling("_ZN3c104goneEv")})
     environment.add_binaries("stale", {"ops.so": calling("_ZN3c104goneEv")})
     alarms = environment.alarms()
     assert list(alarms) == ["binaries:stale"]
