@@ -35,14 +35,18 @@ def runtime_environment(*, inside: Mapping[str, str] | None = None, scratch: Pat
     return env
 
 
-def build_sif(runtime: str, layout: Path, output: Path) -> None:
-    """Make a SIF from an OCI layout. The layout's parent is used as scratch space."""
+def build_from_layout(runtime: str, layout: Path, output: Path, *, as_folder: bool = False) -> None:
+    """Make a SIF, or a folder of its files, from an OCI layout. The layout's parent is used as scratch space."""
     # The layout is named from its parent, since a colon in its path would be read as a tag.
-    command = [runtime, "build", "--disable-cache", str(output), f"oci:{layout.name}"]
+    options = ["--disable-cache", "--sandbox"] if as_folder else ["--disable-cache"]
+    run_runtime(runtime, ["build", *options, str(output), f"oci:{layout.name}"], layout.parent)
+
+
+def run_runtime(runtime: str, arguments: list[str], scratch: Path) -> None:
     with subprocess.Popen(
-        command,
-        cwd=layout.parent,
-        env=runtime_environment(scratch=layout.parent),
+        [runtime, *arguments],
+        cwd=scratch,
+        env=runtime_environment(scratch=scratch),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -53,8 +57,12 @@ def build_sif(runtime: str, layout: Path, output: Path) -> None:
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)  # mksquashfs too, after an interruption
-    if "no space left" in log.lower():
-        raise HostError("the disk is full", "set APPTAINER_TMPDIR to a disk with three times the image's size free")
     if process.returncode:
-        name = Path(runtime).name
-        raise EnvbuildError(f"{name} build failed: {last_lines(log)}", f"correct what {name} reports, and export again")
+        raise failure_of(f"{Path(runtime).name} {arguments[0]}", log)
+
+
+def failure_of(tool: str, log: str) -> EnvbuildError:
+    if "no space left" in log.lower():
+        fix = "free three times the image's size, in the store (ENVBUILD_CACHE_DIR) and where the SIF goes"
+        return HostError("the disk is full", fix)
+    return EnvbuildError(f"{tool} failed: {last_lines(log)}", "correct what it reports, and export again")

@@ -52,6 +52,7 @@ class _BuildFlags:
     gpus: str | bool
     locked: bool
     offline: bool
+    no_validate: bool
     tags: tuple[str, ...]
     jobs: int
     push: bool
@@ -70,6 +71,7 @@ class _BuildFlags:
 @gpu_options
 @click.option("--locked", is_flag=True, help="Refuse to make a lock.")
 @click.option("--offline", is_flag=True, help="Use no network. PROFILE may be a bundle.")
+@click.option("--no-validate", is_flag=True, help="Give no verdict. The image can be pushed only with --candidate.")
 @click.option("--tag", "-t", "tags", multiple=True, metavar="NAME:TAG", help="One more name for the image.")
 @click.option("--jobs", "-j", type=click.IntRange(1), default=1, help="How many images to build at a time.")
 @click.option("--push", is_flag=True, help="Push each image that passed.")
@@ -104,7 +106,7 @@ def _build_all(context: Context, profiles: list[Profile], flags: _BuildFlags) ->
     several = len(profiles) > 1
     if several and (flags.tags or flags.dotenv):
         raise InputError("--tag and --dotenv are for one image", "choose the image with --name")
-    build = BuildRequest(gpus=flags.gpus, locked=flags.locked, offline=flags.offline, tags=flags.tags)
+    build = BuildRequest(flags.gpus, flags.locked, flags.offline, flags.tags, validate=not flags.no_validate)
     release = _release_request(flags)
     if several and not flags.candidate:
         refuse_shared_tags(context, profiles, flags.to)
@@ -126,6 +128,8 @@ def _release_request(flags: _BuildFlags) -> "ReleaseRequest | None":
     from envbuild.operations.release import ReleaseRequest
     from envbuild.publish.gate import Policy
 
+    if flags.push and flags.no_validate and not flags.candidate:
+        raise InputError("an image that is not validated can be pushed only as a candidate", "add --candidate")
     if flags.push:
         policy = Policy(allow_unverified=flags.allow_unverified, candidate=flags.candidate)
         return ReleaseRequest(policy, to=flags.to, skip_published=flags.skip_published, dotenv=flags.dotenv)
@@ -141,15 +145,19 @@ def _release_request(flags: _BuildFlags) -> "ReleaseRequest | None":
 @click.option("--against", metavar="IMAGE", help="Compare with this image instead of the profile's own.")
 @with_context(*ALL_SITE_FLAGS)
 def reproduce_command(context: Context, path: str, name: str | None, against: str | None) -> int:
-    """Build again with no cache, and compare every file under /opt."""
+    """Build again with no cache, and compare the digests, or every file under /opt."""
     from envbuild.operations.reproduce import reproduce
 
     comparison = reproduce(context, load_one(path, name), parse_target(against) if against else None)
+    if comparison.digests:
+        first, second = comparison.digests
+        click.echo(f"both have the digest {first}" if first == second else f"the digests differ: {first}, {second}")
     for different in comparison.different:
         click.echo(f"differs: {different}")
-    identical = comparison.files - len(comparison.different)
-    click.echo(f"{identical} of {comparison.files} paths under /opt are identical")
-    return 1 if comparison.different else 0
+    if comparison.files:
+        identical = comparison.files - len(comparison.different)
+        click.echo(f"{identical} of {comparison.files} paths under /opt are identical")
+    return 0 if comparison.is_same else 1
 
 
 COMMANDS = (render_command, build_command, reproduce_command)

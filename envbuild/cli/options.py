@@ -28,7 +28,7 @@ _SITE_FLAGS = {
     "apt_mirror": ("URL", "A mirror of the base's apt archive."),
     "apt_snapshot": ("TIME", "Pin apt to a snapshot, as 20260131T000000Z."),
     "ca_bundle": ("FILE", "More certificates to trust, besides the public ones."),
-    "builder": ("NAME", "auto, buildkit or classic."),
+    "builder": ("NAME", "auto, buildkit, classic, or direct, which needs no engine."),
     "build_network": ("NAME", "The network of build steps, such as host."),
 }
 ALL_SITE_FLAGS = tuple(_SITE_FLAGS)
@@ -91,7 +91,7 @@ def push_options(command: Command) -> Command:
         click.option("--to", metavar="REPOSITORY[:TAG]", help="Push here instead of to the profile's `image`."),
         click.option("--allow-unverified", is_flag=True, help="Let a static-only image through."),
         click.option(
-            "--candidate", is_flag=True, help="Let a static-only image through, under its immutable tag alone."
+            "--candidate", is_flag=True, help="Push an image that has yet to pass, under its immutable tag alone."
         ),
     ]
     return with_options(command, options)

@@ -63,7 +63,8 @@ def _assessment_as_json(assessment: Assessment) -> dict[str, Any]:
 
 def _show_assessment(assessment: Assessment) -> None:
     plan, build = assessment.plan, assessment.plan.build
-    click.echo(f"{plan.profile.name}: torch {build}, Python {plan.profile.python}, on {plan.base or 'no known base'}")
+    versions = f"torch {build}, Python {plan.profile.python}, " if build.torch else ""
+    click.echo(f"{plan.profile.name}: {versions}on {plan.base or 'no known base'}")
     if build.known:
         click.echo(f"  cuDNN {build.cudnn or 'unknown'}; kernels for {' '.join(build.architectures) or 'unknown GPUs'}")
     show_table([(target.gpu, target.capability, target.verdict, target.reason) for target in assessment.targets], "  ")

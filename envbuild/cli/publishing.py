@@ -52,7 +52,8 @@ def push_command(
     if as_json:
         show_json([asdict(pushed)])
     else:
-        click.echo(f"{pushed.reference}\n  tags: {', '.join(pushed.tags)}\n  evidence: {coloured(pushed.verdict)}")
+        evidence = coloured(pushed.verdict or "not validated")
+        click.echo(f"{pushed.reference}\n  tags: {', '.join(pushed.tags)}\n  evidence: {evidence}")
 
 
 @click.command("promote")

@@ -25,6 +25,8 @@ class Result:
     report: "Report | None"
     published: dict[str, Any]
     error: EnvbuildError | None
+    image: str = ""
+    image_id: str = ""
 
     def as_json(self) -> dict[str, Any]:
         fields = asdict(self.report) if self.report else self._in_place_of_a_report()
@@ -40,8 +42,9 @@ class Result:
         checks = []
         if self.error:
             checks.append({"name": "build", "status": "fail" if step_failed else "skip", "detail": self.error.message})
-        verdict = "failed" if step_failed else None
-        return {"name": self.name, "image": None, "image_id": None, "verdict": verdict, "checks": checks}
+        verdict = "failed" if step_failed and not self.image else None
+        image, image_id = self.image or None, self.image_id or None
+        return {"name": self.name, "image": image, "image_id": image_id, "verdict": verdict, "checks": checks}
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Output:
 def result_of(outcome: Outcome, *, among_several: bool) -> Result:
     """Print the outcome's error now, while other images may still be under way."""
     error = show_error(outcome.error, outcome.name if among_several else "") if outcome.error else None
-    return Result(outcome.name, outcome.report, outcome.published, error)
+    return Result(outcome.name, outcome.report, outcome.published, error, outcome.image, outcome.image_id)
 
 
 def show_results(results: Sequence[Result], output: Output, *, with_summary: bool = True) -> int:
@@ -85,6 +88,8 @@ def show_results(results: Sequence[Result], output: Output, *, with_summary: boo
 def _show_result(result: Result) -> None:
     if result.report:
         _show_report(result.report)
+    elif result.image:
+        click.echo(f"{result.name}: {result.image} ({result.image_id[7:19]})\nnot validated, so there is no verdict")
     if result.published:
         tags = " ".join(result.published.get("tags", ()))
         click.echo(f"published: {result.published['reference']}  {tags}".rstrip())
@@ -109,5 +114,6 @@ def _show_report(report: "Report") -> None:
 def _summary_row(result: Result) -> tuple[str, str, str]:
     if result.error:
         return result.name, "error", result.error.message.splitlines()[0].rstrip(":")
-    assert result.report  # an outcome has one or the other
+    if result.report is None:
+        return result.name, "not validated", result.image
     return result.name, result.report.verdict, result.report.image

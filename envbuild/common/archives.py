@@ -10,7 +10,7 @@ from envbuild.common.errors import InputError
 from envbuild.common.local_files import Local
 
 # Every entry gets this time, 2 January 1980. A wheel cannot hold a time before 1980, in any time zone.
-_FIXED_TIME = 315_619_200
+FIXED_TIME = 315_619_200
 
 
 def checkout_files(folder: Path, prefix: str = "") -> dict[str, Local]:
@@ -34,7 +34,7 @@ def pack(files: Mapping[str, Local], archive: Path) -> None:
 def add_to_tar(tar: tarfile.TarFile, name: str, local: Local) -> None:
     """Add one file, folder or link, with no owner and with a fixed time."""
     entry = tarfile.TarInfo(name)
-    entry.mtime = _FIXED_TIME
+    entry.mtime = FIXED_TIME
     if local.is_link:
         entry.type, entry.linkname = tarfile.SYMTYPE, os.readlink(local.path)
         tar.addfile(entry)
@@ -85,4 +85,4 @@ def _skip_unsafe_member(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo
         safe = tarfile.data_filter(member, folder)
     except tarfile.FilterError:
         return None
-    return safe.replace(mtime=_FIXED_TIME)
+    return safe.replace(mtime=FIXED_TIME)

@@ -119,14 +119,18 @@ def _is_stream(path: Path) -> bool:
 
 
 @contextmanager
-def renaming_onto(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that takes the name ``path`` only if the block succeeds."""
+def renaming_onto(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a scratch path that takes the name ``path`` only if the block succeeds.
+
+    A file that is checked whenever it is read need not be `durable`, which is to wait for the disk.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
     try:
         yield scratch
-        with scratch.open("rb") as stream:
-            os.fsync(stream.fileno())
+        if durable:
+            with scratch.open("rb") as stream:
+                os.fsync(stream.fileno())
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

@@ -7,6 +7,8 @@ import tarfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from http import HTTPStatus
+from pathlib import Path
 from typing import Any
 
 import docker.errors
@@ -76,6 +78,16 @@ class Container:
         with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as tar:
             member = tar.extractfile(tar.getmembers()[0])
             return member.read() if member else None
+
+    def has(self, path: str) -> bool:
+        url = f"{self.api.base_url}/v{self.api.api_version}/containers/{self.id}/archive"
+        return bool(self.api.head(url, params={"path": path}).status_code != HTTPStatus.NOT_FOUND)
+
+    def save(self, folder: str, archive: Path) -> None:
+        """Write a folder of the container as a tar archive."""
+        chunks, _ = self.api.get_archive(self.id, folder)
+        with archive.open("wb") as stream:
+            stream.writelines(chunks)
 
     def start(self) -> None:
         try:

@@ -3,7 +3,7 @@
 import json
 import os
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,10 +12,10 @@ from typing import IO
 import docker.errors
 
 from envbuild.common.errors import EnvbuildError
-from envbuild.common.progress import SILENT
+from envbuild.common.progress import SILENT, Progress
 from envbuild.engine.client import Engine
 from envbuild.engine.containers import container
-from envbuild.engine.errors import engine_errors
+from envbuild.engine.errors import engine_errors, out_of_space
 from envbuild.oci.image import Contents, diff_ids_in
 from envbuild.oci.reference import Reference
 
@@ -25,7 +25,7 @@ STAGE_PREFIX = "localhost/envbuild/"
 
 @dataclass(frozen=True)
 class EngineImage:
-    """`digests` are the references that the engine pulled it from or pushed it to."""
+    """`digests` are the references that the engine pulled it from or pushed it to. `layers` are diff IDs."""
 
     engine: Engine = field(repr=False, compare=False)
     id: str
@@ -34,6 +34,7 @@ class EngineImage:
     labels: dict[str, str]
     architecture: str
     size: int
+    layers: tuple[str, ...] = ()
 
     def add_tag(self, name: str) -> None:
         reference = Reference.parse(name)
@@ -101,7 +102,16 @@ def find_image(engine: Engine, name: str) -> EngineImage | None:
         labels=(found.get("Config") or {}).get("Labels") or {},
         architecture=found.get("Architecture", ""),
         size=found.get("Size", 0),
+        layers=tuple((found.get("RootFS") or {}).get("Layers") or ()),
     )
+
+
+def stage_images(engine: Engine) -> list[EngineImage]:
+    """The images that envbuild has built or loaded in this engine."""
+    with engine_errors():
+        listed = engine.api.images()
+    ours = [image for image in listed if any(tag.startswith(STAGE_PREFIX) for tag in image.get("RepoTags") or ())]
+    return [found for image in ours if (found := find_image(engine, image["Id"]))]
 
 
 def remove_tag(engine: Engine, name: str) -> None:
@@ -117,7 +127,20 @@ def save_image(engine: Engine, name: str, path: Path) -> None:
 
 
 def load_image(engine: Engine, path: Path) -> None:
-    with engine_errors(), path.open("rb") as stream:
-        for event in engine.watched(engine.api.load_image(stream), SILENT):
-            if event and "error" in event:
-                raise EnvbuildError(f"the engine cannot load {path.name}: {event['error']}", "run `envbuild doctor`")
+    with path.open("rb") as stream:
+        load_archive(engine, stream, path.name, SILENT)
+
+
+def load_archive(engine: Engine, archive: Iterable[bytes], name: str, progress: Progress) -> None:
+    """`name` is what an error calls it."""
+    with engine_errors():
+        for event in engine.watched(engine.api.load_image(archive), progress):
+            # The containerd store only mentions a layer that it could not unpack, and keeps the tag.
+            failed_to_unpack = "Error unpacking" in (event or {}).get("stream", "")
+            if event and failed_to_unpack and name.startswith(STAGE_PREFIX):
+                engine.api.remove_image(name)
+            if event and ("error" in event or failed_to_unpack):
+                said = event.get("error") or event["stream"].strip()
+                raise out_of_space(said) or EnvbuildError(
+                    f"the engine cannot load {name}: {said}", "run `envbuild doctor`"
+                )

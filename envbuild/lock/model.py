@@ -13,7 +13,7 @@ from envbuild.common.files import display_path, read_document, sha256_of_text
 from envbuild.oci.reference import REFERENCE
 
 _INPUT_ORDER = (
-    *("torch", "python", "cuda", "base", "devel_base", "flavor", "os"),
+    *("from", "torch", "python", "cuda", "base", "devel_base", "flavor", "os"),
     *("packages", "constraints", "overrides", "extensions", "build_packages", "find_links", "indexes", "local files"),
 )
 
@@ -91,6 +91,29 @@ class LockedBase:
 
 
 @dataclass(frozen=True)
+class LockedParent:
+    """The published image that a profile names under `from`, and what it holds.
+
+    The last fields are what its validation was told, which holds for the images that are built on it too.
+    """
+
+    name: str
+    digest: str
+    packages: tuple[Package, ...]
+    has_compiler: bool
+    requested: tuple[str, ...] = ()
+    extensions: tuple[str, ...] = ()
+    imports: tuple[str, ...] = ()
+    skip_imports: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+    gpus: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        _require(REFERENCE, self.name, "an image name")
+        _require(r"sha256:[0-9a-f]{64}", self.digest, "a digest")
+
+
+@dataclass(frozen=True)
 class Lock:
     """Every file and image that a build needs. `inputs` are the profile's values that it was made from."""
 
@@ -104,7 +127,7 @@ class Lock:
     base: LockedBase
     devel_base: LockedBase | None
     interpreter: tuple[Package, ...]  # Python and its libraries, from conda-forge
-    installers: tuple[Package, ...]  # micromamba and uv, which do not stay in the image
+    installers: tuple[Package, ...]  # uv, which builds packages from source. Older locks also have micromamba
     wheels: tuple[Package, ...]
     builds: tuple[SourceBuild, ...] = ()
     format: int = field(default=1)
@@ -115,6 +138,10 @@ class Lock:
     names_hash: str = field(default="", metadata=documents.OPTIONAL)
     # The catalog's rows on the programs that these packages start at run time.
     needs: tuple[Need, ...] = field(default=(), metadata=documents.OPTIONAL)
+    # gcc and g++ from conda-forge. An image whose lock has none takes them from apt.
+    compiler: tuple[Package, ...] = field(default=(), metadata=documents.OPTIONAL)
+    # With a parent, `base` and `interpreter` are the parent's, and `wheels` and `builds` are only what is added.
+    parent: LockedParent | None = field(default=None, metadata=documents.OPTIONAL)
 
     def __post_init__(self) -> None:
         self._check_versions()
@@ -134,24 +161,35 @@ class Lock:
             _require(r"\d+\.\d", capability, "a compute capability")
 
     def _check_packages(self) -> None:
-        essential = {
-            "torch": self.wheels,
-            "python": self.interpreter,
-            "micromamba": self.installers,
-            "uv": self.installers,
-        }
+        essential = {"torch": (*self.wheels, *self.inherited), "python": self.interpreter, "uv": self.installers}
         for name, packages in essential.items():
             if not any(package.name == name for package in packages):
                 raise ValueError(f"it has no {name}")
-        for package in (*self.interpreter, *self.installers, *self.wheels):
+        for package in (*self.interpreter, *self.compiler, *self.installers, *self.wheels):
             _require(".+", package.sha256, f"the sha256 of {package.name}")
         if any(build.extension for build in self.builds) and not self.devel_base:
             raise ValueError("it has an extension, but no devel base")
 
     @property
+    def start(self) -> LockedBase:
+        """The image that the build starts from: the parent, or else the base."""
+        if self.parent is None:
+            return self.base
+        return LockedBase(self.parent.name, self.parent.digest, portable=True, glibc=self.base.glibc)
+
+    @property
+    def inherited(self) -> tuple[Package, ...]:
+        return self.parent.packages if self.parent else ()
+
+    @property
+    def own_packages(self) -> list[Package]:
+        """The Python packages that the build installs."""
+        return [*self.wheels, *(build.package for build in self.builds)]
+
+    @property
     def packages(self) -> list[Package]:
         """The Python packages that end up in the image."""
-        return sorted([*self.wheels, *(build.package for build in self.builds)], key=lambda package: package.name)
+        return sorted([*self.inherited, *self.own_packages], key=lambda package: package.name)
 
     @property
     def build_tools(self) -> list[Package]:
@@ -161,7 +199,7 @@ class Lock:
     @property
     def files(self) -> list[Package]:
         """Everything that a build takes from the store, which is all but the local folders."""
-        everything = (*self.interpreter, *self.installers, *self.packages, *self.build_tools)
+        everything = (*self.interpreter, *self.compiler, *self.installers, *self.own_packages, *self.build_tools)
         return [package for package in everything if package.sha256]
 
     def ordered(self) -> "Lock":
@@ -170,6 +208,7 @@ class Lock:
             self,
             inputs={key: self.inputs[key] for key in (*_INPUT_ORDER, *sorted(self.inputs)) if key in self.inputs},
             interpreter=_by_name(self.interpreter),
+            compiler=_by_name(self.compiler),
             installers=_by_name(self.installers),
             wheels=_by_name(self.wheels),
             builds=tuple(sorted(self.builds, key=lambda build: build.package.name)),

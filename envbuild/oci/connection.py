@@ -3,7 +3,7 @@
 import base64
 import ipaddress
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 from urllib.parse import urljoin
 
@@ -48,7 +48,7 @@ class Connection:
         path: str,
         *,
         headers: Mapping[str, str] | None = None,
-        data: bytes | None = None,
+        data: bytes | Iterable[bytes] | None = None,
         allow: Collection[int] = (),
         extra_scope: str = "",
         stream: bool = False,

@@ -1,13 +1,19 @@
 """The files that an image's layers add up to."""
 
+import io
 import posixpath
 import sys
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from gzip import BadGzipFile
+from typing import IO, cast
 
 from envbuild.common.errors import EnvbuildError
 from envbuild.common.files import hash_of_stream
 from envbuild.oci.image import Layer
+from envbuild.oci.inflating import InflateError, open_gzip
+from envbuild.oci.layer_writer import WHITEOUT, blocks_of
 
 # Layers may be compressed with zstd.
 if sys.version_info >= (3, 14):
@@ -15,17 +21,19 @@ if sys.version_info >= (3, 14):
 else:
     from backports.zstd import tarfile
 
-# A layer deletes a lower one's file with an entry of this name, and all of a folder's content with the second.
-_WHITEOUT = ".wh."
-_OPAQUE = ".wh..wh..opq"
+_OPAQUE = ".wh..wh..opq"  # an entry of this name deletes all that lower layers have in its folder
+_GZIP_MAGIC = b"\x1f\x8b"
 
 
 @contextmanager
 def _entries_of(layer: Layer) -> Iterator[tarfile.TarFile]:
     try:
-        with layer.open() as stream, tarfile.open(fileobj=stream, mode="r|*", bufsize=1 << 20) as archive:
-            yield archive
-    except tarfile.TarError as error:
+        with ExitStack() as opened:
+            stream = io.BufferedReader(cast(io.RawIOBase, opened.enter_context(layer.open())))
+            # tarfile's own reader of streams stops after the first gzip member.
+            plain = opened.enter_context(open_gzip(stream)) if stream.peek(2)[:2] == _GZIP_MAGIC else stream
+            yield opened.enter_context(tarfile.open(fileobj=plain, mode="r|*", bufsize=1 << 16))
+    except (tarfile.TarError, BadGzipFile, InflateError, EOFError) as error:
         raise EnvbuildError(
             f"the layer {layer.digest} is damaged: {error}", "fetch or build the image again"
         ) from error
@@ -40,8 +48,8 @@ def _deleted_by(path: str) -> str | None:
     folder, name = posixpath.split(path)
     if name == _OPAQUE:
         return folder.rstrip("/") + "/"
-    if name.startswith(_WHITEOUT):
-        return posixpath.join(folder, name.removeprefix(_WHITEOUT))
+    if name.startswith(WHITEOUT):
+        return posixpath.join(folder, name.removeprefix(WHITEOUT))
     return None
 
 
@@ -70,6 +78,69 @@ def read_file(layers: Sequence[Layer], path: str) -> bytes | None:
         if _is_covered(path, deleted):
             return None
     return None
+
+
+def visible_entries(layers: Sequence[Layer]) -> Iterator[tuple[str, tarfile.TarInfo, IO[bytes] | None]]:
+    """Each path of the file system once, with its entry, and with its content if it is a file. Top layers come first.
+
+    A hard link follows its target. If a higher layer has replaced that, the link comes as a file of its own.
+    """
+    seen: set[str] = set()
+    hidden: set[str] = set()  # the paths that were deleted, and those of files, below which nothing can be
+    for layer in reversed(layers):
+        own: set[str] = set()
+        hides = set()
+        orphans: dict[str, list[str]] = defaultdict(list)
+        with _entries_of(layer) as archive:
+            for entry in archive:
+                path = _absolute(entry.name)
+                if target := _deleted_by(path):
+                    hides.add(target)
+                elif path not in seen and not _is_covered(path, hidden):
+                    seen.add(path)
+                    if not entry.isdir():
+                        hides.add(path)
+                    if entry.islnk() and _absolute(entry.linkname) not in own:
+                        orphans[_absolute(entry.linkname)].append(path)
+                        continue
+                    own.add(path)
+                    yield path, entry, archive.extractfile(entry) if entry.isfile() else None
+        hidden |= hides
+        if orphans:
+            yield from _links_as_files(layer, orphans)
+
+
+def _links_as_files(
+    layer: Layer, links: dict[str, list[str]]
+) -> Iterator[tuple[str, tarfile.TarInfo, IO[bytes] | None]]:
+    """Read the layer again, for the content of these hard links, which are listed by their targets."""
+    with _entries_of(layer) as archive:
+        for entry in archive:
+            if entry.isfile() and _absolute(entry.name) in links:
+                first, *others = links[_absolute(entry.name)]
+                yield first, entry, archive.extractfile(entry)
+                for path in others:
+                    link = tarfile.TarInfo()
+                    link.type, link.linkname = tarfile.LNKTYPE, first
+                    yield path, link, None
+
+
+def write_flattened(layers: Sequence[Layer], output: IO[bytes]) -> None:
+    """Write the file system as one tar archive, in which root owns everything. Devices are left out."""
+    for path, entry, content in visible_entries(layers):
+        if path == "/" or entry.isdev():
+            continue
+        flat = tarfile.TarInfo(path.lstrip("/"))
+        flat.type = tarfile.REGTYPE if content else entry.type
+        flat.mode, flat.mtime = entry.mode, int(entry.mtime)
+        flat.size = entry.size if content else 0
+        flat.linkname = _absolute(entry.linkname).lstrip("/") if entry.islnk() else entry.linkname
+        output.write(flat.tobuf(tarfile.GNU_FORMAT, "utf-8", "surrogateescape"))
+        if content:
+            for block in blocks_of(content):
+                output.write(block)
+            output.write(bytes(-flat.size % tarfile.BLOCKSIZE))
+    output.write(bytes(2 * tarfile.BLOCKSIZE))
 
 
 def fingerprints(layers: Sequence[Layer], folder: str) -> dict[str, str]:

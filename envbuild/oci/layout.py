@@ -77,6 +77,11 @@ def _write_blob(media_type: str, data: bytes, folder: Path) -> Descriptor:
     return descriptor
 
 
+def descriptor_of(layer: Layer) -> Descriptor:
+    with layer.open() as stream:
+        return Descriptor(_LAYER + _COMPRESSION_BY_MAGIC.get(stream.read(2), ""), layer.digest, layer.size)
+
+
 def _copy_layer(layer: Layer, folder: Path) -> Descriptor:
     pending, found = folder / "pending", hashlib.sha256()
     with layer.open() as source, pending.open("w+b") as target:

@@ -1,6 +1,6 @@
 """A client for the parts of the OCI distribution API that envbuild uses."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, cast
 
@@ -84,16 +84,20 @@ class Repository:
     def put_blob(self, data: bytes) -> str:
         """Upload a small blob unless it is there. Return its digest."""
         digest = digest_of(data)
-        if not self._has_blob(digest):
-            location = self.connection.call("POST", "blobs/uploads/").headers["Location"]
-            separator = "&" if "?" in location else "?"
-            headers = {"Content-Type": "application/octet-stream"}
-            self.connection.call("PUT", f"{location}{separator}digest={digest}", headers=headers, data=data)
+        if not self.has_blob(digest):
+            self.upload_blob(digest, data)
         return digest
+
+    def upload_blob(self, digest: str, body: bytes | Iterable[bytes]) -> None:
+        """Upload a blob in one request. A body that is not bytes must have a length."""
+        location = self.connection.call("POST", "blobs/uploads/").headers["Location"]
+        separator = "&" if "?" in location else "?"
+        headers = {"Content-Type": "application/octet-stream"}
+        self.connection.call("PUT", f"{location}{separator}digest={digest}", headers=headers, data=body)
 
     def mount(self, digest: str, source: Reference) -> None:
         """Share a blob of another repository of this registry, without transferring it."""
-        if self._has_blob(digest):
+        if self.has_blob(digest):
             return
         path = f"blobs/uploads/?mount={digest}&from={source.path}"
         response = self.connection.call("POST", path, extra_scope=f"repository:{source.path}:pull")
@@ -120,5 +124,5 @@ class Repository:
             page = response.links.get("next", {}).get("url", "")
         return found
 
-    def _has_blob(self, digest: str) -> bool:
+    def has_blob(self, digest: str) -> bool:
         return self.connection.call("HEAD", f"blobs/{digest}", allow=[404]).ok

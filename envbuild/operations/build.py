@@ -1,23 +1,29 @@
 """`build`: check, lock if there is no lock, fetch, build, validate."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
+from envbuild.apptainer.runtime import find_runtime
+from envbuild.builders.assembly.assembler import Assembler
 from envbuild.builders.dockerfile.apt import AptMirror
+from envbuild.builders.dockerfile.builder import DockerfileBuilder
 from envbuild.builders.dockerfile.offline import OFFLINE_REMEDY, offline_problems
-from envbuild.builders.dockerfile.stages import BuildOptions, DockerfileBuilder, tag_for_hash
-from envbuild.common.errors import InputError
+from envbuild.builders.dockerfile.stages import BuildOptions, Stages, tag_for_hash
+from envbuild.common.errors import HostError, InputError
 from envbuild.common.progress import SILENT, Progress
 from envbuild.engine.gpus import select_gpus
 from envbuild.engine.images import EngineImage
+from envbuild.oci.image import Layer
 from envbuild.oci.reference import Reference
 from envbuild.operations.check import check_profile
 from envbuild.operations.context import Context
+from envbuild.operations.direct import Assembled, assembled, goes_direct
 from envbuild.operations.locate import LocalImage
-from envbuild.operations.lock import update_lock
+from envbuild.operations.lock import lock_if_missing
 from envbuild.operations.locked import LockedProfile
-from envbuild.operations.validate import validate_local
+from envbuild.operations.validate import validate_assembled, validate_local
 from envbuild.plan.advice import accepted_plan
 from envbuild.profile.model import Profile
 from envbuild.publish.gate import LOCAL_NAMES, decide
@@ -39,6 +45,18 @@ class BuildRequest:
     locked: bool = False
     offline: bool = False
     tags: Sequence[str] = ()
+    validate: bool = True
+
+
+@dataclass(frozen=True)
+class Built:
+    """`report` is None if validation was not asked for."""
+
+    local: LocalImage | Assembled
+    report: Report | None
+
+
+OnLayer = Callable[[Layer], None]
 
 
 def build(
@@ -52,34 +70,67 @@ def build(
     progress: Progress = SILENT,
 ) -> Report:
     """Build the profile's image, and validate it. `gpus` is False, True, or text as for `docker run --gpus`."""
-    return build_and_validate(Context(settings, progress), profile, BuildRequest(gpus, locked, offline, tags))
+    with building(Context(settings, progress), profile, BuildRequest(gpus, locked, offline, tags)) as built:
+        assert built.report
+        return built.report
 
 
-def build_and_validate(context: Context, profile: Profile, request: BuildRequest) -> Report:
+@contextmanager
+def building(
+    context: Context, profile: Profile, request: BuildRequest, on_layer: OnLayer = lambda layer: None
+) -> Iterator[Built]:
+    """Build the image and validate it. Its layers can be read until the block ends.
+
+    `on_layer` hears of each blob that a push of the image would need, as soon as it is ready.
+    """
     gpus = select_gpus(request.gpus)
     for tag in request.tags:
         if Reference.parse(tag).digest:
             raise InputError(f"{tag} has a digest, so it cannot be a tag", "write NAME:TAG")
     started = time.monotonic()
+    if not profile.lock_path.exists() and not profile.parent:  # a wrong profile is said before a host's limits
+        accepted_plan(check_profile(context, profile), context.progress)
+    is_direct = goes_direct(context, profile)
+    runtime = _runtime_to_validate_with(context) if is_direct and request.validate else ""
     locked = lock_if_needed(context, profile, request)
-    image = build_image(context, locked, offline=request.offline)
-    seconds = round(time.monotonic() - started, 2)
     name = request.tags[0] if request.tags else locked.local_name
-    report = validate_local(context, LocalImage(image, name), gpus, None if request.offline else profile)
-    report = _give_names(context, image, [locked.local_name, *request.tags], report)
-    return replace(report, build_seconds=seconds)
+    for_fixes = None if request.offline else profile
+    with ExitStack() as stack:
+        local: LocalImage | Assembled
+        if is_direct:
+            locked.tell_about_folders(context.progress)
+            local = Assembled(
+                stack.enter_context(assembled(context, locked, offline=request.offline, on_layer=on_layer)), name
+            )
+        else:
+            local = LocalImage(build_image(context, locked, offline=request.offline, on_layer=on_layer), name)
+        seconds = round(time.monotonic() - started, 2)
+        report = None
+        if request.validate and isinstance(local, Assembled):
+            report = validate_assembled(context, local, runtime, gpus, for_fixes)
+        elif request.validate and isinstance(local, LocalImage):
+            report = validate_local(context, local, gpus, for_fixes)
+        if isinstance(local, LocalImage):
+            local = _give_names(context, local, [locked.local_name, *request.tags], report)
+        yield Built(local, replace(report, image=local.name, build_seconds=seconds) if report else None)
+
+
+def _runtime_to_validate_with(context: Context) -> str:
+    try:
+        return find_runtime(context.settings.cluster.runtime)
+    except HostError as error:
+        message = f"with no container engine, an image is validated under Apptainer, but {error.message}"
+        fix = "install and start Docker; or load Apptainer's module; or pass --no-validate, which gives no verdict"
+        raise HostError(message, fix) from error
 
 
 def lock_if_needed(context: Context, profile: Profile, request: BuildRequest) -> LockedProfile:
-    may_lock = not request.locked and not request.offline
-    if may_lock and not profile.lock_path.exists():
-        accepted_plan(check_profile(context, profile), context.progress)
-        _ = context.engine  # a missing engine is said before any download
-        update_lock(context, profile)
-    return context.locked(profile)
+    if request.locked or request.offline:
+        return context.locked(profile)
+    return lock_if_missing(context, profile)
 
 
-def make_builder(context: Context, profile: Profile, *, offline: bool = False) -> DockerfileBuilder:
+def make_stages(context: Context, profile: Profile, *, offline: bool = False) -> Stages:
     settings = context.settings
     uses_own_archive = settings.apt_mirror or settings.apt_snapshot
     options = BuildOptions(
@@ -89,26 +140,35 @@ def make_builder(context: Context, profile: Profile, *, offline: bool = False) -
         apt_mirror=AptMirror(settings.apt_mirror, certificates(settings.network) if uses_own_archive else ""),
         offline=offline,
     )
-    return DockerfileBuilder(context.engine, context.sources(profile), context.bases, options)
+    return Stages(context.engine, context.sources(profile), context.bases, options)
 
 
-def build_image(context: Context, locked: LockedProfile, *, offline: bool = False) -> EngineImage:
-    builder = make_builder(context, locked.profile, offline=offline)
+def build_image(
+    context: Context, locked: LockedProfile, *, offline: bool = False, on_layer: OnLayer = lambda layer: None
+) -> EngineImage:
+    """The profile's image in the engine, which is built unless it is there."""
+    stages = make_stages(context, locked.profile, offline=offline)
     locked.tell_about_folders(context.progress)
-    if builder.existing(locked.recipe, Stage.IMAGE):
-        return builder.build(locked.recipe, Stage.IMAGE)
+    if image := stages.existing(locked.recipe, Stage.IMAGE):
+        context.progress.step("the image is up to date")
+        return image
     if offline:
-        _refuse_what_needs_a_network(builder, locked)
+        _refuse_what_needs_a_network(stages, locked)
     else:
-        require_current_projects(locked.plan, locked.lock, builder.sources)
+        require_current_projects(locked.plan, locked.lock, stages.sources)
+    engine = context.engine
+    has_other_blobs = engine.is_podman or (engine.uses_containerd_store and context.settings.compression != "gzip")
+    tell: OnLayer = (lambda layer: None) if has_other_blobs else on_layer
     with scratch_folder(context.cache_dir) as scratch:
-        return builder.build(locked.recipe.snapshot(scratch), Stage.IMAGE)
+        recipe = locked.recipe.snapshot(scratch)
+        with Assembler(recipe, stages.sources, context.layers, offline=offline, on_layer=tell) as assembler:
+            return DockerfileBuilder(stages, assembler).build()
 
 
-def _refuse_what_needs_a_network(builder: DockerfileBuilder, locked: LockedProfile) -> None:
+def _refuse_what_needs_a_network(stages: Stages, locked: LockedProfile) -> None:
     recipe = locked.recipe
     problems = offline_problems(recipe, locked.profile)
-    has_foundation = builder.existing(recipe, Stage.FOUNDATION) or builder.existing(recipe, Stage.STACK)
+    has_foundation = stages.existing(recipe, Stage.FOUNDATION) or stages.existing(recipe, Stage.STACK)
     # A custom base may well have the compiler already.
     if recipe.foundation.apt_packages and not locked.profile.base and not has_foundation:
         problems.append("the compiler comes from apt; `envbuild export bundle` carries a base that has it")
@@ -116,13 +176,14 @@ def _refuse_what_needs_a_network(builder: DockerfileBuilder, locked: LockedProfi
         raise InputError("this cannot be built offline:\n  " + "\n  ".join(problems), OFFLINE_REMEDY)
 
 
-def _give_names(context: Context, image: EngineImage, names: list[str], report: Report) -> Report:
+def _give_names(context: Context, local: LocalImage, names: list[str], report: Report | None) -> LocalImage:
     """Tag the image, unless it has failed: then the names stay on the last good one, and it keeps only its hash."""
+    image = local.image
     decision = decide(kept_reports(image.id, context.cache_dir), LOCAL_NAMES)
-    if not decision.refusal:
+    if not decision.refusal or decision.verdict is None:
         for name in names:
             image.add_tag(name)
-        return report
-    if not report.has_failed:
-        context.progress.warn(f"{report.name} {decision.refusal}, so it does not get its tags\n  fix: {decision.fix}")
-    return replace(report, image=tag_for_hash(Stage.IMAGE, Identity.of(image.labels).input_hash))
+        return local
+    if not (report and report.has_failed):
+        context.progress.warn(f"{local.name} {decision.refusal}, so it does not get its tags\n  fix: {decision.fix}")
+    return replace(local, name=tag_for_hash(Stage.IMAGE, Identity.of(image.labels).input_hash))

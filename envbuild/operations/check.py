@@ -6,6 +6,7 @@ from envbuild.common.errors import InputError
 from envbuild.operations.context import Context
 from envbuild.plan.advice import Assessment, assess
 from envbuild.plan.model import Level
+from envbuild.plan.parent import assess_unlocked
 from envbuild.profile.model import Profile
 from envbuild.settings import Settings
 
@@ -16,6 +17,8 @@ def check(profile: Profile, settings: Settings | None = None) -> Assessment:
 
 
 def check_profile(context: Context, profile: Profile) -> Assessment:
+    if profile.parent:
+        return assess_with_lock(context, profile) or assess_unlocked(profile)
     assessment = assess(profile, context.catalog)
     if not assessment.errors:
         return assessment
@@ -38,6 +41,7 @@ def assess_with_lock(context: Context, profile: Profile) -> Assessment | None:
     from envbuild.resolver.locked_plan import assess_locked
 
     try:
-        return assess_locked(profile, current_lock(profile), context.catalog)
+        lock = current_lock(profile)
     except InputError:
         return None
+    return assess_locked(profile, lock, context.catalog)

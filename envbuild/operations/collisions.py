@@ -16,6 +16,8 @@ def refuse_shared_tags(context: Context, profiles: Iterable[Profile], to: str | 
     owners: dict[str, Profile] = {}
     for profile in profiles:
         assessment = assess_with_lock(context, profile) or check_profile(context, profile)
+        if not assessment.plan.build.torch:  # its parent is not locked yet, so its tag is unknown
+            continue
         for name in _names_of(assessment.plan, to):
             owner = owners.setdefault(name, profile)
             if owner is not profile:

@@ -15,6 +15,7 @@ from envbuild.settings import Settings, load_settings
 
 if TYPE_CHECKING:
     from envbuild.engine.client import Engine
+    from envbuild.oci.layer_store import LayerStore
     from envbuild.oci.registry import Repository
     from envbuild.oci.remote import RemoteImage
     from envbuild.operations.locked import LockedProfile
@@ -58,7 +59,13 @@ class Context:
     def bases(self) -> "Bases":
         from envbuild.sources.base import Bases
 
-        return Bases(lambda: self.engine, self.settings.network, self.catalog, self.progress)
+        return Bases(lambda: self.engine, self.settings.network, self.catalog, self.progress, self.layers)
+
+    @cached_property
+    def layers(self) -> "LayerStore":
+        from envbuild.oci.layer_store import LayerStore
+
+        return LayerStore(self.cache_dir, self.progress)
 
     def repository(self, reference: Reference) -> "Repository":
         from envbuild.oci.registry import Repository

@@ -68,6 +68,11 @@ def summarize(lock: Lock, reports: Iterable[Report] = ()) -> Summary:
         "base": Value(lock.base.name, lock.base.digest.removeprefix("sha256:")),
         "size of the files": Value(human_size(sum(package.size for package in (*lock.interpreter, *lock.packages)))),
     }
+    if lock.parent:
+        stack["from"] = Value(lock.parent.name, lock.parent.digest.removeprefix("sha256:"))
+    for package in lock.compiler:
+        if package.name == "gcc":
+            stack["compiler"] = Value(f"gcc {package.version}", package.sha256)
     return {
         Kind.STACK: stack,
         Kind.PACKAGE: _versions(lock.packages),

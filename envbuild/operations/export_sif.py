@@ -1,22 +1,26 @@
-"""`export sif`: an Apptainer image, from the engine or from a registry."""
+"""`export sif`: an Apptainer image, from the engine, from a registry, or straight from a profile."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 from envbuild.apptainer.record import Sif, SifRecord, read_record, record_path
-from envbuild.apptainer.runtime import build_sif, find_runtime
+from envbuild.apptainer.runtime import find_runtime
 from envbuild.common import documents
-from envbuild.common.errors import InputError
+from envbuild.common.errors import HostError, InputError
 from envbuild.common.files import display_path, replacing, sha256_of, write_text
-from envbuild.oci.image import Image
-from envbuild.oci.layout import write_layout
+from envbuild.engine.images import EngineImage
+from envbuild.oci.assembled import AssembledImage
 from envbuild.oci.remote import RemoteImage
 from envbuild.operations.context import Context
+from envbuild.operations.direct import assembled, goes_direct, is_kept_directly
+from envbuild.operations.engine_layers import as_assembled
 from envbuild.operations.known_failures import failure_of_image, warn_of_failure
 from envbuild.operations.locate import Where, locate
+from envbuild.operations.lock import lock_if_missing
+from envbuild.operations.sif_files import write_sif
 from envbuild.operations.targets import SifFile, Target
 from envbuild.profile.model import Profile
 from envbuild.recipe.labels import Identity
-from envbuild.store.workspace import scratch_folder
 
 
 def export_sif(context: Context, target: Target, output: Path) -> SifRecord:
@@ -25,34 +29,45 @@ def export_sif(context: Context, target: Target, output: Path) -> SifRecord:
         message = f"{display_path(output)} does not end in .sif"
         raise InputError(message, "change the name: `validate` and `job` know a SIF by that ending")
     runtime = find_runtime(context.settings.cluster.runtime)
-    located = locate(context, target, Where.EITHER)
-    image = located if isinstance(located, RemoteImage) else located.image
-    identity = Identity.of(image.labels)
-    name = identity.name or output.stem
-    failure = failure_of_image(context, image)
-    warn_of_failure(context, name, failure)
-    with scratch_folder(context.cache_dir) as scratch, replacing(output) as pending:
-        context.progress.step(f"reading the image from {'its registry' if located is image else 'the engine'}")
-        _copy_to_layout(context, image, scratch / "image")
+    with ExitStack() as stack:
+        image = _image_for(context, target, stack)
+        identity = Identity.of(image.labels)
+        name = identity.name or output.stem
+        failure = failure_of_image(context, image)
+        warn_of_failure(context, name, failure)
         context.progress.step(f"building {display_path(output)}")
-        build_sif(runtime, scratch / "image", pending)
-        record = SifRecord(
-            name=name,
-            sif_sha256=sha256_of(pending),
-            image_digest=image.id,
-            reference=str(image.reference) if isinstance(image, RemoteImage) else "",
-            lock_hash=identity.lock_hash,
-            torch=identity.torch,
-            failure=failure,
-        )
+        with replacing(output) as pending:
+            outside = as_assembled(context, image) if isinstance(image, EngineImage) else None
+            write_sif(context, runtime, outside or image, pending)
+            record = SifRecord(
+                name=name,
+                sif_sha256=sha256_of(pending),
+                image_digest=image.id,
+                reference=str(image.reference) if isinstance(image, RemoteImage) else "",
+                lock_hash=identity.lock_hash,
+                torch=identity.torch,
+                failure=failure,
+            )
     write_text(record_path(output), documents.dump(record))
     return record
 
 
-def _copy_to_layout(context: Context, image: Image, folder: Path) -> None:
-    """The runtime reads a folder, so it needs neither a registry's login nor to know the engine."""
-    with scratch_folder(context.cache_dir) as scratch:
-        write_layout(image.contents(scratch), folder)
+def _image_for(context: Context, target: Target, stack: ExitStack) -> EngineImage | RemoteImage | AssembledImage:
+    """A profile's image is the one that is built here, or else the published one, or else one that is assembled now."""
+    if not isinstance(target, Profile) or context.settings.builder != "direct":
+        try:
+            located = locate(context, target, Where.EITHER)
+            return located if isinstance(located, RemoteImage) else located.image
+        except (HostError, InputError):
+            if not isinstance(target, Profile) or not (
+                is_kept_directly(context, target) or goes_direct(context, target)
+            ):
+                raise
+    else:
+        goes_direct(context, target)
+    locked = lock_if_missing(context, target)
+    locked.tell_about_folders(context.progress)
+    return stack.enter_context(assembled(context, locked))
 
 
 def sif_for(context: Context, target: Profile | SifFile, *, verify: bool) -> Sif:
@@ -60,7 +75,7 @@ def sif_for(context: Context, target: Profile | SifFile, *, verify: bool) -> Sif
     if isinstance(target, SifFile):
         path = target.path
     else:
-        path = target.folder / f"{target.name}-{context.locked(target).recipe.input_hash[:12]}.sif"
+        path = target.folder / f"{target.name}-{lock_if_missing(context, target).recipe.input_hash[:12]}.sif"
         if not (path.exists() and record_path(path).exists()):
             export_sif(context, target, path)
     return Sif(path, read_record(path, verify=verify))

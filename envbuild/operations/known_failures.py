@@ -7,6 +7,7 @@ from dataclasses import replace
 from envbuild.apptainer.record import SifRecord
 from envbuild.common.errors import EnvbuildError
 from envbuild.engine.images import EngineImage
+from envbuild.oci.assembled import AssembledImage
 from envbuild.oci.reference import Reference
 from envbuild.oci.remote import RemoteImage
 from envbuild.operations.context import Context
@@ -18,11 +19,11 @@ from envbuild.validation.kept import kept_reports
 _LOOKUP_SECONDS = 3  # the image must still start where its registry is out of reach
 
 
-def failure_of_image(context: Context, image: EngineImage | RemoteImage) -> str:
+def failure_of_image(context: Context, image: EngineImage | RemoteImage | AssembledImage) -> str:
     """How the image has failed, by this host's reports and by those in its registries. Empty if it has not."""
     if isinstance(image, RemoteImage):
         return _failure(context, image.id, [str(image.reference)])
-    if not Identity.of(image.labels).is_envbuilds:
+    if isinstance(image, AssembledImage) or not Identity.of(image.labels).is_envbuilds:
         return _failure(context, image.id, [])
     local_names = ("localhost/", "envbuild/")  # some engines list these too, though no registry has them
     published = [name for name in image.digests if not name.removeprefix("docker.io/").startswith(local_names)]

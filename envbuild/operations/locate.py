@@ -116,11 +116,15 @@ def _built_image(context: Context, profile: Profile) -> LocalImage:
     hash_tag = stage_tag(locked.recipe, Stage.IMAGE)
     image = find_image(engine, hash_tag)
     if image is None:
-        message = f"{profile.name} has not been built, or has changed since"
-        raise InputError(message, f"run `envbuild build {display_path(profile.path)}`")
+        raise not_built(profile)
     named = find_image(engine, locked.local_name)
     has_its_name = named is not None and named.id == image.id
     return LocalImage(image, locked.local_name if has_its_name else hash_tag)
+
+
+def not_built(profile: Profile) -> InputError:
+    message = f"{profile.name} has not been built, or has changed since"
+    return InputError(message, f"run `envbuild build {display_path(profile.path)}`")
 
 
 def _engines_copy(context: Context, reference: Reference) -> EngineImage | None:

@@ -13,9 +13,12 @@ from envbuild.lock.inputs import stale_keys
 from envbuild.lock.model import Lock, read_lock
 from envbuild.lock.requirements_file import requirements_file
 from envbuild.operations.context import Context
+from envbuild.operations.locked import LockedProfile
+from envbuild.operations.parent import read_parent
 from envbuild.plan.advice import accepted_plan
 from envbuild.profile.model import Profile
 from envbuild.resolver.base import lock_base
+from envbuild.resolver.child_locker import bare_child, make_child_lock
 from envbuild.resolver.freshness import current_lock, faults
 from envbuild.resolver.local_projects import changed_projects, require_current_projects
 from envbuild.resolver.locked_plan import assess_locked
@@ -31,7 +34,10 @@ def lock_profile(
     write: bool = True,
     progress: Progress = SILENT,
 ) -> Lock:
-    """Write NAME.lock beside the profile. `upgrade` is True for everything, or names: packages, `python`, `base`."""
+    """Write NAME.lock beside the profile. `upgrade` is True for everything, or names: packages, `python`, `base`.
+
+    `compiler` and `from` are names too.
+    """
     return update_lock(Context(settings, progress), profile, upgrade=upgrade, write=write)
 
 
@@ -45,10 +51,29 @@ def update_lock(
         if not names and _still_fits(context, profile, previous):
             return previous
     pin_base = partial(lock_base, context.bases)
-    lock = make_lock(profile, context.catalog, context.sources(profile), pin_base, previous, names)
+    catalog, sources = context.catalog, context.sources(profile)
+    if profile.parent:
+        bare = _parent_of(context, profile, previous, names)
+        lock = make_child_lock(profile, bare, catalog, sources, pin_base, previous, names)
+    else:
+        lock = make_lock(profile, catalog, sources, pin_base, None if previous and previous.parent else previous, names)
     if write:
         write_text(profile.lock_path, documents.dump(lock))
     return lock
+
+
+def lock_if_missing(context: Context, profile: Profile) -> LockedProfile:
+    if not profile.lock_path.exists():
+        update_lock(context, profile)
+    return context.locked(profile)
+
+
+def _parent_of(context: Context, profile: Profile, previous: Lock | None, upgrade: Collection[str]) -> Lock:
+    """The parent stays at its locked digest, until it is upgraded or the profile names another."""
+    is_kept = previous and "from" not in stale_keys(previous, profile) and not {"from", "base"} & set(upgrade)
+    if previous and previous.parent and is_kept:
+        return bare_child(previous, previous.parent)
+    return read_parent(context, profile)
 
 
 def previous_lock(profile: Profile) -> Lock | None:
@@ -77,8 +102,10 @@ def _has_local_projects(lock: Lock) -> bool:
 
 
 def _require_locked(names: Collection[str], lock: Lock) -> None:
-    known = ["base", "python", *(package.name for package in lock.packages)]
+    known = ["base", "from" if lock.parent else "python", "compiler", *(package.name for package in lock.own_packages)]
     for name in sorted(names):
+        if lock.parent and name in ("python", *(package.name for package in lock.inherited)):
+            raise InputError(f"{name} comes from {lock.parent.name}", "upgrade it there, and run `--upgrade from` here")
         if name not in known:
             raise InputError(f"the lock has no {name} to upgrade", did_you_mean(name, known, "name a locked package"))
 

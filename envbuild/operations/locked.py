@@ -47,7 +47,8 @@ def read_locked(context: Context, profile: Profile) -> LockedProfile:
     try:
         lock = current_lock(profile)
     except InputError:
-        accepted_plan(assess(profile, context.catalog), SILENT)  # a wrong profile is said before its lock
+        if not profile.parent:
+            accepted_plan(assess(profile, context.catalog), SILENT)  # a wrong profile is said before its lock
         raise
     plan = accepted_plan(assess_locked(profile, lock, context.catalog), context.progress)
     listings = list_folders(profile, lock, context.cache_dir)

@@ -17,6 +17,9 @@ class Outcome:
     report: "Report | None" = None
     published: dict[str, Any] = field(default_factory=dict)
     error: Exception | None = None
+    # What was built. A report says the same, if there is one.
+    image: str = ""
+    image_id: str = ""
 
     @contextmanager
     def catching(self) -> Iterator[None]:

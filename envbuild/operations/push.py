@@ -7,9 +7,14 @@ from envbuild.common.errors import EnvbuildError, HostError, InputError
 from envbuild.common.progress import SILENT, Progress
 from envbuild.engine import transfers
 from envbuild.engine.images import EngineImage
+from envbuild.oci.assembled import AssembledImage
 from envbuild.oci.reference import Reference
+from envbuild.oci.registry import Repository
 from envbuild.oci.remote import RemoteImage
+from envbuild.oci.uploads import Uploads
 from envbuild.operations.context import Context
+from envbuild.operations.direct import Assembled, assembled, stands_for_direct_image
+from envbuild.operations.engine_layers import as_assembled
 from envbuild.operations.locate import LocalImage, Where, locate, parse_destination
 from envbuild.operations.targets import Target, parse_target
 from envbuild.profile.model import Profile
@@ -30,7 +35,7 @@ class Pushed:
     reference: str
     digest: str
     tags: tuple[str, ...]
-    verdict: Verdict
+    verdict: Verdict | None  # None only for a candidate that has not been validated
 
 
 def push(
@@ -51,27 +56,37 @@ def push(
 
 
 def push_target(context: Context, target: Target, to: str | None, policy: Policy) -> Pushed:
+    if isinstance(target, Profile) and stands_for_direct_image(context, target):
+        locked, destination = context.locked(target), parse_destination(to or target.image, target.name)
+        with assembled(context, locked) as image, uploads_to(context, destination) as uploads:
+            return push_image(context, Assembled(image, locked.local_name), uploads, policy)
     local = locate(context, target, Where.ENGINE)
     identity = Identity.of(local.image.labels)
     if not identity.is_envbuilds:
         fix = "push it with docker, then run `envbuild validate --attach`"
         raise InputError(f"envbuild did not build {local.name}", fix)
-    return push_image(context, local, parse_destination(to or identity.repository, local.name), policy)
+    with uploads_to(context, parse_destination(to or identity.repository, local.name)) as uploads:
+        return push_image(context, local, uploads, policy)
 
 
-def push_image(context: Context, local: LocalImage, destination: Reference, policy: Policy) -> Pushed:
-    image = local.image
+def uploads_to(context: Context, destination: Reference) -> Uploads:
+    return Uploads(destination, context.settings.network, context.progress)
+
+
+def push_image(context: Context, local: LocalImage | Assembled, uploads: Uploads, policy: Policy) -> Pushed:
+    """`uploads` names the destination, and may have sent some of the layers already."""
+    image, destination = local.image, uploads.destination
     identity = Identity.of(image.labels)
     moving = tags_to_move(identity, destination, policy)
     reports = kept_reports(image.id, context.cache_dir)
     require_allowed(local.name, reports, replace(policy, moves_tags=bool(moving)))
     # An image built FROM ours inherits its labels, and must not take its tags.
-    if tag_for_hash(Stage.IMAGE, identity.input_hash) not in image.tags:
+    if isinstance(image, EngineImage) and tag_for_hash(Stage.IMAGE, identity.input_hash) not in image.tags:
         fix = "push it with docker, or move it with `envbuild promote --to`"
         raise InputError(f"{local.name} was not built by envbuild on this host", fix)
     require_movable(moving, context.repository(destination))
 
-    published = _upload(context, image, destination.tagged(identity.immutable_tag))
+    published = _upload(context, image, destination.tagged(identity.immutable_tag), uploads)
     context.progress.step("attaching the evidence")
     attach_evidence(published, image, reports)
     verdict = move_tags(published, moving, policy, context.cache_dir)  # another host may have seen it fail
@@ -79,7 +94,9 @@ def push_image(context: Context, local: LocalImage, destination: Reference, poli
     return Pushed(identity.name, image.id, str(published.reference), published.id, tags, verdict)
 
 
-def _upload(context: Context, image: EngineImage, reference: Reference) -> RemoteImage:
+def _upload(
+    context: Context, image: EngineImage | AssembledImage, reference: Reference, uploads: Uploads
+) -> RemoteImage:
     """Put the image under its immutable tag, unless it is there already."""
     repository = context.repository(reference)
     if manifest := repository.manifest(reference.tag):
@@ -91,14 +108,33 @@ def _upload(context: Context, image: EngineImage, reference: Reference) -> Remot
             )
         return published
     context.progress.step(f"pushing {reference}")
-    image.add_tag(str(reference))
-    try:
-        digest = transfers.push(context.engine, reference, context.progress)
-    except HostError as error:  # a second attempt gets a fresh token, and keeps the layers that arrived
-        context.progress.warn(f"{error.message}; trying again")
-        digest = transfers.push(context.engine, reference, context.progress)
+    if isinstance(image, AssembledImage):
+        digest = _push_blobs(image, repository, reference.tag, uploads)
+    else:
+        image.add_tag(str(reference))
+        digest = _push_from_engine(context, image, reference, uploads)
     published = context.remote_image(reference)
     if published.id != digest or image.id not in published.ids:
         message = f"{reference} is not the image that was validated; someone else may have pushed at the same time"
         raise EnvbuildError(message, f"validate and promote {published.reference}")
     return published
+
+
+def _push_blobs(image: AssembledImage, repository: Repository, tag: str, uploads: Uploads) -> str:
+    """Return the manifest's digest."""
+    uploads.finish(image.layers)
+    repository.put_blob(image.description.config)
+    repository.put_manifest(tag, image.description.manifest)
+    return image.id
+
+
+def _push_from_engine(context: Context, image: EngineImage, reference: Reference, uploads: Uploads) -> str:
+    """Docker's own store would compress every layer again. The containerd store holds our blobs, and Podman its own."""
+    if outside := as_assembled(context, image):
+        return _push_blobs(outside, context.repository(reference), reference.tag, uploads)
+    uploads.wait()
+    try:
+        return transfers.push(context.engine, reference, context.progress)
+    except HostError as error:  # a second attempt gets a fresh token, and keeps the layers that arrived
+        context.progress.warn(f"{error.message}; trying again")
+        return transfers.push(context.engine, reference, context.progress)

@@ -1,5 +1,6 @@
 """`build --push`: from a profile to a digest in a registry."""
 
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -7,13 +8,14 @@ from envbuild.common.errors import HostError
 from envbuild.common.files import write_text
 from envbuild.engine.gpus import select_gpus
 from envbuild.engine.images import find_image
+from envbuild.oci.image import Layer
 from envbuild.oci.reference import Reference
 from envbuild.oci.remote import RemoteImage
-from envbuild.operations.build import BuildRequest, build_and_validate, lock_if_needed
+from envbuild.operations.build import BuildRequest, Built, building, lock_if_needed
 from envbuild.operations.context import Context
 from envbuild.operations.locate import LocalImage, parse_destination, published_image
 from envbuild.operations.outcome import Outcome
-from envbuild.operations.push import Pushed, push_image
+from envbuild.operations.push import Pushed, push_image, uploads_to
 from envbuild.operations.validate import validate_target
 from envbuild.profile.model import Profile
 from envbuild.publish.evidence import attach_report, attached_reports, known_reports
@@ -43,8 +45,13 @@ def build_and_release(
         if release:
             _release(context, profile, build, release, outcome)
         else:
-            outcome.report = build_and_validate(context, profile, build)
+            with building(context, profile, build) as built:
+                _note(built, outcome)
     return outcome
+
+
+def _note(built: Built, outcome: Outcome) -> None:
+    outcome.report, outcome.image, outcome.image_id = built.report, built.local.name, built.local.image.id
 
 
 def _release(
@@ -55,20 +62,42 @@ def _release(
     destinations = [parse_destination(place, profile.name) for place in typed]
     existing = _existing(context, profile, build, destinations) if release.skip_published else []
     if existing:
-        outcome.report = _judge_existing(context, existing, build.gpus)
+        report = outcome.report = _judge_existing(context, existing, build.gpus if build.validate else False)
+        if report.has_failed:
+            return
+        pairs = zip(existing, destinations, strict=True)
+        pushed = [_tag_existing(context, image, place, report, release.policy) for image, place in pairs]
     else:
-        outcome.report = build_and_validate(context, profile, build)
-    if outcome.report.has_failed:
+        pushed = _build_and_push(context, profile, build, destinations, release.policy, outcome)
+    if not pushed:
         return
-    pushed = []
-    for index, destination in enumerate(destinations):
-        if existing:
-            pushed.append(_tag_existing(context, existing[index], destination, outcome.report, release.policy))
-        else:
-            pushed.append(push_image(context, _image_of(context, outcome.report), destination, release.policy))
     outcome.published = asdict(pushed[0])
     if release.dotenv:
         write_text(release.dotenv, _ci_variables(context.remote_image(Reference.parse(pushed[0].reference))))
+
+
+def _build_and_push(
+    context: Context,
+    profile: Profile,
+    build: BuildRequest,
+    destinations: list[Reference],
+    policy: Policy,
+    outcome: Outcome,
+) -> list[Pushed]:
+    """Blobs go up while the image is built and validated. No manifest does before the gate allows it."""
+    with ExitStack() as stack:
+        uploads = [stack.enter_context(uploads_to(context, destination)) for destination in destinations]
+
+        def start_uploads(layer: Layer) -> None:
+            for upload in uploads:
+                upload.start(layer)
+
+        built = stack.enter_context(building(context, profile, build, start_uploads))
+        _note(built, outcome)
+        if built.report and built.report.has_failed:
+            return []
+        local = _as_it_is_now(context, built.local) if isinstance(built.local, LocalImage) else built.local
+        return [push_image(context, local, upload, policy) for upload in uploads]
 
 
 def _existing(
@@ -108,12 +137,12 @@ def _tag_existing(
     return Pushed(report.name, report.image_id, str(image.reference), image.id, tuple(moving), verdict)
 
 
-def _image_of(context: Context, report: Report) -> LocalImage:
-    """The very image that was validated, whatever has been edited since."""
-    image = find_image(context.engine, report.image_id)
+def _as_it_is_now(context: Context, local: LocalImage) -> LocalImage:
+    """The very image that was validated, with the tags that it has been given since."""
+    image = find_image(context.engine, local.image.id)
     if image is None:
-        raise HostError(f"{report.image} was removed from the engine before it was pushed", "build it again")
-    return LocalImage(image, report.image)
+        raise HostError(f"{local.name} was removed from the engine before it was pushed", "build it again")
+    return LocalImage(image, local.name)
 
 
 def _ci_variables(image: RemoteImage) -> str:

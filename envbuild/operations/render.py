@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
+from envbuild.builders.assembly.assembler import Assembler, Layers
+from envbuild.builders.assembly.bytecode import why_not_runnable
 from envbuild.builders.dockerfile.apt import AptMirror
+from envbuild.builders.dockerfile.builder import context_layers
 from envbuild.builders.dockerfile.buildkit import BuildKit
 from envbuild.builders.dockerfile.classic import Classic
 from envbuild.builders.dockerfile.context import BuildContext
@@ -29,23 +32,28 @@ def render_profile(
 def render(context: Context, profile: Profile, folder: Path | None) -> str:
     locked = context.locked(profile)
     if folder is None:
-        return _whole_context(locked.recipe, context.settings).dockerfile
+        return _whole_context(locked.recipe, context.settings, layers={}).dockerfile
     require_context_folder(folder)
     sources = context.sources(profile)
     require_current_projects(locked.plan, locked.lock, sources)
     locked.tell_about_folders(context.progress)
     with scratch_folder(context.cache_dir) as scratch:
-        build_context = _whole_context(locked.recipe.snapshot(scratch), context.settings)
-        fetch(build_context.packages, sources)
-        write_context(build_context, folder, context.store)
+        recipe = locked.recipe.snapshot(scratch)
+        recipe.require_few_layers()
+        with Assembler(recipe, sources, context.layers) as assembler:
+            build_context = _whole_context(recipe, context.settings, context_layers(assembler))
+            fetch(build_context.packages, sources)
+            write_context(build_context, folder, context.store)
     return build_context.dockerfile
 
 
-def _whole_context(recipe: Recipe, settings: Settings) -> BuildContext:
+def _whole_context(recipe: Recipe, settings: Settings, layers: Layers) -> BuildContext:
     """The context that builds every stage, and starts from no image but the bases."""
     bases = {Stage.FOUNDATION: pinned_name(recipe.foundation.base, settings.registry_mirror)}
     if recipe.devel:
         bases[Stage.DEVEL] = pinned_name(recipe.devel.base, settings.registry_mirror)
     macros = Classic.macros if settings.builder == "classic" else BuildKit.macros
     apt_mirror = AptMirror(settings.apt_mirror).public_url
-    return make_context(recipe, Rendering(Stage.IMAGE, macros, bases, apt_mirror=apt_mirror))
+    lacks_bytecode = bool(why_not_runnable(recipe.platform, settings.cache_dir))
+    rendering = Rendering(Stage.IMAGE, macros, bases, apt_mirror=apt_mirror, compiles_bytecode=lacks_bytecode)
+    return make_context(recipe, rendering, layers)

@@ -1,10 +1,10 @@
 """`validate`: runs the probe in a target's image, and keeps its report."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from envbuild.apptainer.record import Sif, read_record
+from envbuild.apptainer.record import Sif, SifRecord, read_record
 from envbuild.apptainer.runtime import find_runtime
 from envbuild.common import documents
 from envbuild.common.errors import EnvbuildError
@@ -13,14 +13,18 @@ from envbuild.common.progress import SILENT, Progress
 from envbuild.engine.gpus import GpuSelection, select_gpus
 from envbuild.oci.remote import RemoteImage
 from envbuild.operations.context import Context
+from envbuild.operations.direct import Assembled, assembled, stands_for_direct_image
 from envbuild.operations.exact_fixes import with_exact_fixes
 from envbuild.operations.export_sif import sif_for
 from envbuild.operations.locate import LocalImage, Where, locate
 from envbuild.operations.outcome import Outcome
+from envbuild.operations.sif_files import write_sif
 from envbuild.operations.targets import SifFile, Target, parse_target
 from envbuild.profile.model import Profile, image_name
 from envbuild.publish.evidence import attach_report, known_reports
+from envbuild.recipe.labels import Identity
 from envbuild.settings import Settings
+from envbuild.store.workspace import scratch_folder
 from envbuild.validation.container import validate_image
 from envbuild.validation.environment import validate_python
 from envbuild.validation.failures import with_retests
@@ -52,6 +56,10 @@ def validate(
 
 
 def validate_target(context: Context, target: Target, gpus: GpuSelection | None) -> Report:
+    if isinstance(target, Profile) and stands_for_direct_image(context, target):
+        runtime, locked = find_runtime(context.settings.cluster.runtime), context.locked(target)
+        with assembled(context, locked) as image:
+            return validate_assembled(context, Assembled(image, locked.local_name), runtime, gpus, target)
     if not isinstance(target, SifFile):
         profile = target if isinstance(target, Profile) else None
         return validate_local(context, locate(context, target, Where.ENGINE_OR_PULL), gpus, profile)
@@ -63,6 +71,21 @@ def validate_target(context: Context, target: Target, gpus: GpuSelection | None)
 def validate_local(context: Context, local: LocalImage, gpus: GpuSelection | None, profile: Profile | None) -> Report:
     """With the image's `profile`, its indexes are asked for exact fixes."""
     report = validate_image(local.image, local.name, _options(context, gpus), context.progress)
+    if profile:
+        report = with_exact_fixes(context, profile, report)
+    return keep_report(report, context.cache_dir)
+
+
+def validate_assembled(
+    context: Context, built: Assembled, runtime: str, gpus: GpuSelection | None, profile: Profile | None
+) -> Report:
+    """Validate an image of the direct route under Apptainer, as a SIF that is made for this alone."""
+    context.progress.step(f"validating {built.name} under {Path(runtime).name}")
+    record = SifRecord(Identity.of(built.image.labels).name, sif_sha256="", image_digest=built.image.id)
+    with scratch_folder(context.cache_dir) as scratch:
+        write_sif(context, runtime, built.image, scratch / "image.sif", compress=False)
+        report = validate_sif(Sif(scratch / "image.sif", record), runtime, _options(context, gpus), SILENT)
+    report = replace(report, image=built.name)
     if profile:
         report = with_exact_fixes(context, profile, report)
     return keep_report(report, context.cache_dir)

@@ -1,4 +1,7 @@
-"""Compiles the files named on stdin to hash-checked bytecode, under the final names plus `.new`.
+"""Compiles Python sources to hash-checked bytecode. It runs on the image's Python, on the host or in a build.
+
+Standard input has a path and then a source for each module. Standard output gets the bytecode of each, which is empty
+for a source that does not compile. Each of these items follows its length, in 8 bytes.
 
 Up to Python 3.10, py_compile does not give the same bytes twice: what marshal writes depends on memory addresses.
 """
@@ -7,9 +10,12 @@ from __future__ import annotations
 
 import importlib.util
 import marshal
-import os
 import sys
 from types import CodeType
+
+TYPE_CHECKING = False  # importing typing would slow the start of each process
+if TYPE_CHECKING:
+    from typing import IO
 
 CHECKED_HASH = (0b11).to_bytes(4, "little")  # PEP 552
 CODE_FIELDS = [name for name in dir(CodeType) if name.startswith("co_")]
@@ -47,20 +53,33 @@ def marshalled(code: CodeType) -> bytes:
     return data
 
 
-def compile_file(path: str) -> None:
-    with open(path, "rb") as stream:
-        source = stream.read()
+def bytecode(path: str, source: bytes) -> bytes:
     try:
         code = compile(source, path, "exec", dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError, MemoryError):  # packages ship templates and code for other Pythons
-        return
-    pending = importlib.util.cache_from_source(path) + ".new"
-    os.makedirs(os.path.dirname(pending), exist_ok=True)
-    with open(pending, "wb") as output:
-        output.write(importlib.util.MAGIC_NUMBER + CHECKED_HASH + importlib.util.source_hash(source))
-        output.write(marshalled(code))
+        return b""
+    return importlib.util.MAGIC_NUMBER + CHECKED_HASH + importlib.util.source_hash(source) + marshalled(code)
+
+
+def read_item(stream: IO[bytes]) -> bytes:
+    return stream.read(int.from_bytes(stream.read(8), "little"))
+
+
+def write_item(stream: IO[bytes], item: bytes) -> None:
+    stream.write(len(item).to_bytes(8, "little") + item)
+
+
+def main() -> None:
+    # marshal flags interned strings, and a process has one object for each letter. So if only some of the letters were
+    # interned, a module's bytecode would depend on the modules that came before it.
+    for letter in ("", *map(chr, range(256))):
+        sys.intern(letter)
+    while True:
+        path = read_item(sys.stdin.buffer)
+        if not path:
+            break
+        write_item(sys.stdout.buffer, bytecode(path.decode(errors="surrogateescape"), read_item(sys.stdin.buffer)))
 
 
 if __name__ == "__main__":
-    for name in filter(None, sys.stdin.buffer.read().decode().split("\0")):
-        compile_file(name)
+    main()

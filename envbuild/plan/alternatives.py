@@ -34,6 +34,8 @@ def plans_with_other_torch(plan: Plan, builds: Sequence[Build], catalog: Catalog
 
 
 def _first_working(plan: Plan, builds: Sequence[Build], catalog: Catalog) -> Plan | None:
+    if plan.profile.parent:  # its torch is not the profile's to change
+        return None
     fallback = None
     for build in builds:
         for candidate in _moved_to(plan, build):
@@ -67,6 +69,8 @@ def describe_move(profile: Profile, better: Plan) -> str:
 
 def no_alternative_fix(plan: Plan) -> str:
     """The fix to give when no build works."""
+    if plan.profile.parent:
+        return f"{plan.profile.parent} decides the build, so name another image under `from`, or change the profile"
     targets = [gpu.name for gpu in plan.targets]
     if plan.profile.driver:
         targets.append(f"driver {plan.profile.driver}")

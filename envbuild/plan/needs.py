@@ -30,6 +30,8 @@ def fix_for(need: Need, profile: Profile) -> str:
         return f"add `apt: [{need.apt}]`"
     if need.program != _NVCC:
         return f"install {need.program} under `apt` or in a `run` step"
+    if profile.parent:
+        return "name an image that has `flavor: devel` under `from`"
     return "set `base` to an image that has nvcc" if profile.base else "set `flavor: devel`"
 
 
@@ -44,7 +46,7 @@ def need_findings(needs: Iterable[Need], profile: Profile) -> Iterator[Finding]:
 
 
 def _may_be_met(need: Need, profile: Profile) -> bool:
-    if profile.base or profile.run or profile.copy:  # these may bring any program
+    if profile.base or profile.parent or profile.run or profile.copy:  # these may bring any program
         return True
     apt_names = [entry.partition("=")[0] for entry in profile.apt]
     if need.program == _NVCC:

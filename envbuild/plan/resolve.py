@@ -14,7 +14,7 @@ def resolve(profile: Profile, catalog: Catalog) -> tuple[Plan, list[Finding]]:
     findings: list[Finding] = []
     build = _build(profile, catalog, findings)
     targets = _targets(profile, catalog, findings)
-    base, base_cuda, system = profile.base, "", _os_of(profile)
+    base, base_cuda, system = profile.base or profile.parent, "", _os_of(profile)
     if not base and (row := _base_row(profile, catalog, findings)):
         base, base_cuda, system = row.tag(profile.flavor) or "", major_minor(row.cuda), row.os
     devel_base = profile.devel_base

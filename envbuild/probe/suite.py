@@ -57,6 +57,8 @@ _ACROSS_CARDS = [
 def run_suite(expected: Json, gpu: bool, quick: bool, timeout: float) -> Json:
     """Run the checks, and return the report. `expected` says what the image should hold, and may be empty."""
     supervisor = Supervisor(expected, timeout)
+    if "parent" in expected:
+        supervisor.facts["parent"] = expected["parent"]
     _static_checks(supervisor, quick=quick)
     cards: list[Json] = []
     if not gpu:

@@ -28,6 +28,8 @@ class Definition:
 
     def missing_keys(self) -> list[str]:
         """The required keys that are set neither plainly nor in the matrix."""
+        if "from" in self.values:
+            return []
         given = {*self.values, *self.matrix.axes}
         torches = self.matrix.axes.get("torch", [self.values.get("torch", "")])
         if all("+" in torch for torch in torches):  # 2.4.1+cu121 sets cuda too

@@ -30,6 +30,8 @@ def _profile(definition: Definition, combination: dict[str, str]) -> Profile:
     if "image" in values:
         parts = [values.get("tag_suffix", ""), *definition.matrix.tag_labels(combination)]
         values["tag_suffix"] = "-".join(part for part in parts if part)
+    if "from" in values:
+        _take_parent(values, definition.places)
     _split_torch_variant(values, definition.places)
     values |= values.pop("targets", {})  # a Profile has `gpus` and `driver` as fields of its own
     _merge_requirements_files(values)
@@ -38,13 +40,23 @@ def _profile(definition: Definition, combination: dict[str, str]) -> Profile:
     return Profile(path=definition.path, places=definition.places, **values)
 
 
+def _take_parent(values: dict[str, Any], places: dict[str, str]) -> None:
+    for key in ("base", "flavor", "os"):
+        if key in values:
+            message = f"`{key}` chooses a base, but the image is built on `from` ({places['from']})"
+            raise InputError(message, "keep one of the two", places[key])
+    values["parent"] = values.pop("from")
+    for key in REQUIRED_KEYS:
+        values.setdefault(key, "")
+
+
 def _split_torch_variant(values: dict[str, Any], places: dict[str, str]) -> None:
     """Turn `torch: 2.4.1+cu121` into `torch: 2.4.1` and `cuda: 12.1`."""
     values["torch"], _, variant = values["torch"].partition("+")
     if not variant:
         return
     implied = cuda_of_variant(variant)
-    values.setdefault("cuda", implied)
+    values["cuda"] = values.get("cuda") or implied
     if major_minor(values["cuda"]) != implied:
         message = f"torch says +{variant}, but cuda says {values['cuda']} ({places['cuda']})"
         raise InputError(message, "keep one of the two", places["torch"])

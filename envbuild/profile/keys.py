@@ -204,6 +204,7 @@ class Key:
 
 KEYS = {
     "name": Key(_name, "text", "Names the lock file and the local image. Default: the file's stem."),
+    "from": Key(_reference, "text", "A published envbuild image to build on. It gives torch, cuda and python."),
     "torch": Key(read_torch, "text", "2.4.1; 2.4 for its newest patch; 2.4.1+cu121 also sets cuda."),
     "cuda": Key(read_cuda, "text", "12.1 or cu121; 12.1.1 also chooses the base's patch release."),
     "python": Key(read_python, "text", "3.11, or 3.11.9 for one patch release."),

@@ -143,6 +143,8 @@ class Profile:
     overrides: tuple[Requirement, ...] = ()
     imports: tuple[str, ...] = ()
     skip_imports: tuple[str, ...] = ()
+    # The key `from`. With it, `torch`, `cuda` and `python` may be empty until a lock fills them in.
+    parent: str = ""
 
     @property
     def folder(self) -> Path:

@@ -30,6 +30,7 @@ def dump_profile(profile: Profile, named: bool = True) -> str:
 
     fields = {
         "name": profile.name if named and re.fullmatch(NAME_PATTERN, profile.name) else "",
+        "from": profile.parent,
         "torch": profile.torch,
         "cuda": profile.cuda,
         "python": profile.python,

@@ -12,7 +12,7 @@ from envbuild.oci.registry import Repository
 from envbuild.oci.remote import RemoteImage, share_manifest
 from envbuild.validation.failures import current_reports, open_failures
 from envbuild.validation.kept import kept_reports
-from envbuild.validation.report import Report, parse_report
+from envbuild.validation.report import Facts, Report, parse_report
 
 REPORT = "application/vnd.envbuild.report.v1+json"
 INPUTS = "application/vnd.envbuild.inputs.v1"
@@ -37,7 +37,7 @@ def attach_evidence(published: RemoteImage, source: Image, reports: Iterable[Rep
         inputs = {name: source.read_file(f"{layout.HOME}/{name}") or b"" for name in (PROFILE_FILE, LOCK_FILE)}
         attach(published, INPUTS, inputs)
         lock = parse_lock(inputs[LOCK_FILE], "the image's lock")
-        facts = current_reports(reports)[-1].found
+        facts = current_reports(reports)[-1].found if reports else Facts.of({})
         attach(published, SBOM, {SBOM_FILE: make_sbom(published.reference, lock, facts)})
     for report in reports:
         attach_report(published, report)

@@ -34,7 +34,10 @@ def decide(reports: Iterable[Report], policy: Policy) -> Decision:
     reports = list(reports)
     verdict = overall_verdict(reports)
     if verdict is None:
-        return Decision(verdict, "has not been validated", "run `envbuild validate` first")
+        if policy.candidate and not policy.moves_tags:
+            return Decision(verdict)
+        fix = "run `envbuild validate` first; or push it with --candidate, under its immutable tag alone"
+        return Decision(verdict, "has not been validated", fix)
     if verdict == Verdict.FAILED:
         fix = "correct the profile. If the host was at fault, repair it, and validate again where it failed"
         return Decision(verdict, describe(open_failures(reports)), fix)
@@ -51,9 +54,9 @@ def decide(reports: Iterable[Report], policy: Policy) -> Decision:
     return Decision(verdict, "has not passed on a GPU", fix)
 
 
-def require_allowed(name: str, reports: Iterable[Report], policy: Policy) -> Verdict:
+def require_allowed(name: str, reports: Iterable[Report], policy: Policy) -> Verdict | None:
     """Return the image's verdict, or raise the refusal."""
     decision = decide(reports, policy)
-    if decision.refusal or decision.verdict is None:
+    if decision.refusal:
         raise EnvbuildError(f"{name} {decision.refusal}; no tag was moved", decision.fix)
     return decision.verdict

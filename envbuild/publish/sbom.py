@@ -14,9 +14,11 @@ from envbuild.validation.report import Facts
 def make_sbom(image: Reference, lock: Lock, facts: Facts) -> bytes:
     """The SBOM as JSON. apt's packages, and any that a `run` step added, are those that the probe found."""
     parts = [_base(lock.base)]
+    if lock.parent:
+        parts.append(_base(lock.start))
     for name, version in facts.apt.items():
         parts.append(_library(PackageURL("deb", facts.system or "debian", name, version)))
-    for package in lock.interpreter:
+    for package in dict.fromkeys((*lock.interpreter, *lock.compiler)):
         qualifiers = {"channel": "conda-forge", "subdir": package.location}
         parts.append(_library(PackageURL("conda", None, package.name, package.version, qualifiers), package.sha256))
     for package in lock.packages:

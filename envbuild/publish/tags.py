@@ -36,7 +36,7 @@ def _is_anothers_immutable_tag(tag: str, repository: Repository, digest: str) ->
     return tag == Identity.of(RemoteImage(repository, holder).labels).immutable_tag
 
 
-def move_tags(image: RemoteImage, tags: Sequence[str], policy: Policy, cache_dir: Path) -> Verdict:
+def move_tags(image: RemoteImage, tags: Sequence[str], policy: Policy, cache_dir: Path) -> Verdict | None:
     """Point the tags at the image's very bytes, if its reports, there and in the store, allow. Return its verdict."""
     policy = replace(policy, moves_tags=bool(tags))
     verdict = require_allowed(str(image.reference), known_reports(image, cache_dir), policy)

@@ -11,6 +11,8 @@ from envbuild.plan.model import Plan
 from envbuild.profile.model import image_name
 
 INPUT_HASH = "envbuild.input-hash"
+BASE_NAME = "org.opencontainers.image.base.name"
+BASE_DIGEST = "org.opencontainers.image.base.digest"
 _NAME = "envbuild.name"
 _TAG = "envbuild.tag"
 _TARGETS = "envbuild.targets"
@@ -40,8 +42,8 @@ def labels_for(plan: Plan, lock: Lock) -> dict[str, str]:
         "org.opencontainers.image.title": plan.profile.name,
         "org.opencontainers.image.description": f"torch {lock.torch}, CUDA {lock.cuda}, Python {lock.python}",
         "org.opencontainers.image.version": readable_tag(plan),
-        "org.opencontainers.image.base.name": lock.base.name,
-        "org.opencontainers.image.base.digest": lock.base.digest,
+        BASE_NAME: lock.start.name,
+        BASE_DIGEST: lock.start.digest,
         _NAME: plan.profile.name,
         _TAG: readable_tag(plan),
         _TARGETS: ", ".join(f"{gpu.name}={gpu.capability}" for gpu in plan.targets),

@@ -1,5 +1,6 @@
 """Which wheels share a layer."""
 
+import zlib
 from dataclasses import dataclass
 
 from envbuild.catalog import TORCH_FAMILY
@@ -9,16 +10,17 @@ from envbuild.recipe.steps import InstallWheels
 
 # A layer of its own lets a wheel be pushed, pulled and cached by itself.
 _LARGE_BYTES = 50_000_000
-_MOST_LARGE_WHEELS = 24  # of one group, since an image may have about 125 layers
+_MOST_LARGE_WHEELS = 18  # of one group, since an image may have about 125 layers
+# The other packages' small wheels are spread by their names, so that a change to one sends only a part of them again.
+_SHARES = 6
 _CUDA_PREFIXES = ("nvidia-", "triton", "cuda-toolkit")
 
 
 @dataclass(frozen=True)
 class WheelGroups:
-    """`stack` is NVIDIA's wheels and torch. `essentials` is the rest of what torch, its companions and pip need."""
+    """`stack` is NVIDIA's wheels, torch, and the rest of what torch, its companions and pip need."""
 
     stack: tuple[InstallWheels, ...]
-    essentials: tuple[InstallWheels, ...]
     packages: tuple[InstallWheels, ...]
 
 
@@ -36,13 +38,16 @@ def group_wheels(lock: Lock) -> WheelGroups:
             essentials.append(wheel)
         else:
             packages.append(wheel)
-    return WheelGroups((*_layers(cuda), InstallWheels("torch", tuple(torch))), _layers(essentials), _layers(packages))
+    stack = (*_layers("cuda", cuda), *_layers("torch", torch), *_layers("essentials", essentials))
+    return WheelGroups(stack, _layers("packages", packages, _SHARES))
 
 
-def _layers(wheels: list[Package]) -> tuple[InstallWheels, ...]:
+def _layers(group: str, wheels: list[Package], shares: int = 1) -> tuple[InstallWheels, ...]:
     largest = sorted(wheels, key=lambda wheel: wheel.size, reverse=True)[:_MOST_LARGE_WHEELS]
     large = {wheel.name for wheel in largest if wheel.size >= _LARGE_BYTES}
-    layers = [InstallWheels(wheel.name, (wheel,)) for wheel in wheels if wheel.name in large]
-    if small := tuple(wheel for wheel in wheels if wheel.name not in large):
-        layers.append(InstallWheels("small-wheels", small))
+    layers = [InstallWheels(f"wheel-{wheel.name}", (wheel,)) for wheel in wheels if wheel.name in large]
+    small = [wheel for wheel in wheels if wheel.name not in large]
+    for share in range(shares):
+        if own := tuple(wheel for wheel in small if zlib.crc32(wheel.name.encode()) % shares == share):
+            layers.append(InstallWheels(f"{group}-{share + 1}" if shares > 1 else group, own))
     return tuple(layers)

@@ -6,14 +6,14 @@ from pathlib import Path
 from envbuild.common import layout
 from envbuild.common.files import absolute
 from envbuild.common.shipped import PAYLOAD
-from envbuild.common.versions import major_minor
-from envbuild.lock.model import Lock, SourceBuild
+from envbuild.lock.model import Lock, Package, SourceBuild
 from envbuild.oci.platform import LINUX_AMD64
 from envbuild.plan.model import Plan
 from envbuild.probe.architectures import kernels_for
 from envbuild.profile.folders.listing import Listing, Purpose, list_folder, named_file
 from envbuild.profile.model import Profile
 from envbuild.recipe import metadata
+from envbuild.recipe.conda import compiler_step, python_step
 from envbuild.recipe.entries import LocalFolder, Text
 from envbuild.recipe.labels import labels_for
 from envbuild.recipe.layers import group_wheels
@@ -26,21 +26,14 @@ from envbuild.recipe.steps import (
     Foundation,
     ImageConfig,
     Installer,
-    RegisterLibraries,
     Run,
 )
 
 Listings = Mapping[tuple[Path, Purpose], Listing]
 
 _VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
-_INSTALLER_SCRIPTS = ("install.py", "compile_shard.py", "install-python.sh", "envbuild_user.py", "envbuild_seed.py")
-# Where NVIDIA's wheels keep their libraries, by how the wheels' names begin.
-_LIBRARY_FOLDERS = {
-    "nvidia-": "nvidia/*/lib",
-    "nvidia-cusparselt": "cusparselt/lib",
-    "cutensor": "cutensor/lib",
-    "tensorrt": "tensorrt_libs",
-}
+_INSTALLER_SCRIPTS = ("install.py", "compile_shard.py")
+_WHEELS_WITH_LIBRARIES = ("nvidia-", "cutensor", "tensorrt")
 
 
 def list_folders(profile: Profile, lock: Lock, cache_dir: Path) -> Listings:
@@ -55,51 +48,71 @@ def list_folders(profile: Profile, lock: Lock, cache_dir: Path) -> Listings:
 def make_recipe(plan: Plan, lock: Lock, listings: Listings, apt_snapshot: str = "") -> Recipe:
     profile, lock = plan.profile, lock.ordered()
     wheels = group_wheels(lock)
+    has_locked_compiler = plan.compiler and bool(lock.compiler)
+    conda = [] if lock.parent else [python_step(lock)]
+    if has_locked_compiler:
+        conda.append(compiler_step(lock))
+    is_inherited = lock.parent is not None and lock.parent.has_compiler
+    from_apt = COMPILER if plan.compiler and not lock.compiler and not is_inherited else ()
+    apt_packages = set(profile.apt)
+    # Only the system's own compiler sees the headers of apt's packages.
+    if plan.compiler and not from_apt and any(name.partition("=")[0].endswith("-dev") for name in profile.apt):
+        apt_packages.update(COMPILER)
     compiles_c = any(build.compiles and not build.extension for build in lock.builds)
-    users_variables = {name: value for name, value in profile.env.items() if name != _VISIBLE_DEVICES}
     return Recipe(
         platform=LINUX_AMD64,
         apt=Apt(Text((PAYLOAD / "apt-install.sh").read_bytes(), 0o755), apt_snapshot),
-        foundation=Foundation(lock.base, COMPILER if plan.compiler else (), profile.nvidia_apt),
+        foundation=Foundation(lock.start, from_apt, profile.nvidia_apt, is_parent=lock.parent is not None),
         devel=Foundation(lock.devel_base, COMPILER, profile.nvidia_apt) if lock.devel_base else None,
-        installer=Installer(
-            lock.installers, {name: Text((PAYLOAD / name).read_bytes()) for name in _INSTALLER_SCRIPTS}
-        ),
-        interpreter=lock.interpreter,
-        stack=wheels.stack,
-        essentials=wheels.essentials,
-        apt_packages=tuple(sorted(profile.apt)),
+        python=_named("python", lock.interpreter),
+        stack=(*conda, *wheels.stack),
+        apt_packages=tuple(sorted(apt_packages)),
         build_apt_packages=COMPILER if compiles_c and not plan.compiler else (),
         packages=wheels.packages,
+        installer=_installer(lock) if lock.builds else None,
         builds=tuple(_build_step(build, plan, lock, listings) for build in lock.builds),
-        libraries=_libraries_step(lock),
         copies=tuple(_copy_step(source, destination, listings) for source, destination in profile.copy),
         scripts=tuple(Run(script) for script in profile.run),
         own_files=metadata.own_files(plan, lock),
         validator=metadata.VALIDATOR,
-        config=ImageConfig(
-            env=metadata.own_variables(plan, lock) | users_variables,
-            visible_devices=profile.env.get(_VISIBLE_DEVICES, "all"),
-            labels=labels_for(plan, lock),
-            command=("python",),
-        ),
+        config=_config(plan, lock, has_locked_compiler=has_locked_compiler),
+    )
+
+
+def _named(name: str, packages: tuple[Package, ...]) -> Package:
+    return next(package for package in packages if package.name == name)
+
+
+def _installer(lock: Lock) -> Installer:
+    scripts = {name: Text((PAYLOAD / name).read_bytes()) for name in _INSTALLER_SCRIPTS}
+    return Installer(_named("uv", lock.installers), scripts)
+
+
+def _config(plan: Plan, lock: Lock, *, has_locked_compiler: bool) -> ImageConfig:
+    first = {} if lock.parent else {"PATH": layout.ENV_BIN}
+    # torch finds NVIDIA's libraries by their paths. Other packages, such as CuPy, ask the loader for them by name.
+    if any(package.name.startswith(_WHEELS_WITH_LIBRARIES) for package in lock.own_packages):
+        first["LD_LIBRARY_PATH"] = layout.NVIDIA_LIBRARIES
+    # Last, so that a gcc which the base or apt brings is the one that is used.
+    last = {"PATH": f"{layout.COMPILER}/bin"} if has_locked_compiler else {}
+    users = {name: value for name, value in plan.profile.env.items() if name != _VISIBLE_DEVICES}
+    if "PATH" in users and plan.compiler and (lock.compiler or lock.parent):
+        users["PATH"] += f":{layout.COMPILER}/bin"
+    if "LD_LIBRARY_PATH" in users and any(package.name.startswith(_WHEELS_WITH_LIBRARIES) for package in lock.packages):
+        users["LD_LIBRARY_PATH"] = ":".join(filter(None, [users["LD_LIBRARY_PATH"], layout.NVIDIA_LIBRARIES]))
+    return ImageConfig(
+        first=first,
+        last=last,
+        env=users if lock.parent else metadata.own_variables(plan, lock) | users,
+        visible_devices=plan.profile.env.get(_VISIBLE_DEVICES, "all"),
+        labels=labels_for(plan, lock),
+        command=("python",),
     )
 
 
 def _folder_of(build: SourceBuild, profile: Profile) -> Path | None:
     """The user's folder, if the package is built from one. Any other source has a hash."""
     return None if build.package.sha256 else absolute(build.package.location, profile.folder)
-
-
-def _libraries_step(lock: Lock) -> RegisterLibraries | None:
-    """torch finds NVIDIA's libraries by their paths. Other packages, such as CuPy, ask the loader for them by name."""
-    site = f"{layout.ENV}/lib/python{major_minor(lock.python)}/site-packages"
-    folders = tuple(
-        f"{site}/{folder}"
-        for prefix, folder in _LIBRARY_FOLDERS.items()
-        if any(package.name.startswith(prefix) for package in lock.packages)
-    )
-    return RegisterLibraries(folders) if folders else None
 
 
 def _copy_step(source: Path, destination: str, listings: Listings) -> Copy:

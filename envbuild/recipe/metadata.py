@@ -24,6 +24,7 @@ VALIDATOR = Text(f"#!/bin/sh\n{_START_PROBE}\n".encode(), 0o755)
 
 def own_variables(plan: Plan, lock: Lock) -> dict[str, str]:
     variables = {
+        "PYTHONNOUSERSITE": "1",
         "PYTORCH_VERSION": lock.torch,
         "PIP_CONSTRAINT": f"{layout.HOME}/{CONSTRAINTS}",
         "UV_CONSTRAINT": f"{layout.HOME}/{CONSTRAINTS}",
@@ -59,6 +60,10 @@ def own_files(plan: Plan, lock: Lock) -> dict[str, Text | Local]:
 
 def _expectations(plan: Plan, lock: Lock, scripts: list[str]) -> str:
     """What the probe holds the image to."""
+    parent = lock.parent
+    extensions = [build.package.name for build in lock.builds if build.extension]
+    overrides = [override.name for override in plan.profile.overrides]
+    requested = requested_names(plan.profile, lock)
     expected = {
         "format": 1,
         "name": plan.profile.name,
@@ -69,11 +74,11 @@ def _expectations(plan: Plan, lock: Lock, scripts: list[str]) -> str:
         "compiler": plan.compiler,
         "targets": [asdict(gpu) for gpu in plan.targets],
         "packages": {package.name: package.version for package in lock.packages},
-        "extensions": [build.package.name for build in lock.builds if build.extension],
-        "requested": requested_names(plan.profile, lock),
+        "extensions": [*parent.extensions, *extensions] if parent else extensions,
+        "requested": sorted({*parent.requested, *requested}) if parent else requested,
         "imports": plan.profile.imports,
         "skip_imports": plan.profile.skip_imports,
-        "overrides": [override.name for override in plan.profile.overrides],
+        "overrides": [*parent.overrides, *overrides] if parent else overrides,
         "needs": [
             {
                 "package": need.package,
@@ -85,11 +90,13 @@ def _expectations(plan: Plan, lock: Lock, scripts: list[str]) -> str:
         ],
         "checks": [f"{layout.HOME}/{name}" for name in scripts],
     }
+    if parent:
+        expected["parent"] = f"{parent.name.partition('@')[0]}@{parent.digest}"
     return json.dumps(expected, indent=1) + "\n"
 
 
 def _constraints(lock: Lock) -> str:
-    installed = {wheel.name: wheel.version for wheel in lock.wheels if wheel.name in TORCH_FAMILY}
+    installed = {wheel.name: wheel.version for wheel in lock.packages if wheel.name in TORCH_FAMILY}
     pins = [f"{name}=={version}" for name, version in sorted((lock.companions | installed).items())]
     heading = "# Keeps pip and uv from replacing this image's torch with another build."
     return "\n".join([heading, *pins, *undeclared_constraints(lock.torch)]) + "\n"

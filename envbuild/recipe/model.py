@@ -8,7 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from envbuild.common import limits
 from envbuild.common.enums import TextEnum
+from envbuild.common.errors import InputError
 from envbuild.common.files import sha256_of_text
 from envbuild.common.local_files import Local
 from envbuild.lock.model import LockedBase, Package
@@ -20,22 +22,28 @@ from envbuild.recipe.steps import (
     Copy,
     Foundation,
     ImageConfig,
+    InstallConda,
     Installer,
     InstallWheels,
-    RegisterLibraries,
     Run,
 )
 
 # Part of every hash. Raise it when a builder starts to make another image from the same recipe.
-REVISION = 1
+REVISION = 2
+# Each `copy` entry and each `run` step is a layer, up to this many of each. The rest share one.
+OWN_LAYERS = 20
+_OTHER_LAYERS = 12  # the foundation, apt, what is built from source, the links, those shared ones, and our own files
 
 
 class Stage(TextEnum):
     """A part of the work that is kept as an image of its own, so that other profiles and later builds share it."""
 
-    FOUNDATION = "foundation"  # the base and the compiler
+    FOUNDATION = "foundation"  # the base, with apt's compiler if the lock has none
     DEVEL = "devel"  # the base with nvcc, for extensions
-    STACK = "stack"  # the foundation, with Python, NVIDIA's wheels and torch
+    STACK = "stack"  # the foundation, with Python, the compiler, torch and all that it needs
+    SYSTEM = "system"  # the stack, with the profile's `apt`
+    WHEELS = "wheels"  # holds the wheels that are built from source
+    PACKAGES = "packages"  # the system, with the other packages
     IMAGE = "image"
 
 
@@ -47,16 +55,14 @@ class Recipe:
     apt: Apt
     foundation: Foundation
     devel: Foundation | None
-    installer: Installer
-    interpreter: tuple[Package, ...]
-    stack: tuple[InstallWheels, ...]
-    essentials: tuple[InstallWheels, ...]
+    python: Package
+    stack: tuple[InstallConda | InstallWheels, ...]
     apt_packages: tuple[str, ...]
     # The system packages that only the builds from source get.
     build_apt_packages: tuple[str, ...]
     packages: tuple[InstallWheels, ...]
+    installer: Installer | None
     builds: tuple[BuildWheel, ...]
-    libraries: RegisterLibraries | None
     copies: tuple[Copy, ...]
     scripts: tuple[Run, ...]
     # What goes in /opt/envbuild, and the command that starts the probe there.
@@ -67,17 +73,29 @@ class Recipe:
     @cached_property
     def input_hash(self) -> str:
         """Covers every input, and nothing that differs between sites or builders."""
-        return _hash_of(self)
+        return hash_of(self)
 
     def hash(self, stage: Stage) -> str:
-        if stage is Stage.IMAGE:
-            return self.input_hash
-        if stage is Stage.DEVEL:
-            return _hash_of((self.platform, self.apt, self.devel))
         foundation = (self.platform, self.apt, self.foundation)
-        if stage is Stage.FOUNDATION:
-            return _hash_of(foundation)
-        return _hash_of((*foundation, self.installer, self.interpreter, self.stack))
+        stack = (*foundation, self.python, self.stack)
+        system = (*stack, self.apt_packages)
+        inputs = {
+            Stage.DEVEL: (self.platform, self.apt, self.devel),
+            Stage.FOUNDATION: foundation,
+            Stage.STACK: stack,
+            Stage.SYSTEM: system,
+            Stage.WHEELS: (*system, self.devel, self.build_apt_packages, self.installer, self.builds),
+        }
+        return hash_of(inputs[stage]) if stage in inputs else self.input_hash
+
+    def require_few_layers(self) -> None:
+        steps = len(self.copies[:OWN_LAYERS]) + len(self.scripts[:OWN_LAYERS])
+        count = len(self.stack) + len(self.packages) + steps + _OTHER_LAYERS
+        if count > limits.LAYERS:
+            raise InputError(
+                f"the image would have {count} layers besides its base's, and the limit is {limits.LAYERS}",
+                "join some `copy` entries, or some `run` steps",
+            )
 
     def snapshot(self, scratch: Path) -> "Recipe":
         """The same recipe over copies of the user's files, so that what it hashes is what is built."""
@@ -89,7 +107,8 @@ class Recipe:
         return replace(self, builds=tuple(builds), copies=tuple(copies), own_files=own_files)
 
 
-def _hash_of(value: Any) -> str:
+def hash_of(value: Any) -> str:
+    """A hash of a part of a recipe, or of a tuple of such parts and texts."""
     return sha256_of_text(json.dumps([REVISION, _described(value)]))
 
 

@@ -17,6 +17,7 @@ class Foundation:
     base: LockedBase
     apt_packages: tuple[str, ...]
     keeps_nvidia_apt: bool
+    is_parent: bool = False  # then it is an image of ours, and has all that a foundation adds
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,21 @@ class Apt:
 
 @dataclass(frozen=True)
 class Installer:
-    """What installs Python and the wheels. None of it stays in the image."""
+    """What builds packages from source. None of it stays in the image."""
 
-    tools: tuple[Package, ...]
+    uv: Package
     scripts: Mapping[str, Text]
+
+
+@dataclass(frozen=True)
+class InstallConda:
+    """conda-forge's packages, as one layer. `files` are added, and `left_out` has patterns. Both are below `prefix`."""
+
+    name: str
+    prefix: str
+    packages: tuple[Package, ...]
+    files: Mapping[str, Text]
+    left_out: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -59,13 +71,6 @@ class BuildWheel:
 
 
 @dataclass(frozen=True)
-class RegisterLibraries:
-    """Tells the dynamic loader about these folders, ahead of the base's. Each is a pattern, and may match nothing."""
-
-    folders: tuple[str, ...]
-
-
-@dataclass(frozen=True)
 class Copy:
     """Copies a user's file to the destination, or a folder's content into it."""
 
@@ -82,8 +87,13 @@ class Run:
 
 @dataclass(frozen=True)
 class ImageConfig:
-    """`visible_devices` is NVIDIA_VISIBLE_DEVICES. Unlike `env`, it does not hold while the image is built."""
+    """`visible_devices` is NVIDIA_VISIBLE_DEVICES. Unlike `env`, it does not hold while the image is built.
 
+    `first` and `last` have a folder to put before or after those that the base has in a variable. `env` comes after.
+    """
+
+    first: Mapping[str, str]
+    last: Mapping[str, str]
     env: Mapping[str, str]
     visible_devices: str
     labels: Mapping[str, str]

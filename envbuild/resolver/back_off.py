@@ -8,8 +8,9 @@ from datetime import timedelta
 from packaging.version import Version
 
 from envbuild.catalog import Catalog
-from envbuild.lock.model import Package
+from envbuild.lock.model import Package, with_dependencies
 from envbuild.plan.alternatives import describe_move
+from envbuild.probe.findings import few
 from envbuild.profile.model import admits
 from envbuild.resolver.conflicts import plans_that_meet, unmet_wants
 from envbuild.resolver.index_packages import PARALLEL_REQUESTS
@@ -35,6 +36,32 @@ class BackOffs:
         chosen = {name: pins[name].version for name in sorted(names) if self._is_new(name, pins[name].version)}
         with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
             list(pool.map(self._tell_of, chosen, chosen.values()))
+        if self.solver.inherited.parent:
+            self._tell_of_the_parents_pins(self.solver.inherited.parent.name, chosen)
+
+    def _tell_of_the_parents_pins(self, parent: str, chosen: Mapping[str, str]) -> None:
+        """Warn of each package that would be newer, if it could replace some of the parent's."""
+        if all(self._newest(name) in (None, Version(version)) for name, version in chosen.items()):
+            return
+        free, held = self.solver.without_the_parents_pins(), self.solver.inherited.packages
+        for name, version in chosen.items():
+            if name not in free or Version(free[name].version) <= Version(version):
+                continue
+            needed = with_dependencies([name], {other: pin.needed_by for other, pin in free.items()})
+            others = [other for other in sorted(needed & set(held)) if free[other].version]
+            changed = [
+                f"{other} {held[other].version}" for other in others if free[other].version != held[other].version
+            ]
+            self.solver.sources.progress.warn(
+                f"{name} went back from {free[name].version} to {version}, to fit what {parent} holds: {few(changed)}\n"
+                f"  fix: add {name} to the parent; or write `{name}=={version}` if you do mean that release"
+            )
+
+    def _newest(self, name: str) -> Version | None:
+        """The newest release that the profile allows."""
+        specifier = self.solver.requested.specifier(name)
+        versions = (release.version for release in self.releases.usable(name))
+        return next((version for version in versions if admits(specifier, str(version))), None)
 
     def _is_new(self, name: str, version: str) -> bool:
         is_kept = name in self.previous and self.previous[name].version == version and "torch" in self.previous
@@ -42,17 +69,15 @@ class BackOffs:
 
     def _tell_of(self, name: str, chosen: str) -> None:
         build = self.plan.build
-        specifier = self.solver.requested.specifier(name)
-        allowed = (release for release in self.releases.usable(name) if admits(specifier, str(release.version)))
-        newest = next(allowed, None)
-        if newest is None or newest.version <= Version(chosen):
+        newest = self._newest(name)
+        if newest is None or newest <= Version(chosen):
             return
-        wants = unmet_wants(self.solver.conflict_with(build, name, str(newest.version)), build)
+        wants = unmet_wants(self.solver.conflict_with(build, name, str(newest)), build)
         if not wants or self._is_made_for_our_torch(name, chosen):
             return
         message = (
             f"{name} went back to {chosen} to fit torch {build.torch}: "
-            f"the current {name} {newest.version} wants {wants[0].describe(self.catalog)}"
+            f"the current {name} {newest} wants {wants[0].describe(self.catalog)}"
         )
         progress = self.solver.sources.progress
         if not self._is_far_older(name, chosen):

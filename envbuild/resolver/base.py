@@ -1,17 +1,24 @@
 """Pins a base image to a digest, and finds its glibc."""
 
+import json
 import re
 from contextlib import suppress
+from dataclasses import replace
 
 from envbuild.common.errors import EnvbuildError, HostError, InputError
 from envbuild.engine.containers import output_of
 from envbuild.engine.images import EngineImage, find_image
 from envbuild.engine.transfers import registry_digest
 from envbuild.lock.model import LockedBase
+from envbuild.oci.file_system import visible_entries
 from envbuild.oci.platform import LINUX_AMD64
 from envbuild.oci.reference import Reference
 from envbuild.oci.registry import Repository
+from envbuild.recipe.labels import Identity
 from envbuild.sources.base import Bases, gone_message
+
+_C_LIBRARY = re.compile(r"(/usr)?/lib(64|/[\w-]+-linux-gnu)?/libc(\.so\.6|-2\.\d+\.so)")
+_GLIBC_BANNER = re.compile(rb"GNU C Library .* version (2\.\d+)")
 
 
 def lock_base(bases: Bases, name: str, glibc: str, *, custom: bool) -> LockedBase:
@@ -21,10 +28,38 @@ def lock_base(bases: Bases, name: str, glibc: str, *, custom: bool) -> LockedBas
     if local and not digest:
         bases.progress.warn(f"{name} exists only in this engine, so the lock is not portable")
         return LockedBase(name, local.id, portable=False, glibc=_glibc_of(bases, local.id, name))
-    if not glibc:
-        pulled = bases.ensure(LockedBase(name, digest, portable=True, glibc=""))
-        glibc = _glibc_of(bases, pulled, name)
-    return LockedBase(name, digest, portable=True, glibc=glibc)
+    base = LockedBase(name, digest, portable=True, glibc=glibc)
+    if custom:
+        _refuse_our_own(bases, base)
+    if glibc:
+        return base
+    try:
+        bases.engine()
+    except HostError:
+        return replace(base, glibc=_glibc_in_registry(bases, base))
+    return replace(base, glibc=_glibc_of(bases, bases.ensure(base), name))
+
+
+def _refuse_our_own(bases: Bases, base: LockedBase) -> None:
+    with suppress(HostError):  # only the engine may reach its registry
+        if Identity.of(bases.in_registry(base).labels).is_envbuilds:
+            fix = f"write `from: {base.name}` in place of `base`, which keeps its Python and its torch"
+            raise InputError(f"{base.name} is an image of envbuild's, so it cannot be a `base`", fix)
+
+
+def _glibc_in_registry(bases: Bases, base: LockedBase) -> str:
+    """Read the version from the C library itself, since nothing can run the image."""
+    image = bases.in_registry(base)
+    if (architecture := json.loads(image.description.config).get("architecture")) != LINUX_AMD64.architecture:
+        raise InputError(f"{base.name} is an {architecture} image", f"envbuild builds for {LINUX_AMD64} only")
+    for path, _, content in visible_entries(image.layers):
+        if content and _C_LIBRARY.fullmatch(path) and (found := _GLIBC_BANNER.search(content.read())):
+            return found[1].decode()
+    raise _no_glibc(base.name)
+
+
+def _no_glibc(name: str) -> InputError:
+    return InputError(f"{name} has no glibc, which torch's wheels need", "use a Debian, Ubuntu or Red Hat base")
 
 
 def _local_image(bases: Bases, name: str) -> EngineImage | None:
@@ -70,5 +105,5 @@ def _glibc_of(bases: Bases, image: str, name: str) -> str:
     output = output_of(engine, image, ["/bin/sh", "-c", "getconf GNU_LIBC_VERSION || ldd --version"], bases.progress)
     found = re.search(r"(?:glibc|libc)\D*(2\.\d+)", output, re.IGNORECASE)
     if not found:
-        raise InputError(f"{name} has no glibc, which torch's wheels need", "use a Debian, Ubuntu or Red Hat base")
+        raise _no_glibc(name)
     return found[1]

@@ -1,6 +1,6 @@
 """Solves for conda-forge packages, as a process of its own: the channel's index takes hundreds of MB to read.
 
-Reads a JSON request on stdin, and prints the records.
+Reads a JSON request on stdin, and prints the records of each environment, or the reason why it has none.
 """
 
 import asyncio
@@ -14,10 +14,8 @@ import rattler
 from rattler.exceptions import SolverError
 from rattler.networking import AddHeadersMiddleware, RetryMiddleware
 
-NO_SOLUTION = 2
 
-
-async def solve(request: dict[str, Any]) -> list[list[dict[str, Any]]]:
+async def solve(request: dict[str, Any]) -> list[list[dict[str, Any]] | str]:
     """The records of each of the request's environments."""
     system = {"__glibc": request["glibc"], "__unix": "0", "__linux": "3.10"}
     virtual = [
@@ -30,25 +28,29 @@ async def solve(request: dict[str, Any]) -> list[list[dict[str, Any]]]:
 
     client = rattler.Client([RetryMiddleware(), AddHeadersMiddleware(headers)], timeout=request["timeout"])
     gateway = rattler.Gateway(cache_dir=Path(request["cache"]), client=client)
-    solutions = []
+    solutions: list[list[dict[str, Any]] | str] = []
     for specs in request["environments"]:
-        records = await rattler.solve(
-            [request["channel"]], specs, gateway, platforms=["linux-64", "noarch"], virtual_packages=virtual
-        )
-        solutions.append(
-            [
-                {
-                    "name": record.name.normalized,
-                    "version": str(record.version),
-                    "filename": record.file_name,
-                    "size": record.size or 0,
-                    "sha256": record.sha256.hex() if record.sha256 else "",
-                    "location": record.subdir,
-                }
-                for record in records
-            ]
-        )
+        try:
+            records = await rattler.solve(
+                [request["channel"]], specs, gateway, platforms=["linux-64", "noarch"], virtual_packages=virtual
+            )
+            solutions.append([_fields(record) for record in records])
+        except SolverError as error:
+            if "Cannot solve" not in str(error):
+                raise
+            solutions.append(str(error).strip())
     return solutions
+
+
+def _fields(record: rattler.RepoDataRecord) -> dict[str, Any]:
+    return {
+        "name": record.name.normalized,
+        "version": str(record.version),
+        "filename": record.file_name,
+        "size": record.size or 0,
+        "sha256": record.sha256.hex() if record.sha256 else "",
+        "location": record.subdir,
+    }
 
 
 def main() -> int:
@@ -56,8 +58,6 @@ def main() -> int:
         print(json.dumps(asyncio.run(solve(json.load(sys.stdin)))), flush=True)
     except Exception as error:
         print(error, flush=True)
-        if isinstance(error, SolverError) and "Cannot solve" in str(error):
-            return NO_SOLUTION
         return 1
     return 0
 

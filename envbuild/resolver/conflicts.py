@@ -76,6 +76,8 @@ def explain_conflict(conflict: Conflict, solver: Solver, catalog: Catalog) -> In
     # To fit our torch, the solver may go back years. That is no fix where another torch would do.
     fixes += _other_pins(named, solver, newer_only=bool(fixes))
     place = named[0].place if named else ""
+    if parent := solver.inherited.parent:
+        return _clash_with_parent(conflict, parent.name, solver, catalog, fixes, place)
     if not wants:
         fixes = fixes or [conflict.fix]
         fixes.append("if a package's metadata is wrong, replace that requirement under `overrides`")
@@ -86,6 +88,20 @@ def explain_conflict(conflict: Conflict, solver: Solver, catalog: Catalog) -> In
     override = profile_line("overrides", TORCH_FAMILY if pins_companion else ["torch"])
     fixes.append(f"if that metadata is wrong, add {override}")
     return InputError(_torch_conflict(wants, plan.build, catalog), "; or ".join(fixes), place)
+
+
+def _clash_with_parent(
+    conflict: Conflict, parent: str, solver: Solver, catalog: Catalog, fixes: list[str], place: str
+) -> InputError:
+    build = solver.plan.build
+    if wants := unmet_wants(conflict.explanation, build):
+        message = f"{_torch_conflict(wants, build, catalog)}. The torch of {parent} cannot be replaced"
+        return InputError(message, "; or ".join([*fixes, "name an image with that torch under `from`"]), place)
+    held = solver.inherited.named_in(conflict.explanation)
+    if not held:
+        return InputError(conflict.message, "; or ".join(fixes or [conflict.fix]), place)
+    message = f"{parent} holds {', '.join(held)}, which stays, and so {conflict.message}"
+    return InputError(message, "; or ".join([*fixes, "change that package in the parent"]), place)
 
 
 def _torch_conflict(wants: list[Want], build: Build, catalog: Catalog) -> str:

@@ -109,7 +109,7 @@ def _broken_graph(lock: Lock, profile: Profile) -> Iterator[Fault]:
 
 def rebuilt_files(lock: Lock, profile: Profile) -> Iterator[Fault]:
     """The local files that are no longer what was locked. An absent one is no fault: the store may have it."""
-    for package in (*lock.packages, *lock.build_tools):
+    for package in (*lock.own_packages, *lock.build_tools):
         for path in _local_paths(package, profile.folder):
             if path.is_file() and (path.stat().st_size != package.size or sha256_of(path) != package.sha256):
                 yield Fault(package.name, f"{display_path(path)} changed")

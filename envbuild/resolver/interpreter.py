@@ -1,4 +1,4 @@
-"""The image's Python, and the two tools that install into it without staying there."""
+"""The image's Python and its compiler, from conda-forge, and uv, which builds packages from source."""
 
 import base64
 import json
@@ -23,22 +23,41 @@ from envbuild.sources.indexes import PYPI, Sources, conda_url
 from envbuild.store.net import tool_environment
 from envbuild.store.workspace import scratch_folder, tool_cache_for
 
-_NO_SOLUTION = 2  # the exit status of conda_solver.py, which is too slow to import here
+Packages = tuple[Package, ...]
+
+_GCC_BY_GLIBC = (((2, 39), 13), ((2, 36), 12), ((2, 34), 11), ((2, 28), 9), ((2,), 8))
 _LEAST_TIMEOUT_SECONDS = 600  # the channel's index is large
 
 
-def lock_python(python: str, glibc: str, sources: Sources) -> tuple[tuple[Package, ...], Package]:
-    """The interpreter's packages, and micromamba."""
+def lock_conda(python: str, glibc: str, sources: Sources, *, with_compiler: bool) -> tuple[Packages, Packages]:
+    """The packages of this Python, if one is named, and those of the compiler, if it is wanted.
+
+    They are solved apart, so that images with other Pythons share the compiler's layer.
+    """
     # conda-forge also has PyPy, debug and free-threaded builds under the same name.
     build = f"*_cp3{numbers(python)[1]}" if numbers(python) >= (3, 13) else "*_cpython"
-    interpreter, tools = _solve([[f"python {python}.* {build}"], ["micromamba >=2,<3"]], python, glibc, sources)
-    interpreter.sort(key=lambda package: package.name)
-    micromamba = next(package for package in tools if package.name == "micromamba")
-    return tuple(_with_hash(package, sources) for package in interpreter), _with_hash(micromamba, sources)
+    python_specs = [f"python {python}.* {build}"] if python else []
+    interpreter, compiler = _solve([python_specs, compiler_specs(glibc) if with_compiler else []], glibc, sources)
+    if isinstance(interpreter, str):
+        message = f"conda-forge has no Python {python} for glibc {glibc}: {interpreter[:600]}"
+        raise InputError(message, "leave out the patch release, or choose another Python")
+    if isinstance(compiler, str):
+        sources.progress.warn(
+            "the conda-forge channel lacks the compiler, so the image takes gcc from apt, and needs an engine\n"
+            f"  fix: mirror {', '.join(compiler_specs(glibc))}, and run `envbuild lock --upgrade compiler`"
+        )
+        compiler = []
+    return _with_hashes(interpreter, sources), _with_hashes(compiler, sources)
 
 
-def _solve(environments: list[list[str]], python: str, glibc: str, sources: Sources) -> list[list[Package]]:
-    """The packages of each environment, given its conda specs. `python` is for the error."""
+def compiler_specs(glibc: str) -> list[str]:
+    """The gcc that systems with this glibc have themselves. What a newer one compiles may not load there."""
+    gcc = next(release for oldest, release in _GCC_BY_GLIBC if numbers(glibc) >= oldest)
+    return [f"gcc {gcc}.*", f"gxx {gcc}.*", "binutils", "sysroot_linux-64 2.17.*"]
+
+
+def _solve(environments: list[list[str]], glibc: str, sources: Sources) -> list[list[Package] | str]:
+    """The packages of each environment, given its conda specs, or else why it has no solution."""
     channel = conda_url(sources.addresses)
     request = {
         "glibc": glibc,
@@ -54,16 +73,15 @@ def _solve(environments: list[list[str]], python: str, glibc: str, sources: Sour
     else:
         with tool_cache_for(without_login(channel), cache_dir, "conda") as cache:
             done = _run_solver(request, channel, cache, env)
-    if done.returncode == _NO_SOLUTION:
-        message = f"conda-forge has no Python {python} for glibc {glibc}: {done.stdout.strip()[:600]}"
-        raise InputError(message, "leave out the patch release, or choose another Python")
     if done.returncode:
         message = f"cannot read conda-forge at {channel}: {(done.stdout or done.stderr).strip()[-600:]}"
         raise HostError(
             message, "check the network and the login, or set ENVBUILD_CONDA_URL to a mirror of the channel"
         )
-    solutions = json.loads(done.stdout)
-    return [[Package(source=SourceKind.CONDA_FORGE, **record) for record in records] for records in solutions]
+    return [
+        answer if isinstance(answer, str) else [Package(source=SourceKind.CONDA_FORGE, **record) for record in answer]
+        for answer in json.loads(done.stdout)
+    ]
 
 
 def _run_solver(
@@ -82,11 +100,12 @@ def _login_headers(channel: str) -> dict[str, str]:
     return {"Authorization": "Basic " + base64.b64encode(":".join(login).encode()).decode()}
 
 
-def _with_hash(package: Package, sources: Sources) -> Package:
-    """The package with its sha256. A channel that gives none costs a download."""
-    if package.sha256:
-        return package
-    return replace(package, sha256=sources.store.download(sources.url_of(package)))
+def _with_hashes(packages: list[Package], sources: Sources) -> Packages:
+    """The packages by name, each with its sha256. A channel that gives none costs a download."""
+    return tuple(
+        package if package.sha256 else replace(package, sha256=sources.store.download(sources.url_of(package)))
+        for package in sorted(packages, key=lambda package: package.name)
+    )
 
 
 def lock_uv(platform: WheelPlatform, sources: Sources) -> Package:
@@ -99,5 +118,6 @@ def lock_uv(platform: WheelPlatform, sources: Sources) -> Package:
         if link := platform.best_wheel(releases[version]):
             return pin("uv", str(version), link, sources)
     raise HostError(
-        f"{sources.address(PYPI)} has no uv, which installs the wheels", "check the index's URL, or add uv to it"
+        f"{sources.address(PYPI)} has no uv, which builds packages from source",
+        "check the index's URL, or add uv to it",
     )

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from envbuild.catalog import Build, Catalog
 from envbuild.common.versions import numbers
-from envbuild.lock.model import Lock
+from envbuild.lock.model import Lock, LockedParent
 from envbuild.plan.advice import Assessment, assess
+from envbuild.plan.parent import with_versions
 from envbuild.profile.model import Profile
 
 # The codes of the findings that no longer matter once a base is locked.
@@ -14,6 +15,8 @@ SETTLED_BY_A_BASE = ("no-base", "no-devel-base", "base-unconfirmed", "glibc")
 
 def assess_locked(profile: Profile, lock: Lock, catalog: Catalog) -> Assessment:
     """The plan of an image that is built from this lock. Nothing in that image comes from today's catalog."""
+    if lock.parent:
+        profile = inheriting(profile, lock, lock.parent)
     listed = [build for build in catalog.builds if build.torch == lock.torch and build.cuda == lock.cuda]
     architectures = lock.architectures
     if not architectures and listed:  # the catalog has learnt them since
@@ -33,5 +36,16 @@ def assess_locked(profile: Profile, lock: Lock, catalog: Catalog) -> Assessment:
     # `torch: 2.4` stays on the patch release that was locked.
     assessment = assess(replace(profile, torch=lock.torch), catalog, settled=SETTLED_BY_A_BASE)
     devel_base = lock.devel_base.name if lock.devel_base else ""
-    plan = replace(assessment.plan, profile=profile, base=lock.base.name, devel_base=devel_base)
+    plan = replace(assessment.plan, profile=profile, base=lock.start.name, devel_base=devel_base)
     return replace(assessment, plan=plan)
+
+
+def inheriting(profile: Profile, lock: Lock, parent: LockedParent) -> Profile:
+    """The profile, with what it takes from its parent. `lock` is either one's."""
+    return replace(
+        with_versions(profile, torch=lock.torch, cuda=lock.cuda, python=lock.python),
+        gpus=profile.gpus or parent.gpus,
+        compiler=parent.has_compiler or bool(profile.compiler),
+        imports=tuple(dict.fromkeys((*parent.imports, *profile.imports))),
+        skip_imports=tuple(dict.fromkeys((*parent.skip_imports, *profile.skip_imports))),
+    )

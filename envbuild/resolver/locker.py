@@ -17,7 +17,7 @@ from envbuild.plan.model import Level, Plan
 from envbuild.plan.needs import need_findings, needs_of
 from envbuild.profile.model import Profile
 from envbuild.resolver.freshness import rebuilt_files
-from envbuild.resolver.interpreter import lock_python, lock_uv
+from envbuild.resolver.interpreter import lock_conda, lock_uv
 from envbuild.resolver.packages import PackageResolver, Previous
 from envbuild.resolver.selection import WheelPlatform
 from envbuild.sources.indexes import Sources
@@ -33,6 +33,7 @@ class _Python:
     version: str
     interpreter: tuple[Package, ...]
     installers: tuple[Package, ...]
+    compiler: tuple[Package, ...]
 
 
 def make_lock(
@@ -45,7 +46,7 @@ def make_lock(
 ) -> Lock:
     """Lock a profile. What still fits of the `previous` lock stays, except for the names in `upgrade`.
 
-    Those are names of packages, or "torch", "python" or "base".
+    Those are names of packages, or "torch", "python", "compiler" or "base".
     """
     progress = sources.progress
 
@@ -65,12 +66,12 @@ def make_lock(
     plan = replace(accepted_plan(assessment, progress), profile=profile)
 
     base = _base(plan, lock_base, progress, same_base)
-    devel_base = _devel_base(plan, base, lock_base, same_base)
-    python = _python(profile, base, sources, same_python)
+    devel_base = lock_devel_base(plan, base, lock_base, same_base)
+    python = _python(plan, base, sources, same_python, new_compiler="compiler" in upgrade)
 
     progress.step(f"resolving torch {plan.build} and the packages")
     platform = WheelPlatform(python.version, base.glibc)
-    staying = _what_stays(previous, profile, platform, upgrade, same_torch=same_torch is not None)
+    staying = what_stays(previous, profile, platform, upgrade, same_torch=same_torch is not None)
     resolution = PackageResolver(plan, catalog, platform, sources, staying).resolve()
 
     torch = next(wheel for wheel in resolution.wheels if wheel.name == "torch")
@@ -86,11 +87,17 @@ def make_lock(
         devel_base=devel_base,
         interpreter=python.interpreter,
         installers=python.installers,
+        compiler=python.compiler,
         wheels=resolution.wheels,
         builds=resolution.builds,
         companions={name: plan.build.version_of(name) for name in COMPANIONS if plan.build.version_of(name)},
         gpus={gpu.name: gpu.capability for gpu in plan.targets if gpu.name in catalog.gpus},
     )
+    return finished(lock, profile, catalog, progress)
+
+
+def finished(lock: Lock, profile: Profile, catalog: Catalog, progress: Progress) -> Lock:
+    """The lock, with what follows from its packages."""
     needs = needs_of({package.name: package.version for package in lock.packages}, catalog)
     for finding in need_findings(needs, profile):
         progress.warn(f"{finding.message}\n  fix: {finding.fix}")
@@ -111,7 +118,7 @@ def _base(plan: Plan, lock_base: LockBase, progress: Progress, previous: Lock | 
     return base
 
 
-def _devel_base(plan: Plan, base: LockedBase, lock_base: LockBase, previous: Lock | None) -> LockedBase | None:
+def lock_devel_base(plan: Plan, base: LockedBase, lock_base: LockBase, previous: Lock | None) -> LockedBase | None:
     """The image with nvcc, which only extensions need."""
     if not plan.profile.extensions:
         return None
@@ -120,24 +127,28 @@ def _devel_base(plan: Plan, base: LockedBase, lock_base: LockBase, previous: Loc
     return lock_base(plan.devel_base, base.glibc, custom=bool(plan.profile.devel_base))
 
 
-def _python(profile: Profile, base: LockedBase, sources: Sources, previous: Lock | None) -> _Python:
+def _python(plan: Plan, base: LockedBase, sources: Sources, previous: Lock | None, *, new_compiler: bool) -> _Python:
+    """Python and the compiler. A lock that takes its compiler from apt goes on so, until either is upgraded."""
+    with_compiler = plan.compiler and not plan.profile.flavor.endswith("devel")  # those bases have gcc
     if previous and previous.base.glibc == base.glibc:
-        return _Python(previous.python, previous.interpreter, previous.installers)
-    sources.progress.step(f"solving Python {profile.python}")
-    interpreter, micromamba = lock_python(profile.python, base.glibc, sources)
+        compiler = previous.compiler
+        if new_compiler:
+            _, compiler = lock_conda("", base.glibc, sources, with_compiler=with_compiler)
+        return _Python(previous.python, previous.interpreter, previous.installers, compiler)
+    sources.progress.step(f"solving Python {plan.profile.python}{' and the compiler' if with_compiler else ''}")
+    interpreter, compiler = lock_conda(plan.profile.python, base.glibc, sources, with_compiler=with_compiler)
     version = next(package.version for package in interpreter if package.name == "python")
-    uv = lock_uv(WheelPlatform(version, base.glibc), sources)
-    return _Python(version, interpreter, installers=(micromamba, uv))
+    return _Python(version, interpreter, (lock_uv(WheelPlatform(version, base.glibc), sources),), compiler)
 
 
-def _what_stays(
+def what_stays(
     previous: Lock | None, profile: Profile, platform: WheelPlatform, upgrade: Collection[str], *, same_torch: bool
 ) -> Previous:
     """The previous lock's packages and tools, without those that are upgraded, were rebuilt, or suit another torch."""
     if previous is None:
         return Previous(packages={}, build_tools={})
     dropped = {*upgrade, *(fault.package for fault in rebuilt_files(previous, profile))}
-    packages = {package.name: package for package in previous.packages if package.name not in dropped}
+    packages = {package.name: package for package in previous.own_packages if package.name not in dropped}
     for name in TORCH_FAMILY:
         if name in packages and not (same_torch and platform.installs(packages[name].filename)):
             del packages[name]

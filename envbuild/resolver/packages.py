@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 from envbuild.catalog import COMPANIONS, Catalog
 from envbuild.common.errors import InputError
-from envbuild.lock.model import Package, SourceBuild, SourceKind
+from envbuild.lock.model import LockedParent, Package, SourceBuild, SourceKind
 from envbuild.plan.model import Plan
 from envbuild.profile.model import Requirement
 from envbuild.resolver.back_off import BackOffs
@@ -23,6 +23,7 @@ from envbuild.resolver.default_index import barred_packages, not_in_named_source
 from envbuild.resolver.direct_packages import DirectPackages
 from envbuild.resolver.hashes import allowed_links, require_hashes
 from envbuild.resolver.index_packages import PARALLEL_REQUESTS, IndexPackages
+from envbuild.resolver.inherited import Inherited
 from envbuild.resolver.limits import Limits
 from envbuild.resolver.other_torches import avoid_other_torches
 from envbuild.resolver.requested import Requested
@@ -50,29 +51,39 @@ class Resolution:
 
 class PackageResolver:
     def __init__(
-        self, plan: Plan, catalog: Catalog, platform: WheelPlatform, sources: Sources, previous: Previous
+        self,
+        plan: Plan,
+        catalog: Catalog,
+        platform: WheelPlatform,
+        sources: Sources,
+        previous: Previous,
+        parent: LockedParent | None = None,
     ) -> None:
         self.catalog = catalog
         self.plan = plan
         self.platform = platform
         self.sources = sources
         self.previous = previous
+        self.inherited = Inherited(parent)
+        self.kept = {**previous.packages, **self.inherited.packages}
         self.requested = Requested(plan.profile, platform)
         self.direct = DirectPackages(plan, platform, sources, self.requested, previous.packages)
-        self.index = IndexPackages(platform, sources, previous.packages)
-        self.solver = Solver(plan, self.requested, self.direct, self.index)
+        self.index = IndexPackages(platform, sources, self.kept)
+        self.solver = Solver(plan, self.requested, self.direct, self.index, self.inherited)
 
     def resolve(self) -> Resolution:
+        """The packages that the build installs. A parent's are not among them."""
         self._add_direct_packages()
         require_private_sources(self.requested, self.previous.packages.values(), self.direct.resolved, self.sources)
-        limits = Limits(self.solver, self.previous.packages)
+        limits = Limits(self.solver, self.kept)
         while True:
             pins = self._choose_versions()
             chosen = self._choose_files(pins)
-            if not avoid_other_torches(chosen, self.solver) and not limits.add_needed(chosen):
+            own = [resolved for resolved in chosen if resolved.package.name not in self.inherited]
+            if not avoid_other_torches(own, self.solver) and not limits.add_needed(chosen):
                 break
-        BackOffs(self.solver, self.catalog, self.previous.packages).tell(pins)
-        return self._with_build_tools(chosen)
+        BackOffs(self.solver, self.catalog, self.kept).tell(pins)
+        return self._with_build_tools(own)
 
     def resolves_with(self, limits: list[str], *, in_place_of: Requirement | None) -> bool:
         """Whether the packages would fit together with these constraints too, and with no pin on that entry."""
@@ -82,12 +93,20 @@ class PackageResolver:
         return bool(self.solver.what_if(self.plan, unpinned=in_place_of))
 
     def _add_direct_packages(self) -> None:
-        self.direct.add_from_torch_family("torch")
+        self.inherited.refuse_replacements(self.requested)
+        if "torch" not in self.inherited:
+            self.direct.add_from_torch_family("torch")
         for requirement in self.requested.extensions:
             self.direct.add(requirement, extension=True)
         for requirement in self.requested.packages:
             if requirement.location:
                 self.direct.add(requirement)
+        for entry in self.direct.entries:
+            if entry.name in self.inherited:
+                requirement = entry.requirement
+                raise self.inherited.replacement_error(entry.name, requirement.location, requirement.place)
+        for package in self.inherited.known_only_by_the_lock:
+            self.direct.resolved[package.name] = Resolved(replace(package, requires=()))
         self.direct.follow_dependencies()
 
     def _choose_versions(self) -> dict[str, Pin]:
@@ -128,7 +147,9 @@ class PackageResolver:
         barred = barred_packages(self.requested, self.direct.entries, pins, self.sources)
 
         def choose(name: str) -> Resolved:
-            if name in self.direct:
+            if name in self.inherited:
+                resolved = self._inherited(name)
+            elif name in self.direct:
                 resolved = self.direct.resolved[name]
             else:
                 resolved = self._from_index(name, pins[name].version, barred_by=barred.get(name))
@@ -140,6 +161,12 @@ class PackageResolver:
             for requirement in self.requested.about(resolved.package.name):
                 require_hashes(requirement, resolved.package, self.sources)
         return chosen
+
+    def _inherited(self, name: str) -> Resolved:
+        held = self.inherited.packages[name]
+        if name in self.direct and self.direct.resolved[name].package.sha256 != held.sha256:
+            raise self.inherited.replacement_error(name, self.direct.resolved[name].package.location, "")
+        return Resolved(held)
 
     def _from_index(self, name: str, version: str, *, barred_by: Requirement | None) -> Resolved:
         """The file of this release: the one that was locked before, or the best wheel, or else a source archive."""
@@ -173,7 +200,7 @@ class PackageResolver:
             IndexPackages(self.platform, self.sources, self.previous.build_tools),
             self.plan.build,
             self.requested.build_packages,
-            installed={resolved.package.name: resolved.package for resolved in chosen},
+            installed={**self.inherited.packages, **{resolved.package.name: resolved.package for resolved in chosen}},
         )
         wheels = []
         builds = []

@@ -37,7 +37,8 @@ class Remedies:
         self.locked = {package.name: package for package in lock.packages}
         platform = WheelPlatform(lock.python, lock.base.glibc)
         self.releases = Releases(platform, sources)
-        self.resolver = PackageResolver(plan, catalog, platform, sources, Previous(self.locked, build_tools={}))
+        previous = Previous(self.locked, build_tools={})
+        self.resolver = PackageResolver(plan, catalog, platform, sources, previous, lock.parent)
         self.advised: list[str] = []  # the constraints of earlier fixes, which later ones must go with
 
     def fixes_for(self, causes: Iterable[Cause]) -> Iterator[tuple[Cause, str]]:

@@ -1,6 +1,7 @@
 """Puts a profile's question to uv, and the what-if questions that explain its answer."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from envbuild.profile.model import Requirement
 from envbuild.resolver import uv
 from envbuild.resolver.direct_packages import DirectPackages
 from envbuild.resolver.index_packages import IndexPackages
+from envbuild.resolver.inherited import Inherited
 from envbuild.resolver.metadata import write_empty_stubs
 from envbuild.resolver.requested import Requested, line_for_uv
 from envbuild.store.workspace import scratch_folder
@@ -23,7 +25,10 @@ _NEVER = 'sys_platform == "never"'
 class Solver:
     """`limits` are the constraints that envbuild has added itself, from what it saw in the files."""
 
-    def __init__(self, plan: Plan, requested: Requested, direct: DirectPackages, index: IndexPackages) -> None:
+    def __init__(
+        self, plan: Plan, requested: Requested, direct: DirectPackages, index: IndexPackages, inherited: Inherited
+    ) -> None:
+        self.inherited = inherited
         self.plan = plan
         self.requested = requested
         self.direct = direct
@@ -46,6 +51,15 @@ class Solver:
                 return uv.resolve(self.sources, platform, self._question(plan, folder, unpinned))
             except EnvbuildError:
                 return None
+
+    def without_the_parents_pins(self) -> Pins:
+        """The pins if the parent's packages could be replaced. Empty if there are none."""
+        with scratch_folder(self.sources.store.cache_dir) as folder, suppress(EnvbuildError):
+            question = self._question(self.plan, folder, unpinned=None)
+            held = set(map(self.inherited.pin, self.inherited.packages))
+            question = replace(question, constraints=[line for line in question.constraints if line not in held])
+            return uv.resolve(self.sources, self.index.platform, question)
+        return {}
 
     def conflict_with(self, build: Build, name: str, version: str) -> str:
         """uv's reasons why this one release does not go with a build of torch, or "" if none are known."""
@@ -79,10 +93,14 @@ class Solver:
         for name in COMPANIONS:
             if name not in stubs and build.version_of(name):
                 constraints.append(f"{name}=={build.version_of(name)}")
+        constraints += [self.inherited.pin(name) for name in self.inherited.packages if name not in stubs]
         # An override replaces every requirement on its package, and so would replace the line that names the stub.
         overrides = [stubs[name] for name in sorted(self.requested.overridden) if name in stubs]
         overrides += lines([override for override in self.requested.overrides if override.name not in stubs])
         overrides += [f"{name} ; {_NEVER}" for name in sorted(self.requested.dropped)]
+        for name in sorted(set(self.inherited.overridden) - self.requested.overridden):
+            if name in self.inherited:
+                overrides.append(stubs.get(name) or self.inherited.pin(name))
         return uv.Question(
             build,
             requirements=[*lines(self.requested.packages), *ALWAYS_INSTALLED, *stubs.values()],

@@ -60,7 +60,7 @@ READERS: dict[str, Callable[[Node], Any]] = {
     "mirrors": lambda node: {prefix.rstrip("/"): _base_url(url) for prefix, url in node.mapping().items()},
     "ca_bundle": _existing_path,
     "insecure_registries": lambda node: tuple(_registry(item) for item in node.split(r"[,\s]+")),
-    "builder": lambda node: node.one_of(("auto", "buildkit", "classic")),
+    "builder": lambda node: node.one_of(("auto", "buildkit", "classic", "direct")),
     "build_network": lambda node: node.matching(r"[\w.-]+", "a network name", "write `host`, `none` or `default`"),
     "compression": lambda node: node.one_of(("gzip", "zstd")),
     "check_timeout": Node.count,

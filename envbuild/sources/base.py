@@ -1,4 +1,4 @@
-"""Gets a locked base image into the engine."""
+"""Gets a locked base image: into the engine, or from its registry."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ from envbuild.engine.client import Engine
 from envbuild.engine.images import find_image
 from envbuild.engine.transfers import ImageMissing, pull
 from envbuild.lock.model import LockedBase
+from envbuild.oci.assembled import AssembledImage, base_image
+from envbuild.oci.layer_store import LayerStore
 from envbuild.oci.reference import Reference
 from envbuild.settings.parts import Network
 
@@ -32,6 +34,21 @@ class Bases:
     network: Network
     catalog: Catalog
     progress: Progress
+    layers: LayerStore
+
+    def in_registry(self, base: LockedBase) -> AssembledImage:
+        """The locked image, as its registry has it. No layer is read until it is opened."""
+        reference = Reference.parse(base.name)
+        try:
+            return base_image(
+                reference.through(self.network.registry_mirror).at(base.digest), self.layers, self.network
+            )
+        except InputError as error:
+            raise self._gone(base) from error
+
+    def _gone(self, base: LockedBase) -> EnvbuildError:
+        message = gone_message(f"{base.name} with the locked digest {base.digest[:19]}")
+        return EnvbuildError(message, self.fix_for_gone(Reference.parse(base.name)))
 
     def ensure(self, base: LockedBase, *, offline: bool = False) -> str:
         """Make sure that the engine has exactly the locked image. Return a name for FROM."""
@@ -57,8 +74,7 @@ class Bases:
         try:
             pull(self.engine(), wanted, self.progress)
         except ImageMissing as error:
-            message = gone_message(f"{base.name} with the locked digest {base.digest[:19]}")
-            raise EnvbuildError(message, self.fix_for_gone(reference)) from error
+            raise self._gone(base) from error
 
     def fix_for_gone(self, reference: Reference) -> str:
         fix = (

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
 
 from envbuild.common.errors import EnvbuildError, HostError
 from envbuild.common.files import human_size
@@ -16,36 +15,45 @@ _PARALLEL_DOWNLOADS = 4
 
 def fetch(packages: Iterable[Package], sources: Sources, offline: bool = False) -> None:
     """Bring the packages' files into the store. When `offline`, only local files may be missing from it."""
-    with fetching(packages, sources, offline):
+    for _ in fetch_each(packages, sources, offline=offline):
         pass
 
 
-@contextmanager
-def fetching(packages: Iterable[Package], sources: Sources, offline: bool = False) -> Iterator[None]:
-    """Fetch the files while the block runs, and wait for the rest at its end."""
+def fetch_each(
+    packages: Iterable[Package], sources: Sources, *, offline: bool = False, first: Package | None = None
+) -> Iterator[Package]:
+    """The same, but yield each package as soon as the store has it. After `first`, the slowest start first."""
     store = sources.store
     distinct = {package.sha256: package for package in packages}
-    wanted = sorted(distinct.values(), key=lambda package: package.size, reverse=True)  # the slowest start first
+    wanted = sorted(distinct.values(), key=lambda package: (package == first, package.size), reverse=True)
+    missing = [package for package in wanted if not store.path(package.sha256).is_file()]
+    _refuse_if_offline(missing, offline=offline)
+    if missing:
+        total = sum(package.size for package in missing)
+        store.require_space(total)
+        sources.progress.step(f"fetching {len(missing)} files, {human_size(total)}")
+
+    def fetched(package: Package) -> Package:
+        if not store.has(package.sha256):
+            _refuse_if_offline([package], offline=offline)
+            _fetch_one(package, sources)
+        return package
+
     pool = ThreadPoolExecutor(_PARALLEL_DOWNLOADS)
     try:
-        present = pool.map(lambda package: store.has(package.sha256), wanted)
-        missing = [package for package, is_present in zip(wanted, present, strict=True) if not is_present]
-        remote = [package.filename for package in missing if package.source != SourceKind.PATH]
-        if offline and remote:
-            raise HostError(
-                f"the store lacks {len(remote)} locked files, among them {', '.join(remote[:3])}",
-                "run `envbuild export bundle` where there is a network, and build from the bundle",
-            )
-        if missing:
-            total = sum(package.size for package in missing)
-            store.require_space(total)
-            sources.progress.step(f"fetching {len(missing)} files, {human_size(total)}")
-        downloads = [pool.submit(_fetch_one, package, sources) for package in missing]
-        yield
-        for download in as_completed(downloads):
-            download.result()
+        for download in as_completed([pool.submit(fetched, package) for package in wanted]):
+            yield download.result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _refuse_if_offline(missing: list[Package], *, offline: bool) -> None:
+    remote = [package.filename for package in missing if package.source != SourceKind.PATH]
+    if offline and remote:
+        raise HostError(
+            f"the store lacks {len(remote)} locked files, among them {', '.join(remote[:3])}",
+            "run `envbuild export bundle` where there is a network, and build from the bundle",
+        )
 
 
 def _fetch_one(package: Package, sources: Sources) -> None:

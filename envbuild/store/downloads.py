@@ -72,9 +72,9 @@ class Store:
         self._verified.add(sha256)
         return True
 
-    def require_space(self, needed: int) -> None:
+    def require_space(self, needed: int, purpose: str = "the download") -> None:
         fix = "make room with `envbuild cache prune`, or set ENVBUILD_CACHE_DIR to a larger disk"
-        require_space(self.cache_dir, needed, "the download", fix)
+        require_space(self.cache_dir, needed, purpose, fix)
 
     def add(self, source: Path) -> str:
         """Copy a local file into the store, and return its sha256."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envbuild.common.files import sha256_of
+from envbuild.store import records
 from envbuild.store.workspace import is_marked, lock_path, remove_abandoned_scratch
 
 _NAMED_BY_HASH = re.compile(r"[0-9a-f]{64}")
@@ -62,6 +63,8 @@ _PROOFS: dict[str, Callable[[Path], bool]] = {
     "partial": _has_lock,
     "hashes": _has_lock,
     "tools": _is_tool,
+    "layers": _is_download,
+    records.FOLDER: lambda path: records.read_body(path) is not None,
 }
 
 

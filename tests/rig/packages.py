@@ -10,6 +10,7 @@ import tarfile
 import zipfile
 from importlib.metadata import version as installed_version
 
+from envbuild.resolver.interpreter import compiler_specs
 from scripts.private_engine import once
 
 # Enough of torch for the checks that need no GPU.
@@ -118,13 +119,13 @@ def real_wheels():
 
 
 _SOLVE = """
-import asyncio, json, os, rattler
+import asyncio, json, os, sys, rattler
 system = [rattler.GenericVirtualPackage(rattler.PackageName(n), rattler.Version(v), rattler.BuildString("0"))
           for n, v in (("__glibc", "2.17"), ("__unix", "0"), ("__linux", "3.10"))]
 async def main():
-    for spec in ("python 3.7.* *_cpython", "python 3.11.* *_cpython", "micromamba"):
+    for specs in json.loads(sys.argv[1]):
         platforms = ["linux-64", "noarch"]
-        for record in await rattler.solve(["conda-forge"], [spec], platforms=platforms, virtual_packages=system):
+        for record in await rattler.solve(["conda-forge"], specs, platforms=platforms, virtual_packages=system):
             print(json.dumps([record.url, record.file_name, json.loads(record.to_json())]), flush=True)
 asyncio.run(main())
 os._exit(0)
@@ -140,7 +141,11 @@ def conda_channel():
         indexes = {subdir: {"packages": {}, "packages.conda": {}} for subdir in ("linux-64", "noarch")}
         for subdir in indexes:
             (folder / subdir).mkdir(parents=True)
-        for line in subprocess.check_output([sys.executable, "-c", _SOLVE], text=True).splitlines():
+        # The first release, which some tests run, also locks micromamba.
+        wanted = [["python 3.7.* *_cpython"], ["python 3.11.* *_cpython"], ["micromamba"]]
+        wanted += [compiler_specs("2.35"), compiler_specs("2.36")]
+        solved = subprocess.check_output([sys.executable, "-c", _SOLVE, json.dumps(wanted)], text=True)
+        for line in dict.fromkeys(solved.splitlines()):
             url, name, record = json.loads(line)
             response = requests.get(url, timeout=300)
             response.raise_for_status()
@@ -150,4 +155,4 @@ def conda_channel():
         for subdir, index in indexes.items():
             (folder / subdir / "repodata.json").write_text(json.dumps({"info": {"subdir": subdir}, **index}))
 
-    return once("conda-channel", copy)
+    return once("conda-channel-with-gcc", copy)

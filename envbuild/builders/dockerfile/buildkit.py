@@ -14,7 +14,7 @@ from envbuild.engine.client import Engine
 # gzip stays at its default level: a lower one builds faster, but every pull pays. See docs/performance.md.
 _EXPORTERS = {
     "gzip": "--output=type=image,compression=gzip",
-    "zstd": "--output=type=image,compression=zstd,oci-mediatypes=true",
+    "zstd": "--output=type=image,compression=zstd,force-compression=true,oci-mediatypes=true",
 }
 
 

@@ -52,7 +52,7 @@ def _stamp(path: Path) -> str:
 
 
 def _is_download(path: Path) -> bool:
-    return path.name.endswith(_DOWNLOADS) or path.parts[-3:-2] == ("sources",)
+    return path.name.endswith(_DOWNLOADS) or path.parts[-3:-2] == ("sources",) or path.parent.name == "layers"
 
 
 def _files_in(folder: Path, tops: set[str]) -> Iterator[str]:

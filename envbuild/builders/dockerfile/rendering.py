@@ -11,17 +11,13 @@ import jinja2
 
 from envbuild.builders.dockerfile.context import BuildContext, Entry, Folder, Tool
 from envbuild.builders.dockerfile.quoting import exec_form, literal_path, quoted
-from envbuild.common import layout, limits
-from envbuild.common.errors import InputError
+from envbuild.common import layout
 from envbuild.common.shipped import load_template
+from envbuild.oci.layer_store import StoredLayer
 from envbuild.recipe.entries import LocalFolder, Text
 from envbuild.recipe.labels import INPUT_HASH
-from envbuild.recipe.model import Recipe, Stage
-from envbuild.recipe.steps import BuildWheel, Copy, InstallWheels
-
-# Each `copy` entry and each `run` step is a layer, up to this many of each. The rest share one.
-_OWN_LAYERS = 20
-_OTHER_LAYERS = 13  # the compiler, Python, apt, the loader's cache, those shared ones, and envbuild's own files
+from envbuild.recipe.model import OWN_LAYERS, Recipe, Stage
+from envbuild.recipe.steps import BuildWheel, Copy
 
 
 @dataclass(frozen=True)
@@ -29,7 +25,8 @@ class Rendering:
     """Which Dockerfile to print of a recipe.
 
     `macros` is a back end's template. `bases` names, for FROM, the base of the foundation and of the devel stage.
-    `prebuilt` names the stages that exist as images already.
+    `prebuilt` names the stages that exist as images already. With `has_files`, the packages' image also holds the
+    copies and envbuild's own files. `compiles_bytecode` is for layers that were assembled without any.
     """
 
     stage: Stage
@@ -37,14 +34,8 @@ class Rendering:
     bases: Mapping[Stage, str] = field(default_factory=dict)
     prebuilt: Mapping[Stage, str] = field(default_factory=dict)
     apt_mirror: str = ""
-
-
-@dataclass(frozen=True)
-class _WheelFolder:
-    """Wheels for one layer. The folder is in the context, or, with a `stage`, in that stage of the Dockerfile."""
-
-    folder: str
-    stage: str = ""
+    has_files: bool = False
+    compiles_bytecode: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,35 +43,24 @@ class _SourceStage:
     """A stage of the Dockerfile that builds one wheel into /built."""
 
     name: str
+    package: str
     folder: str
     is_extension: bool
     env: Mapping[str, str]
     command: list[str]
 
 
-def make_context(recipe: Recipe, rendering: Rendering) -> BuildContext:
-    _refuse_too_many_layers(recipe)
+def make_context(recipe: Recipe, rendering: Rendering, layers: Mapping[str, StoredLayer] | None = None) -> BuildContext:
+    """`layers` are those that the Dockerfile adds, by name. Without them, only its text is of use."""
+    recipe.require_few_layers()
     entries: dict[str, Entry] = {"apt-install": recipe.apt.script}
-    if rendering.stage in (Stage.STACK, Stage.IMAGE):
-        entries |= {f"installer/{name}": script for name, script in recipe.installer.scripts.items()}
-        entries |= {f"installer/{tool.name}": Tool(tool) for tool in recipe.installer.tools}
-        if Stage.STACK not in rendering.prebuilt:
-            entries |= {f"python/{package.filename}": package for package in recipe.interpreter}
-            entries |= _wheel_entries("stack", recipe.stack)
-    if rendering.stage is Stage.IMAGE:
-        entries |= _image_entries(recipe)
+    entries |= {f"layers/{name}.tar.gz": layer for name, layer in (layers or {}).items()}
+    is_whole_image = rendering.stage is Stage.IMAGE and Stage.PACKAGES not in rendering.prebuilt
+    if rendering.stage is Stage.WHEELS or is_whole_image:
+        entries |= source_entries(recipe)
+    if rendering.stage is Stage.IMAGE and not rendering.has_files:
+        entries |= _file_entries(recipe)
     return BuildContext(_dockerfile(recipe, rendering), entries)
-
-
-def _refuse_too_many_layers(recipe: Recipe) -> None:
-    wheels = len(recipe.stack) + len(recipe.essentials) + len(recipe.packages) + len(recipe.builds)
-    steps = len(recipe.copies[:_OWN_LAYERS]) + len(recipe.scripts[:_OWN_LAYERS])
-    count = wheels + steps + _OTHER_LAYERS
-    if count > limits.LAYERS:
-        raise InputError(
-            f"the image would have {count} layers besides its base's, and the limit is {limits.LAYERS}",
-            "each package that is built from source is a layer: build wheels of some, and list those under `packages`",
-        )
 
 
 @cache
@@ -100,48 +80,47 @@ def _dockerfile(recipe: Recipe, rendering: Rendering) -> str:
         bases=rendering.bases,
         prebuilt=rendering.prebuilt,
         apt_mirror=rendering.apt_mirror,
-        stack=_wheel_folders("stack", recipe.stack),
-        essentials=_wheel_folders("essentials", recipe.essentials),
-        packages=[*_wheel_folders("packages", recipe.packages), *(_WheelFolder("/built", b.name) for b in builds)],
+        has_files=rendering.has_files,
+        compiles_bytecode=rendering.compiles_bytecode,
         builds=builds,
-        own_layers=_OWN_LAYERS,
+        own_layers=OWN_LAYERS,
         labels=labels,
     )
     return re.sub(r"\n{3,}", "\n\n", text)
 
 
-def _wheel_folders(group: str, layers: Sequence[InstallWheels]) -> list[_WheelFolder]:
-    return [_WheelFolder(f"{group}/{layer.name}") for layer in layers]
-
-
-def _wheel_entries(group: str, layers: Sequence[InstallWheels]) -> dict[str, Entry]:
-    return {f"{group}/{layer.name}/{wheel.filename}": wheel for layer in layers for wheel in layer.wheels}
-
-
 def _source_stage(build: BuildWheel) -> _SourceStage:
-    command = [f"{layout.ENV_BIN}/python", "-B", "/mnt/installer/install.py", "build", "/mnt/source"]
+    command = [f"{layout.ENV_BIN}/python", "-B", "/mnt/installer/install.py", "build", "/mnt/source", "/built"]
     if build.is_extension:
         command.append("--extension")
     if build.subdirectory:
         command.append(f"--subdirectory={build.subdirectory}")
     name = build.package.name
-    return _SourceStage(f"build-{name}", f"sources/{name}", build.is_extension, build.env, command)
+    return _SourceStage(f"build-{name}", name, f"sources/{name}", build.is_extension, build.env, command)
 
 
-def _image_entries(recipe: Recipe) -> dict[str, Entry]:
-    entries = _wheel_entries("essentials", recipe.essentials) | _wheel_entries("packages", recipe.packages)
-    entries |= {f"envbuild/{name}": file for name, file in recipe.own_files.items()}
-    entries["validate"] = recipe.validator
+def source_entries(recipe: Recipe) -> dict[str, Entry]:
+    """What the builds from source read: `installer`, and a folder below `sources` for each package."""
+    if recipe.installer is None:
+        return {}
+    entries: dict[str, Entry] = {f"installer/{name}": script for name, script in recipe.installer.scripts.items()}
+    entries["installer/uv"] = Tool(recipe.installer.uv)
     for build in recipe.builds:
         folder = _source_stage(build).folder
         entries |= {f"{folder}/{tool.filename}": tool for tool in build.tools}
         entries[f"{folder}/{build.package.filename}"] = build.folder or build.package
+    return entries
+
+
+def _file_entries(recipe: Recipe) -> dict[str, Entry]:
+    entries: dict[str, Entry] = {f"envbuild/{name}": file for name, file in recipe.own_files.items()}
+    entries["validate"] = recipe.validator
     for index, copy in enumerate(recipe.copies):
-        entries |= _copy_entries(copy, f"files/{index}" if index < _OWN_LAYERS else f"more-files/{index}")
-    if len(recipe.copies) > _OWN_LAYERS:
+        entries |= _copy_entries(copy, f"files/{index}" if index < OWN_LAYERS else f"more-files/{index}")
+    if len(recipe.copies) > OWN_LAYERS:
         entries["more-files/script"] = _copy_script(recipe.copies)
-    if len(recipe.scripts) > _OWN_LAYERS:
-        lines = [f"/bin/bash -ec {shlex.quote(run.script)}\n" for run in recipe.scripts[_OWN_LAYERS:]]
+    if len(recipe.scripts) > OWN_LAYERS:
+        lines = [f"/bin/bash -ec {shlex.quote(run.script)}\n" for run in recipe.scripts[OWN_LAYERS:]]
         entries["more-steps/script"] = Text("".join(lines).encode())
     return entries
 
@@ -155,7 +134,7 @@ def _copy_entries(copy: Copy, place: str) -> dict[str, Entry]:
 def _copy_script(copies: Sequence[Copy]) -> Text:
     """A script that does what COPY would, for the entries that have no layer of their own."""
     lines = ["umask 022"]
-    for index in range(_OWN_LAYERS, len(copies)):
+    for index in range(OWN_LAYERS, len(copies)):
         source, destination = f"/mnt/more-files/{index}", copies[index].destination
         if isinstance(copies[index].source, LocalFolder):
             folder, source = destination, f"{source}/."

@@ -1,35 +1,35 @@
-"""From a recipe to an image in the engine, building only the stages that are not there yet."""
+"""Has the engine build one stage of a recipe's Dockerfile."""
 
 import re
 from collections import deque
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 from envbuild.builders.dockerfile.apt import AptMirror
 from envbuild.builders.dockerfile.backend import Backend, BuildRequest, StepFailed
 from envbuild.builders.dockerfile.buildkit import BuildKit, buildx_command
 from envbuild.builders.dockerfile.classic import Classic
-from envbuild.builders.dockerfile.context import BuildContext
 from envbuild.builders.dockerfile.failures import explain_failure
 from envbuild.builders.dockerfile.rendering import Rendering, make_context
 from envbuild.common.errors import HostError
 from envbuild.engine.client import Engine
-from envbuild.engine.errors import FREE_ENGINE_SPACE, engine_errors
+from envbuild.engine.errors import engine_errors
 from envbuild.engine.images import STAGE_PREFIX, EngineImage, find_image
+from envbuild.oci.layer_store import StoredLayer
 from envbuild.recipe.model import Recipe, Stage
 from envbuild.sources.base import Bases
-from envbuild.sources.fetch import fetch, fetching
+from envbuild.sources.fetch import fetch
 from envbuild.sources.indexes import Sources
-from envbuild.store.downloads import require_space
 from envbuild.store.workspace import exclusive, scratch_folder
 
 _DESCRIPTIONS = {
     Stage.FOUNDATION: "the base",
     Stage.DEVEL: "the devel base",
     Stage.STACK: "the stack (Python and torch)",
+    Stage.SYSTEM: "the system packages",
+    Stage.WHEELS: "the packages that come as source",
     Stage.IMAGE: "the image",
 }
-# The engine holds the wheels as a context, and then their contents, which are about twice as large.
-_ENGINE_BYTES_PER_WHEEL_BYTE = 3
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _LOG_LINES_KEPT = 200
 
@@ -63,7 +63,7 @@ def choose_backend(engine: Engine, builder: str) -> Backend:
     return Classic()
 
 
-class DockerfileBuilder:
+class Stages:
     def __init__(self, engine: Engine, sources: Sources, bases: Bases, options: BuildOptions) -> None:
         self.engine = engine
         self.sources = sources
@@ -76,62 +76,53 @@ class DockerfileBuilder:
     def existing(self, recipe: Recipe, stage: Stage) -> EngineImage | None:
         return find_image(self.engine, stage_tag(recipe, stage))
 
-    def build(self, recipe: Recipe, stage: Stage) -> EngineImage:
-        """The stage as an image, built if the engine lacks it."""
-        if image := self.existing(recipe, stage):
-            self.progress.step(f"{_DESCRIPTIONS[stage]} is up to date")
-            return image
-        if self.options.apt_mirror.login and not self.backend.has_secrets:
-            message = "the apt mirror has a login, which only BuildKit can keep out of the image"
-            raise HostError(message, "install `docker buildx`")
-        context = make_context(recipe, Rendering(stage, self.backend.macros, prebuilt=self._prebuilt(recipe)))
-        self._require_space(context)
-        # The stack is an image of its own, so that later builds need not even send its 3 GB of wheels.
-        if stage is Stage.IMAGE and not self.existing(recipe, Stage.STACK):
-            with fetching(context.packages, self.sources, offline=self.options.offline):
-                self._build_once(recipe, Stage.FOUNDATION)
-            self._build_once(recipe, Stage.STACK)
-        self._build_once(recipe, stage)
-        return self._built(stage_tag(recipe, stage))
-
-    def build_from_scratch(self, recipe: Recipe, tag: str) -> EngineImage:
-        """Build the whole image under this tag, with no layer and no stage of an earlier build."""
-        self._run(recipe, Stage.IMAGE, tag, prebuilt={}, no_cache=True)
-        return self._built(tag)
-
-    def _build_once(self, recipe: Recipe, stage: Stage) -> None:
-        """Build the stage, unless another process has done so by the time that it is our turn."""
-        with exclusive(self.store.cache_dir, recipe.hash(stage), self.progress):
+    def once(self, recipe: Recipe, stage: Stage, make: Callable[[str], object]) -> EngineImage:
+        """The stage's image. `make` gives the engine its tag, unless another process has done so by our turn."""
+        tag = stage_tag(recipe, stage)
+        with exclusive(self.store.cache_dir, f"{recipe.hash(stage)}-{stage}", self.progress):
             if not self.existing(recipe, stage):
-                self._run(recipe, stage, stage_tag(recipe, stage), self._prebuilt(recipe), no_cache=False)
+                make(tag)
+        return self.image(tag)
 
-    def _built(self, tag: str) -> EngineImage:
+    def built(self, recipe: Recipe, stage: Stage, prebuilt: Mapping[Stage, str] | None = None) -> EngineImage:
+        """The image of a stage that adds no assembled layer."""
+        rendering = Rendering(stage, self.backend.macros, prebuilt=prebuilt or {})
+        return self.once(recipe, stage, lambda tag: self.run(recipe, rendering, tag))
+
+    def image(self, tag: str) -> EngineImage:
         image = find_image(self.engine, tag)
         if image is None:
             raise HostError(f"the build ended, but the engine has no {tag}", "run `envbuild doctor`")
         return image
 
-    def _prebuilt(self, recipe: Recipe) -> dict[Stage, str]:
-        stages = [Stage.FOUNDATION, Stage.STACK]
-        if recipe.devel:
-            stages.append(Stage.DEVEL)
-        return {stage: stage_tag(recipe, stage) for stage in stages if self.existing(recipe, stage)}
-
-    def _pull_bases(self, recipe: Recipe, stage: Stage, prebuilt: dict[Stage, str]) -> dict[Stage, str]:
+    def _pull_bases(self, recipe: Recipe, rendering: Rendering) -> dict[Stage, str]:
         """Get the bases that this build starts from into the engine. Return their names."""
+        stage, prebuilt = rendering.stage, rendering.prebuilt
         needed = {}
-        if stage is not Stage.DEVEL and Stage.FOUNDATION not in prebuilt and Stage.STACK not in prebuilt:
+        if stage is not Stage.DEVEL and not set(prebuilt) - {Stage.DEVEL}:
             needed[Stage.FOUNDATION] = recipe.foundation.base
-        if stage in (Stage.DEVEL, Stage.IMAGE) and recipe.devel and Stage.DEVEL not in prebuilt:
+        compiles = stage in (Stage.DEVEL, Stage.WHEELS, Stage.IMAGE) and Stage.PACKAGES not in prebuilt
+        if compiles and recipe.devel and Stage.DEVEL not in prebuilt:
             needed[Stage.DEVEL] = recipe.devel.base
         return {user: self.bases.ensure(base, offline=self.options.offline) for user, base in needed.items()}
 
-    def _run(self, recipe: Recipe, stage: Stage, tag: str, prebuilt: dict[Stage, str], *, no_cache: bool) -> None:
+    def run(
+        self,
+        recipe: Recipe,
+        rendering: Rendering,
+        tag: str,
+        layers: Mapping[str, StoredLayer] | None = None,
+        *,
+        no_cache: bool = False,
+    ) -> None:
         mirror = self.options.apt_mirror
-        bases = self._pull_bases(recipe, stage, prebuilt)
-        context = make_context(recipe, Rendering(stage, self.backend.macros, bases, prebuilt, mirror.public_url))
+        if mirror.login and not self.backend.has_secrets:
+            message = "the apt mirror has a login, which only BuildKit can keep out of the image"
+            raise HostError(message, "install `docker buildx`")
+        rendering = replace(rendering, bases=self._pull_bases(recipe, rendering), apt_mirror=mirror.public_url)
+        context = make_context(recipe, rendering, layers)
         fetch(context.packages, self.sources, offline=self.options.offline)
-        self.progress.step(f"building {_DESCRIPTIONS[stage]}")
+        self.progress.step(f"building {_DESCRIPTIONS[rendering.stage]}")
         if mirror.arguments:
             self.progress.warn("the token in `apt_mirror` stays in the image's history; give it as a login instead")
         with scratch_folder(self.store.cache_dir) as folder:
@@ -141,7 +132,8 @@ class DockerfileBuilder:
                 tag=tag,
                 platform=recipe.platform,
                 network="none" if self.options.offline else self.options.network,
-                compression=self.options.compression,
+                # Only the last build compresses anew, so that the stages keep the blobs that were loaded.
+                compression=self.options.compression if rendering.stage is Stage.IMAGE else "gzip",
                 arguments=mirror.arguments,
                 secrets=mirror.write_secrets(folder.parent),
                 no_cache=no_cache,
@@ -159,15 +151,3 @@ class DockerfileBuilder:
             with engine_errors():
                 self.engine.api.ping()  # an engine that is shutting down looks like a failed step
             raise explain_failure(list(log)) from None
-
-    def _require_space(self, context: BuildContext) -> None:
-        packages = context.packages
-        to_download = sum(package.size for package in packages if not self.store.path(package.sha256).exists())
-        self.store.require_space(to_download)
-        root = self.engine.data_root
-        if root is None:
-            return
-        needed = _ENGINE_BYTES_PER_WHEEL_BYTE * sum(package.size for package in packages)
-        if root.stat().st_dev == self.store.cache_dir.stat().st_dev:
-            needed += to_download
-        require_space(root, needed, "the build", FREE_ENGINE_SPACE)

@@ -15,7 +15,7 @@ from envbuild.common.local_files import Local
 from envbuild.common.urls import is_url
 from envbuild.engine.images import save_image
 from envbuild.lock.inputs import lock_inputs
-from envbuild.operations.build import make_builder
+from envbuild.operations.build import make_stages
 from envbuild.operations.bundle.manifest import (
     MANIFEST,
     BundledImage,
@@ -44,13 +44,13 @@ def export_bundle(context: Context, profile: Profile, output: Path) -> None:
         message = f"{display_path(output)} does not end in .tar or .bundle"
         raise InputError(message, "change the name: `build` knows a bundle by that ending")
     locked = context.locked(profile)
-    builder, recipe = make_builder(context, profile), locked.recipe
+    builder, recipe = make_stages(context, profile), locked.recipe
     if problems := offline_problems(recipe, profile):
         raise InputError("this could not be built offline:\n  " + "\n  ".join(problems), OFFLINE_REMEDY)
     require_current_projects(locked.plan, locked.lock, builder.sources)
     locked.tell_about_folders(context.progress)
     stages = [Stage.FOUNDATION, Stage.DEVEL] if recipe.devel else [Stage.FOUNDATION]
-    image_bytes = sum(builder.build(recipe, stage).size for stage in stages)
+    image_bytes = sum(builder.built(recipe, stage).size for stage in stages)
     fetch(locked.lock.files, builder.sources)
     sizes = {package.sha256: package.size for package in locked.lock.files}
     output.parent.mkdir(parents=True, exist_ok=True)

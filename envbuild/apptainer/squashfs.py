@@ -1,0 +1,55 @@
+"""Makes a SIF from a stream of files, with nothing unpacked on the way."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from envbuild.apptainer.runtime import failure_of, run_runtime
+
+_OLDEST = (4, 5)  # the first that reads a tar archive
+# Every Apptainer reads gzip. Its level 1 takes half the time of the default, for a file that is 5% larger.
+_COMPRESSED = ["-comp", "gzip", "-Xcompression-level", "1"]
+_UNCOMPRESSED = ["-noI", "-noD", "-noF", "-no-duplicates"]
+# A partition, which is a squashfs, which is the root of an amd64 system.
+_AS_ROOT_PARTITION = ["--datatype=4", "--partfs=1", "--parttype=2", "--partarch=2"]
+
+
+def find_mksquashfs(runtime: str) -> str:
+    """The path of one that is new enough, or "". Apptainer's packages bring their own."""
+    home = Path(os.path.realpath(runtime)).parent.parent
+    for folder in (home / "libexec/apptainer/bin", home / "bin", home / "sbin", None):
+        if path := shutil.which("mksquashfs", path=folder):
+            said = subprocess.run([path, "-version"], capture_output=True, text=True, errors="replace").stdout
+            version = re.search(r"version (\d+)\.(\d+)", said)
+            if version and (int(version[1]), int(version[2])) >= _OLDEST:
+                return path
+    return ""
+
+
+def write_squashfs(mksquashfs: str, write_tar: Callable[[IO[bytes]], None], output: Path, *, compress: bool) -> None:
+    command = [mksquashfs, "-", str(output), "-tar", "-noappend", "-no-progress", "-quiet", "-exit-on-error"]
+    command += ["-all-root", "-root-mode", "755", "-no-xattrs", "-mem", "200M"]
+    command += _COMPRESSED if compress else _UNCOMPRESSED
+    with output.with_suffix(".log").open("w+", errors="replace") as log:
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log)
+        assert process.stdin
+        try:
+            with suppress(BrokenPipeError), process.stdin:  # its log says why it has ended
+                write_tar(process.stdin)
+            process.wait()
+        finally:
+            process.kill()
+        if process.returncode:
+            log.seek(0)
+            raise failure_of("mksquashfs", log.read())
+
+
+def wrap_as_sif(runtime: str, squashfs: Path, output: Path) -> None:
+    """`apptainer build` would unpack the squashfs, and pack it again."""
+    run_runtime(runtime, ["sif", "new", str(output)], squashfs.parent)
+    run_runtime(runtime, ["sif", "add", *_AS_ROOT_PARTITION, str(output), str(squashfs)], squashfs.parent)

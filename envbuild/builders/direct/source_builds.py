@@ -1,0 +1,79 @@
+"""Builds packages from source on the host, with the image's own Python and the locked tools.
+
+Only pure Python can be built so: a binary would be made for the host's system, and not for the image's.
+"""
+
+import os
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+from envbuild.builders.assembly.assembler import Assembler, Layers
+from envbuild.builders.assembly.built_wheels import step_for_wheels
+from envbuild.builders.assembly.conda import install_conda
+from envbuild.builders.dockerfile.context import BuildContext
+from envbuild.builders.dockerfile.failures import explain_failure
+from envbuild.builders.dockerfile.rendering import source_entries
+from envbuild.common.errors import InputError
+from envbuild.lock.model import Package, SourceKind
+from envbuild.recipe.model import hash_of
+from envbuild.recipe.steps import BuildWheel, InstallWheels
+from envbuild.sources.fetch import fetch
+from envbuild.store.workspace import scratch_folder
+
+NEEDS_AN_ENGINE = "build it where there is an engine"
+
+
+def built_on_the_host(assembler: Assembler, interpreter: tuple[Package, ...]) -> Layers:
+    """The layer of the recipe's source builds. The wheels are kept, so each source is built once."""
+    recipe, store = assembler.recipe, assembler.sources.store
+    if not recipe.builds:
+        return {}
+    key = f"built {hash_of((interpreter, recipe.installer, recipe.builds))}"
+    kept = assembler.store.records.read(key)
+    if kept and all(store.has(sha256) for _, _, sha256 in kept):
+        wheels = [
+            replace(build.package, filename=filename, size=size, sha256=sha256, source=SourceKind.PATH)
+            for build, (filename, size, sha256) in zip(recipe.builds, kept, strict=True)
+        ]
+        return assembler.layers([InstallWheels("built", tuple(wheels))])
+    step = _build_all(assembler, interpreter)
+    assembler.store.records.write(key, [[wheel.filename, wheel.size, wheel.sha256] for wheel in step.wheels])
+    return assembler.layers([step])
+
+
+def _build_all(assembler: Assembler, interpreter: tuple[Package, ...]) -> InstallWheels:
+    recipe, sources = assembler.recipe, assembler.sources
+    context = BuildContext("", source_entries(recipe))
+    fetch([*interpreter, *context.packages], sources, offline=assembler.offline)
+    with scratch_folder(sources.store.cache_dir) as scratch:
+        context.write(scratch, sources.store)
+        python = install_conda(interpreter, sources.store, scratch) / "bin/python"
+        for build in recipe.builds:
+            sources.progress.step(f"building {build.package.name} from source")
+            _build(build, python, scratch)
+        step = step_for_wheels(scratch / "built", recipe, sources.store)
+    for wheel in step.wheels:
+        if not wheel.filename.endswith("-any.whl"):
+            message = f"{wheel.name} builds a binary, which the direct builder cannot make for the image's system"
+            raise InputError(message, f"name a wheel of it, or {NEEDS_AN_ENGINE}")
+    return step
+
+
+def _build(build: BuildWheel, python: Path, scratch: Path) -> None:
+    name = build.package.name
+    command = [python, "-B", scratch / "installer/install.py", "build", scratch / "sources" / name]
+    command += [scratch / "built" / name, f"--work={scratch / 'work'}", f"--subdirectory={build.subdirectory}"]
+    # None of the user's variables, so that nothing of this host shapes the wheel.
+    own = {"PATH": f"{python.parent}:{os.defpath}", "HOME": str(scratch), "TMPDIR": str(scratch), "LANG": "C.UTF-8"}
+    done = subprocess.run(
+        list(map(str, command)),
+        env={**build.env, **own, "PYTHONNOUSERSITE": "1", "GIT_CEILING_DIRECTORIES": str(scratch)},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    )
+    if done.returncode:
+        raise explain_failure(done.stdout.splitlines())

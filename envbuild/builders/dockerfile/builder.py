@@ -1,0 +1,152 @@
+"""From a recipe to an image in the engine.
+
+The assembler makes the layers, and Docker is given those that it lacks. The Dockerfile starts from them, and does the
+rest: `apt`, builds from source, `run`, and the image's configuration.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from envbuild.builders.assembly.assembler import Assembler, Layers
+from envbuild.builders.assembly.built_wheels import step_for_wheels
+from envbuild.builders.assembly.copies import Tree, first_new_folder
+from envbuild.builders.dockerfile.rendering import Rendering
+from envbuild.builders.dockerfile.stages import Stages, stage_tag
+from envbuild.common.archives import unpack
+from envbuild.engine.containers import container
+from envbuild.engine.errors import FREE_ENGINE_SPACE
+from envbuild.engine.images import EngineImage
+from envbuild.engine.loading import load_on, load_with_known_config
+from envbuild.recipe.model import Stage
+from envbuild.recipe.steps import InstallConda
+from envbuild.store.downloads import require_space
+from envbuild.store.workspace import scratch_folder
+
+# The engine holds the layers as an archive, and then their contents, which are about twice as large as the wheels.
+_ENGINE_BYTES_PER_WHEEL_BYTE = 3
+
+
+def context_layers(assembler: Assembler) -> Layers:
+    """The layers that the whole Dockerfile adds."""
+    recipe = assembler.recipe
+    layers = assembler.layers([*recipe.stack, *recipe.packages])
+    return layers | assembler.links(layers.values())
+
+
+class DockerfileBuilder:
+    def __init__(self, stages: Stages, assembler: Assembler) -> None:
+        self.stages = stages
+        self.assembler = assembler
+        self.recipe = assembler.recipe
+        self.engine = stages.engine
+        self.progress = stages.progress
+        self.macros = stages.backend.macros
+
+    def build(self) -> EngineImage:
+        recipe, stages = self.recipe, self.stages
+        recipe.require_few_layers()
+        self._require_space()
+        layers = self._layers_and_foundation()
+        stack = stages.once(recipe, Stage.STACK, lambda tag: self._make_stack(layers, tag))
+        if self.engine.is_podman:  # it takes no archive that lacks a layer, so the Dockerfile adds them
+            return stages.once(recipe, Stage.IMAGE, lambda tag: self._finish_in_podman(layers, tag))
+        system = stack
+        if recipe.apt_packages:
+            system = stages.built(recipe, Stage.SYSTEM, {Stage.STACK: stage_tag(recipe, Stage.STACK)})
+        return stages.once(recipe, Stage.IMAGE, lambda tag: self._finish_in_docker(system, layers, tag))
+
+    def build_from_scratch(self, tag: str) -> EngineImage:
+        """Build the whole Dockerfile under this tag, with no stage and no cache of an earlier build."""
+        rendering = Rendering(Stage.IMAGE, self.macros, compiles_bytecode=bool(self.assembler.lacks_bytecode))
+        self.stages.run(self.recipe, rendering, tag, context_layers(self.assembler), no_cache=True)
+        return self.stages.image(tag)
+
+    def _layers_and_foundation(self) -> Layers:
+        """Assemble the layers, while the engine gets the base."""
+        recipe = self.recipe
+        pool = ThreadPoolExecutor(1)
+        layers = pool.submit(self.assembler.layers, [*recipe.stack, *recipe.packages])
+        pool.shutdown(wait=False)  # after an error here, the end of the assembler's block stops it
+        if not self.stages.existing(recipe, Stage.STACK):
+            self.stages.built(recipe, Stage.FOUNDATION)
+        return layers.result()
+
+    def _make_stack(self, layers: Layers, tag: str) -> None:
+        stack = {step.name: layers[step.name] for step in self.recipe.stack}
+        foundation = self.stages.built(self.recipe, Stage.FOUNDATION)
+        if not stack:
+            foundation.add_tag(tag)
+        elif self.engine.is_podman:
+            prebuilt = {Stage.FOUNDATION: stage_tag(self.recipe, Stage.FOUNDATION)}
+            self.stages.run(self.recipe, Rendering(Stage.STACK, self.macros, prebuilt=prebuilt), tag, stack)
+        else:
+            self.progress.step("loading the stack (Python and torch)")
+            load_on(foundation, stack, tag, self.assembler.store, self.progress)
+
+    def _prebuilt(self, *stages: Stage) -> dict[Stage, str]:
+        """The tags of those of these stages that are there."""
+        return {stage: stage_tag(self.recipe, stage) for stage in stages if self.stages.existing(self.recipe, stage)}
+
+    def _finish_in_podman(self, layers: Layers, tag: str) -> None:
+        added = {step.name: layers[step.name] for step in self.recipe.packages} | self.assembler.links(layers.values())
+        prebuilt = self._prebuilt(Stage.STACK, Stage.DEVEL)
+        lacks_bytecode = bool(self.assembler.lacks_bytecode)
+        rendering = Rendering(Stage.IMAGE, self.macros, prebuilt=prebuilt, compiles_bytecode=lacks_bytecode)
+        self.stages.run(self.recipe, rendering, tag, added)
+
+    def _finish_in_docker(self, system: EngineImage, layers: Layers, tag: str) -> None:
+        recipe, assembler = self.recipe, self.assembler
+        top = {step.name: layers[step.name] for step in recipe.packages} | self._built_from_source()
+        top |= assembler.links(layers.values())
+        has_files = not recipe.scripts and self._copies_go_to_new_folders(system)
+        if has_files:
+            top |= assembler.copies(Tree()) | assembler.own_files()
+        packages = stage_tag(recipe, Stage.PACKAGES)
+        load_on(system, top, packages, assembler.store, self.progress)
+        rendering = Rendering(
+            Stage.IMAGE,
+            self.macros,
+            prebuilt={Stage.PACKAGES: packages},
+            has_files=has_files,
+            compiles_bytecode=bool(assembler.lacks_bytecode),
+        )
+        if self.engine.uses_containerd_store:
+            self.stages.run(recipe, rendering, tag)
+        else:
+            self.stages.run(recipe, rendering, packages + "-built")
+            load_with_known_config(self.stages.image(packages + "-built"), tag, self.progress)
+
+    def _built_from_source(self) -> Layers:
+        """Have the engine build the wheels, and assemble them like any other."""
+        if not self.recipe.builds:
+            return {}
+        prebuilt = self._prebuilt(Stage.STACK, Stage.DEVEL)
+        if self.recipe.apt_packages:
+            prebuilt |= self._prebuilt(Stage.SYSTEM)
+        image = self.stages.built(self.recipe, Stage.WHEELS, prebuilt)
+        with scratch_folder(self.assembler.store.cache_dir) as scratch:
+            with container(self.engine, image.id, ["true"], {"network_mode": "none"}) as created:
+                created.save("/built", scratch / "built.tar")
+            folder = unpack(scratch / "built.tar", scratch / "built", "the built wheels")
+            return self.assembler.layers([step_for_wheels(folder, self.recipe, self.stages.store)])
+
+    def _copies_go_to_new_folders(self, system: EngineImage) -> bool:
+        """Only then can a layer hold them without knowing the modes and the links of what lies below."""
+        if not self.recipe.copies:
+            return True
+        with container(self.engine, system.id, ["true"], {"network_mode": "none"}) as created:
+            folders = {first_new_folder(copy.destination) for copy in self.recipe.copies}
+            return not any(map(created.has, folders))
+
+    def _require_space(self) -> None:
+        recipe, store = self.recipe, self.stages.store
+        steps = [*recipe.packages] if self.stages.existing(recipe, Stage.STACK) else [*recipe.stack, *recipe.packages]
+        files = [file for step in steps for file in (step.packages if isinstance(step, InstallConda) else step.wheels)]
+        to_download = sum(file.size for file in files if not store.path(file.sha256).exists())
+        root: Path | None = self.engine.data_root
+        if root is None:
+            return
+        needed = _ENGINE_BYTES_PER_WHEEL_BYTE * sum(file.size for file in files)
+        if root.stat().st_dev == store.cache_dir.stat().st_dev:
+            needed += 2 * to_download  # as files, and as layers
+        require_space(root, needed, "the build", FREE_ENGINE_SPACE)

@@ -1,0 +1,102 @@
+"""Sends layers to a repository, a few at a time. A blob alone is invisible there, so it may go before the gate."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+
+from envbuild.common.errors import EnvbuildError, HostError
+from envbuild.common.progress import Progress
+from envbuild.oci.assembled import BaseLayer
+from envbuild.oci.connection import AccessDenied
+from envbuild.oci.image import Layer
+from envbuild.oci.layer_writer import blocks_of
+from envbuild.oci.reference import Reference
+from envbuild.oci.registry import Repository
+from envbuild.settings.parts import Network
+
+_AT_A_TIME = 3
+_ATTEMPTS = 3
+
+
+class _Body:
+    """A layer as the body of a request. It has a length, and can be sent again after a login."""
+
+    def __init__(self, layer: Layer, uploads: "Uploads") -> None:
+        self.layer = layer
+        self.uploads = uploads
+
+    def __len__(self) -> int:
+        return self.layer.size
+
+    def __iter__(self) -> Iterator[bytes]:
+        progress, sent = self.uploads.progress, 0
+        with self.layer.open() as stream:
+            for block in blocks_of(stream):
+                progress.check_cancelled()
+                if self.uploads.is_stopped:
+                    raise EnvbuildError("the upload was stopped")
+                yield block
+                sent += len(block)
+                progress.detail(f"{self.layer.digest[7:19]} uploading, {sent * 100 // len(self)}%", transient=True)
+
+
+class Uploads:
+    def __init__(self, destination: Reference, network: Network, progress: Progress) -> None:
+        self.destination = destination
+        self.network = network
+        self.progress = progress
+        self.is_stopped = False
+        self._pool = ThreadPoolExecutor(_AT_A_TIME)
+        self._started: dict[str, Future[None]] = {}
+        self._threads = threading.local()
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> "Uploads":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.is_stopped = True
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+    def start(self, layer: Layer) -> None:
+        """Begin to send the layer. An error is raised only by `finish`."""
+        with self._lock:
+            if layer.digest not in self._started and not self.is_stopped:
+                self._started[layer.digest] = self._pool.submit(self._send, layer)
+
+    def wait(self) -> None:
+        """Return when all that was started has ended, well or not."""
+        wait(list(self._started.values()))
+
+    def finish(self, layers: Iterable[Layer]) -> None:
+        """Return when the repository has all these layers."""
+        largest_first = sorted(layers, key=lambda layer: layer.size, reverse=True)
+        self.wait()
+        # An early upload may have met a login that has been renewed since, or a registry that was down.
+        self._started = {digest: upload for digest, upload in self._started.items() if not upload.exception()}
+        for layer in largest_first:
+            self.start(layer)
+        for layer in largest_first:
+            self._started[layer.digest].result()
+
+    def _send(self, layer: Layer) -> None:
+        if not hasattr(self._threads, "repository"):  # a connection has one token, so threads cannot share it
+            self._threads.repository = Repository(self.destination, self.network)
+        repository: Repository = self._threads.repository
+        if repository.has_blob(layer.digest):
+            return
+        if isinstance(layer, BaseLayer) and layer.home.registry == self.destination.registry:
+            with suppress(HostError):  # some registries mount nothing
+                repository.mount(layer.digest, layer.home)
+                return
+        with layer.open():  # so that it is fetched or repaired before the registry waits for it
+            pass
+        for attempt in range(1, _ATTEMPTS + 1):
+            try:
+                repository.upload_blob(layer.digest, _Body(layer, self))
+                return
+            except HostError as error:
+                if attempt == _ATTEMPTS or isinstance(error, AccessDenied):
+                    raise
+                self.progress.warn(f"{error.message}; trying again")

@@ -1,0 +1,70 @@
+"""An engine's image, from the blobs that exist already. So nothing is read back or compressed that need not be."""
+
+from contextlib import suppress
+from functools import partial
+from typing import IO
+
+from envbuild.common.errors import EnvbuildError
+from envbuild.engine.images import EngineImage, stage_images
+from envbuild.engine.loading import rebuilt_config
+from envbuild.lock.model import LockedBase
+from envbuild.oci.assembled import AssembledImage
+from envbuild.oci.config import Description, gzip_blobs
+from envbuild.oci.image import Layer
+from envbuild.oci.layer_writer import Written, compress_layer
+from envbuild.oci.manifest import Descriptor, digest_of
+from envbuild.operations.context import Context
+from envbuild.recipe.labels import BASE_DIGEST, BASE_NAME
+from envbuild.store.workspace import scratch_folder
+
+
+def as_assembled(context: Context, image: EngineImage) -> AssembledImage | None:
+    """The very same image, outside the engine. None unless it was loaded with a known configuration."""
+    if image.engine.is_podman or image.engine.uses_containerd_store:
+        return None
+    config = rebuilt_config(image)
+    if digest_of(config) != image.id:
+        return None
+    layers, blobs = _of_the_base(context, image)
+    for diff_id in image.layers:
+        if diff_id not in layers and (stored := context.layers.find_by_content(diff_id)):
+            layers[diff_id] = stored
+    layers |= _from_the_engine(context, image, [diff_id for diff_id in image.layers if diff_id not in layers])
+    ordered = [layers[diff_id] for diff_id in image.layers]
+    descriptors = [blobs.get(layer.diff_id, own) for layer, own in zip(ordered, gzip_blobs(ordered), strict=True)]
+    return AssembledImage(Description(config, tuple(descriptors)), ordered)
+
+
+def _of_the_base(context: Context, image: EngineImage) -> tuple[dict[str, Layer], dict[str, Descriptor]]:
+    """The base's layers and their blobs, by diff ID. Empty if only the engine has the base, or can reach it."""
+    with suppress(EnvbuildError, KeyError):
+        base = context.bases.in_registry(LockedBase(image.labels[BASE_NAME], image.labels[BASE_DIGEST], True, ""))
+        blobs = dict(zip(base.description.diff_ids, base.description.blobs, strict=True))
+        return {layer.diff_id: layer for layer in base.layers}, blobs
+    return {}, {}
+
+
+def _from_the_engine(context: Context, image: EngineImage, wanted: list[str]) -> dict[str, Layer]:
+    """Read back and keep the layers that the engine made. It saves only whole images, so a small one is best."""
+    if not wanted:
+        return {}
+    holders = [other for other in (image, *stage_images(image.engine)) if set(wanted) <= set(other.layers)]
+    context.progress.step(f"reading {len(wanted)} layers back from the engine")
+    found: dict[str, Layer] = {}
+    with scratch_folder(context.cache_dir) as scratch:
+        for layer in min(holders, key=lambda holder: holder.size).contents(scratch).layers:
+            if layer.diff_id in wanted:
+                write = partial(_compress, layer)
+                # A `run` step may have put a secret there.
+                stored = context.layers.layer(f"compressed {layer.diff_id}", write, private=True)
+                stored.path()  # the saved image is at hand only now, should the blob be damaged
+                found[layer.diff_id] = stored
+    return found
+
+
+def _compress(layer: Layer, blob: IO[bytes]) -> Written:
+    with layer.open() as tar:
+        written = compress_layer(tar, blob)
+    if written.diff_id != layer.diff_id:
+        raise EnvbuildError(f"the engine saved a damaged layer {layer.diff_id[:19]}", "build the image again")
+    return written

@@ -1,0 +1,49 @@
+"""Reads the published image that a profile names under `from`."""
+
+import json
+
+from envbuild.common import layout
+from envbuild.common.errors import InputError
+from envbuild.lock.model import Lock, LockedParent
+from envbuild.oci.reference import Reference
+from envbuild.oci.remote import RemoteImage
+from envbuild.operations.context import Context
+from envbuild.operations.known_failures import warn_of_failure
+from envbuild.profile.model import Profile
+from envbuild.publish.evidence import attached_lock, known_reports
+from envbuild.resolver.child_locker import bare_child
+from envbuild.validation.failures import describe, open_failures
+
+
+def read_parent(context: Context, profile: Profile) -> Lock:
+    """The lock of an image that adds nothing to the parent as it is published now."""
+    context.progress.step(f"looking up {profile.parent}")
+    reference = Reference.parse(profile.parent).through(context.settings.registry_mirror)
+    try:
+        image = context.remote_image(reference)
+    except InputError as error:
+        raise InputError(error.message, error.fix, profile.place("from")) from error
+    lock = attached_lock(image)
+    if lock is None:
+        fix = "name an image that `envbuild push` published; any other image goes under `base`"
+        raise InputError(f"{profile.parent} has no lock attached", fix, profile.place("from"))
+    failures = open_failures(known_reports(image, context.cache_dir))
+    warn_of_failure(context, profile.parent, describe(failures) if failures else "")
+    return bare_child(lock, _described(profile.parent, image, lock))
+
+
+def _described(name: str, image: RemoteImage, lock: Lock) -> LockedParent:
+    # The file is in one of the top layers, which are small.
+    expected = json.loads(image.read_file(f"{layout.HOME}/expected.json") or "{}")
+    return LockedParent(
+        name,
+        image.id,
+        packages=tuple(lock.packages),
+        has_compiler=bool(expected.get("compiler")),
+        requested=tuple(expected.get("requested", ())),
+        extensions=tuple(expected.get("extensions", ())),
+        imports=tuple(expected.get("imports", ())),
+        skip_imports=tuple(expected.get("skip_imports", ())),
+        overrides=tuple(expected.get("overrides", ())),
+        gpus=tuple(target["name"] for target in expected.get("targets", ())),
+    )

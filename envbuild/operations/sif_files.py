@@ -1,0 +1,77 @@
+"""Writes an image as a SIF file."""
+
+import io
+import json
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from envbuild.apptainer.runtime import build_from_layout
+from envbuild.apptainer.squashfs import find_mksquashfs, wrap_as_sif, write_squashfs
+from envbuild.oci.config import dump_config
+from envbuild.oci.file_system import write_flattened
+from envbuild.oci.image import Contents, Image
+from envbuild.oci.layout import write_layout
+from envbuild.oci.manifest import digest_of
+from envbuild.operations.context import Context
+from envbuild.store.workspace import scratch_folder
+
+
+@dataclass(frozen=True)
+class _SmallLayer:
+    data: bytes
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.data)
+
+    @property
+    def diff_id(self) -> str:
+        return self.digest
+
+    @property
+    def size(self) -> int:
+        return len(self.data)
+
+    def open(self) -> IO[bytes]:
+        return io.BytesIO(self.data)
+
+
+def write_sif(context: Context, runtime: str, image: Image, output: Path, *, compress: bool = True) -> None:
+    """The runtime reads neither a registry nor the engine, so it needs no login and no socket."""
+    mksquashfs = find_mksquashfs(runtime)
+    with scratch_folder(context.cache_dir) as scratch:
+        contents = image.contents(scratch)
+        if not mksquashfs:  # the runtime then unpacks everything, which takes several times as long
+            write_layout(contents, scratch / "image")
+            build_from_layout(runtime, scratch / "image", output)
+            return
+        skeleton = _skeleton(runtime, contents.config, scratch)
+        # The runtime's mount points yield to the image's own, but its scripts replace any that the image has.
+        layers = [_layer_of(skeleton, "."), *contents.layers, _layer_of(skeleton, ".singularity.d")]
+        squashfs = scratch / "image.squashfs"
+        write_squashfs(mksquashfs, lambda stream: write_flattened(layers, stream), squashfs, compress=compress)
+        wrap_as_sif(runtime, squashfs, output)
+
+
+def _skeleton(runtime: str, config: bytes, scratch: Path) -> Path:
+    """What the runtime adds to an image of this configuration. It is asked to build one that has no files."""
+    (scratch / "nothing").mkdir()
+    layer = _layer_of(scratch, "nothing")
+    empty = {**json.loads(config), "rootfs": {"type": "layers", "diff_ids": [layer.diff_id]}, "history": [{}]}
+    write_layout(Contents(dump_config(empty), [layer]), scratch / "empty")
+    build_from_layout(runtime, scratch / "empty", scratch / "skeleton", as_folder=True)
+    (scratch / "skeleton/nothing").rmdir()
+    return scratch / "skeleton"
+
+
+def _layer_of(folder: Path, name: str) -> _SmallLayer:
+    def readable(entry: tarfile.TarInfo) -> tarfile.TarInfo:  # whatever the umask was
+        entry.mode |= 0o755 if entry.isdir() or entry.mode & 0o100 else 0o644
+        return entry
+
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w") as tar:
+        tar.add(folder / name, name, filter=readable)
+    return _SmallLayer(data.getvalue())

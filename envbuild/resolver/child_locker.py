@@ -1,0 +1,60 @@
+"""Makes the lock of a profile that has a parent: more packages, resolved against those that the parent holds."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from envbuild.catalog import Catalog
+from envbuild.lock.inputs import lock_inputs, stale_keys
+from envbuild.lock.model import Lock, LockedParent
+from envbuild.plan.advice import accepted_plan, assess
+from envbuild.profile.model import Profile
+from envbuild.resolver.interpreter import lock_conda
+from envbuild.resolver.locked_plan import assess_locked
+from envbuild.resolver.locker import LockBase, finished, lock_devel_base, what_stays
+from envbuild.resolver.packages import PackageResolver
+from envbuild.resolver.selection import WheelPlatform
+from envbuild.sources.indexes import Sources
+
+
+def bare_child(parents_lock: Lock, parent: LockedParent) -> Lock:
+    """The lock of an image that adds nothing to this parent."""
+    return replace(parents_lock, parent=parent, wheels=(), builds=(), devel_base=None, compiler=())
+
+
+def make_child_lock(
+    profile: Profile,
+    bare: Lock,
+    catalog: Catalog,
+    sources: Sources,
+    lock_base: LockBase,
+    previous: Lock | None,
+    upgrade: Collection[str],
+) -> Lock:
+    """`bare` is from `bare_child`. What still fits of the `previous` lock stays, except for the names in `upgrade`."""
+    assert bare.parent
+    progress = sources.progress
+    plan = accepted_plan(assess_locked(profile, bare, catalog), progress)
+    same_parent = previous if previous and previous.start == bare.start else None
+    devel_base = None
+    if profile.extensions:
+        plan = replace(plan, devel_base=assess(plan.profile, catalog).plan.devel_base)
+        same_devel = same_parent if same_parent and "devel_base" not in stale_keys(same_parent, profile) else None
+        devel_base = lock_devel_base(plan, bare.base, lock_base, same_devel)
+    compiler = same_parent.compiler if same_parent and "compiler" not in upgrade else ()
+    if plan.compiler and not bare.parent.has_compiler and not compiler:
+        _, compiler = lock_conda("", bare.base.glibc, sources, with_compiler=True)
+
+    progress.step(f"resolving the packages against the {len(bare.inherited)} of {profile.parent}")
+    platform = WheelPlatform(bare.python, bare.base.glibc)
+    staying = what_stays(previous, profile, platform, upgrade, same_torch=same_parent is not None)
+    resolution = PackageResolver(plan, catalog, platform, sources, staying, bare.parent).resolve()
+    lock = replace(
+        bare,
+        inputs=lock_inputs(profile),
+        devel_base=devel_base,
+        compiler=compiler,
+        wheels=resolution.wheels,
+        builds=resolution.builds,
+        gpus={gpu.name: gpu.capability for gpu in plan.targets if gpu.name in {**catalog.gpus, **bare.gpus}},
+    )
+    return finished(lock, plan.profile, catalog, progress)
