@@ -11,10 +11,12 @@ from scripts.private_engine import (
     DEV_CACHE,
     client,
     conda_tools,
+    daemon,
     docker_config,
     private_engine,
     private_registry,
     remove_tree,
+    wait_until,
 )
 from tests.rig import nvidia
 from tests.rig.gpu_host import GpuHost
@@ -170,3 +172,42 @@ def apptainer(x86_64):
         "PATH": f"{Path(sys.executable).parent}:{conda_tools('apptainer', 'apptainer')}/bin:{os.environ['PATH']}",
         "APPTAINER_NO_PRIVS": "1",
     }
+
+
+@pytest.fixture
+def podman(site, scratch, hub):
+    folder = scratch / "podman"
+    config = site.write(
+        "containers.conf",
+        f"""
+        [containers]
+        netns = "host"
+        default_ulimits = []
+        [engine]
+        cgroup_manager = "cgroupfs"
+        events_logger = "file"
+        tmp_dir = "{folder}/tmp"
+        runtime = "runc"
+        lock_type = "file"
+        [network]
+        network_config_dir = "{folder}/net"
+        """,
+    )
+    registries = site.write(
+        "registries.conf",
+        f'[[registry]]\nlocation = "{hub}"\ninsecure = true\n[[registry]]\nlocation = "docker.io"\nblocked = true\n',
+    )
+    command = [
+        "podman",
+        f"--root={folder}/root",
+        f"--runroot={folder}/run",
+        "system",
+        "service",
+        "--time=0",
+        f"unix://{folder}/sock",
+    ]
+    env = {"CONTAINERS_CONF": str(config), "CONTAINERS_REGISTRIES_CONF": str(registries), "TMPDIR": str(folder)}
+    with daemon(command, folder / "log", env):
+        wait_until(lambda: client(f"unix://{folder}/sock").ping(), "podman")
+        site.env["DOCKER_HOST"] = f"unix://{folder}/sock"
+        yield client(site.env["DOCKER_HOST"])

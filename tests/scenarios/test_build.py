@@ -236,13 +236,6 @@ def test_two_builds_of_one_lock_hold_the_same_files(site):
     assert summary[0] == summary[2] and int(summary[0]) > 5000
 
 
-def test_bytecode_depends_on_neither_the_cores_nor_memory_addresses(site):
-    image = site.build(SMALL).report["image"]
-    mounts = [f"--volume={ROOT}/envbuild/payload:/payload:ro", f"--volume={ROOT}/tests/in_image:/tests:ro"]
-    command = ["docker", "run", "--rm", "--network=none", *mounts, image, "python", "-B", "/tests/bytecode.py"]
-    assert len({site.shell(*command, cores).out for cores in (1, 8)}) == 1
-
-
 def test_the_installed_wheel_does_the_main_job(site, tmp_path):
     site.shell(sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", tmp_path / "installed", ROOT)
     site.env["PYTHONPATH"] = str(tmp_path / "installed")

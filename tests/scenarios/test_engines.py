@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from scripts.private_engine import client, daemon, private_engine, wait_until
+from scripts.private_engine import client, private_engine
 from tests.rig.site import SMALL
 
 
@@ -84,45 +84,6 @@ def test_doctor_gives_a_remedy_for_each_finding(site):
     site.tool("nvidia-smi", "echo 'Failed to initialize NVML: Driver/library version mismatch'; exit 18")
     assert "reboot" in site("doctor", "--offline", status=3).out
     assert "does not exist" in site("doctor", "--offline", status=3, DOCKER_HOST="", DOCKER_CONTEXT="nowhere").out
-
-
-@pytest.fixture
-def podman(site, scratch, hub):
-    folder = scratch / "podman"
-    config = site.write(
-        "containers.conf",
-        f"""
-        [containers]
-        netns = "host"
-        default_ulimits = []
-        [engine]
-        cgroup_manager = "cgroupfs"
-        events_logger = "file"
-        tmp_dir = "{folder}/tmp"
-        runtime = "runc"
-        lock_type = "file"
-        [network]
-        network_config_dir = "{folder}/net"
-        """,
-    )
-    registries = site.write(
-        "registries.conf",
-        f'[[registry]]\nlocation = "{hub}"\ninsecure = true\n[[registry]]\nlocation = "docker.io"\nblocked = true\n',
-    )
-    command = [
-        "podman",
-        f"--root={folder}/root",
-        f"--runroot={folder}/run",
-        "system",
-        "service",
-        "--time=0",
-        f"unix://{folder}/sock",
-    ]
-    env = {"CONTAINERS_CONF": str(config), "CONTAINERS_REGISTRIES_CONF": str(registries), "TMPDIR": str(folder)}
-    with daemon(command, folder / "log", env):
-        wait_until(lambda: client(f"unix://{folder}/sock").ping(), "podman")
-        site.env["DOCKER_HOST"] = f"unix://{folder}/sock"
-        yield client(site.env["DOCKER_HOST"])
 
 
 @pytest.mark.large

@@ -66,7 +66,7 @@ def named_and_fixed(user, profile, expected):
             {
                 "import:opencv-python": "cannot open shared object file",
                 "import:diffusers": "is from the time of huggingface-hub 0.21",
-                "import:transformers": "turns torch 2.4.1 off",
+                "import:transformers": "turns torch 2.4.1+cu121 off",
             },
         ),
         pytest.param(

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from envbuild.builders.assembly.links import library_links
+from envbuild.common import layout
 from envbuild.common.shipped import PROBE
 from tests.rig import nvidia, packages
 from tests.rig.site import Done
@@ -103,9 +105,7 @@ def test_cudnn_may_lack_the_driver_but_not_libnvrtc_which_the_installer_provides
     nvidia.compile_library(own / "libnvrtc-672ee683.so.11.2", "int nvrtc;")
     env.torch(TORCH + LOAD_CUDNN)
     assert "libnvrtc.so" in env.probe("--no-gpu").check("cudnn-libraries")
-    subprocess.run(
-        [env.folder / "bin/python", "-Bc", "import install; install.link_nvrtc()"],
-        cwd=PROBE.parent / "payload",
-        check=True,
-    )
+    in_image = layout.site_packages("3.11")
+    for link, target in library_links([f"{in_image}/torch/lib/{path.name}" for path in own.iterdir()], "3.11").items():
+        (env.site / Path(link).relative_to(in_image)).symlink_to(Path(target).name)
     assert env.probe("--no-gpu").check("cudnn-libraries").endswith("1 more need the driver")

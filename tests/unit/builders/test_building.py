@@ -25,13 +25,13 @@ def context_of(profile, stage=Stage.IMAGE, **options):
 def test_a_change_to_the_dockerfile_is_weighed_against_the_recipes_revision():
     """Images are named by their recipe. If this fails, and images would now differ, raise REVISION too."""
     reviewed = b"".join((ROOT / f"tests/data/Dockerfile.{name}").read_bytes() for name in ("buildkit", "classic"))
-    assert (REVISION, hashlib.sha256(reviewed).hexdigest()[:12]) == (1, "85ff81bfe5a9")
+    assert (REVISION, hashlib.sha256(reviewed).hexdigest()[:12]) == (2, "06e477001761")
 
 
 def test_a_stack_that_exists_is_not_sent_again(golden):
     context = context_of(golden(), prebuilt={Stage.STACK: "stack:1"})
     assert "FROM stack:1 AS stack" in context.dockerfile
-    assert not {"torch", "python"} & {package.name for package in context.packages}
+    assert "layers/torch" not in context.dockerfile
 
 
 def test_the_foundation_needs_no_download(golden):
@@ -56,10 +56,10 @@ def test_steps_past_the_twentieth_share_one_layer(golden):
     assert context.entries["more-steps/script"].content.count(b"\n") == 180
 
 
-def test_too_many_builds_from_source_are_refused(golden):
+def test_too_many_layers_are_refused(golden):
     recipe = Context().locked(golden()).recipe
     with pytest.raises(InputError, match="layers"):
-        make_context(replace(recipe, builds=recipe.builds * 100), Rendering(Stage.IMAGE, BuildKit.macros))
+        make_context(replace(recipe, packages=recipe.packages * 100), Rendering(Stage.IMAGE, BuildKit.macros))
 
 
 def test_what_downloads_is_named_for_an_offline_build(golden):

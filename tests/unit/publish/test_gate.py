@@ -111,5 +111,7 @@ def test_a_candidate_with_no_pass_may_take_its_immutable_tag():
     assert not decide([report()], Policy(moves_tags=False, candidate=True)).refusal
 
 
-def test_an_image_with_no_report_is_always_refused():
-    assert decide([], Policy(moves_tags=False, allow_unverified=True, candidate=True)).refusal
+def test_an_image_with_no_report_passes_only_as_a_candidate_that_moves_no_tag():
+    assert not decide([], Policy(moves_tags=False, candidate=True)).refusal
+    assert decide([], Policy(moves_tags=True, allow_unverified=True, candidate=True)).refusal
+    assert decide([], Policy(moves_tags=False, allow_unverified=True)).refusal

@@ -7,6 +7,7 @@ from envbuild import load_profiles
 from envbuild.operations.context import Context
 from envbuild.recipe.labels import Identity
 from envbuild.recipe.layers import group_wheels
+from envbuild.recipe.make import make_recipe
 from envbuild.recipe.metadata import own_variables
 from envbuild.recipe.model import Stage
 
@@ -27,8 +28,11 @@ def changed_stages(before, after):
 @pytest.mark.parametrize(
     "change", [{"env": {"A": "b"}}, {"run": ("x",)}, {"apt": ("vim",)}, {"copy": ()}, {"gpus": ()}]
 )
-def test_what_a_profile_adds_changes_the_images_hash_alone(golden, change):
-    assert changed_stages(hashes(golden()), hashes(golden(**change))) == {Stage.IMAGE}
+def test_what_a_profile_adds_leaves_the_stack_as_it_is(golden, change):
+    changed = changed_stages(hashes(golden()), hashes(golden(**change)))
+    assert Stage.IMAGE in changed
+    assert not changed & {Stage.FOUNDATION, Stage.DEVEL, Stage.STACK}
+    assert (Stage.SYSTEM in changed) == ("apt" in change)
 
 
 def test_the_compiler_changes_all_that_is_built_on_it(golden):
@@ -38,7 +42,7 @@ def test_the_compiler_changes_all_that_is_built_on_it(golden):
 def test_an_edit_to_a_copied_file_changes_the_hash(golden, write):
     before = hashes(golden())
     write("kernels/new.cu")
-    assert changed_stages(before, hashes(golden())) == {Stage.IMAGE}
+    assert changed_stages(before, hashes(golden())) == {Stage.WHEELS, Stage.PACKAGES, Stage.IMAGE}
 
 
 def test_the_hash_does_not_depend_on_where_the_project_lies(golden, tmp_path):
@@ -77,7 +81,40 @@ def test_a_file_that_is_copied_into_a_folder_keeps_its_name(golden, write):
 def test_a_large_wheel_gets_a_layer_of_its_own(golden):
     lock = locked(golden()).lock
     wheels = tuple(replace(wheel, size=10**9) if wheel.name == "numpy" else wheel for wheel in lock.wheels)
-    assert [layer.name for layer in group_wheels(replace(lock, wheels=wheels)).essentials] == ["numpy", "small-wheels"]
+    stack = group_wheels(replace(lock, wheels=wheels)).stack
+    assert [layer.name for layer in stack][-2:] == ["wheel-numpy", "essentials"]
+
+
+def test_one_more_small_package_changes_one_layer(golden):
+    lock = locked(golden()).lock
+    many = [replace(lock.wheels[0], name=f"package-{number}", needed_by=()) for number in range(41)]
+    before, after = (group_wheels(replace(lock, wheels=(*lock.wheels, *added))).packages for added in (many[1:], many))
+    assert len(after) > 3
+    assert len(set(after) - set(before)) == 1
+
+
+def with_locked_compiler(profile):
+    found = locked(profile)
+    lock = replace(found.lock, compiler=(replace(found.lock.interpreter[0], name="gcc"),))
+    return make_recipe(found.plan, lock, found.listings)
+
+
+def test_a_locked_compiler_takes_the_place_of_apts(golden):
+    assert "gcc" in locked(golden()).recipe.foundation.apt_packages
+    recipe = with_locked_compiler(golden())
+    assert recipe.foundation.apt_packages == ()
+    assert [step.name for step in recipe.stack][:2] == ["python", "compiler"]
+
+
+def test_headers_from_apt_bring_the_compiler_that_sees_them(golden):
+    assert "gcc" in with_locked_compiler(golden(apt=("libpq-dev",))).apt_packages
+    assert "gcc" not in with_locked_compiler(golden(apt=("libpq5",))).apt_packages
+
+
+def test_a_profiles_own_search_paths_keep_the_compiler_and_nvidias_libraries(golden):
+    env = with_locked_compiler(golden(env={"PATH": "/opt/env/bin:/usr/bin", "LD_LIBRARY_PATH": "/app"})).config.env
+    assert env["PATH"] == "/opt/env/bin:/usr/bin:/opt/compiler/bin"
+    assert env["LD_LIBRARY_PATH"] == "/app:/opt/env/nvidia"
 
 
 @pytest.mark.parametrize(
