@@ -1,116 +1,134 @@
-"""envbuild against a hand-written Dockerfile, on one private engine. Prints a Markdown table."""
+"""envbuild against a Dockerfile with uv, in one run. Prints a Markdown table."""
 
 import os
-import subprocess
-import sys
-import tempfile
-import time
-from contextlib import ExitStack
-from dataclasses import dataclass
+import shutil
+import statistics
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import click
+from uv import find_uv_bin
 
 from benchmarks import workload
+from benchmarks.rig import EngineChoice, Run, Side, fresh_side
 from benchmarks.startup import ENVBUILD, startup_rows
 from envbuild.common.files import human_size
-from envbuild.store.pruning import size_of
-from scripts.private_engine import client, docker_config, import_base, private_engine, private_registry, remove_tree
+from scripts.private_engine import client, conda_tools
+
+DIRECT = ("--builder=direct", "--no-validate")
+_TIME_IMPORT = "import time; start = time.perf_counter(); import torch; print(time.perf_counter() - start)"
 
 
-@dataclass(frozen=True)
-class Run:
-    seconds: float
-    validation: float
-    peak_bytes: int
+@dataclass
+class Figures:
+    """What one side measured, by name: seconds, and bytes for the size."""
+
+    values: dict[str, float] = field(default_factory=dict)
+    runs: list[Run] = field(default_factory=list)
 
 
-def timed(folder: Path, *command: str) -> Run:
-    """What follows envbuild's `validating` line is counted apart. The peak is the largest process of the tree."""
-    os.sync()
-    started, validating, log = time.perf_counter(), None, []
-    process = subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    for line in process.stdout or ():
-        log.append(line)
-        validating = time.perf_counter() if line.startswith("validating") else validating
-        if command[0] == ENVBUILD and not line.startswith(" "):
-            print(f"  {time.perf_counter() - started:6.1f} s  {line.rstrip()[:100]}", file=sys.stderr)
-    _, status, usage = os.wait4(process.pid, 0)
-    ended = time.perf_counter()
-    if status:
-        raise click.ClickException(f"{' '.join(command)} failed:\n{''.join(log[-30:])}")
-    print(f"{ended - started:8.1f} s  {' '.join(command)}", file=sys.stderr)
-    return Run((validating or ended) - started, ended - (validating or ended), usage.ru_maxrss * 1024)
+def publish(side: Side, figures: Figures, profile: str, *flags: str, name: str = "p") -> Run:
+    """From a profile to the registry: lock, build and push."""
+    (side.work / f"{name}.yaml").write_text(profile)
+    had_lock = (side.work / f"{name}.lock").exists()
+    lock = side.timed(ENVBUILD, "lock", f"{name}.yaml") if had_lock else Run(0, 0, 0)  # else `build` makes it
+    push = ("--push", "--candidate", f"--to={side.registry}/{name}")
+    build = side.timed(ENVBUILD, "build", f"{name}.yaml", "--no-gpu", *push, *flags)
+    figures.runs += [lock, build]
+    return Run(lock.seconds + build.seconds, build.validation, build.peak_bytes)
 
 
-def by_hand(folder: Path, registry: str, requirements: str) -> tuple[float, float]:
-    (folder / "requirements.txt").write_text(requirements)
-    build = timed(
-        folder, "docker", "buildx", "build", "--provenance=false", "--network=host", f"--tag={registry}/by-hand", "."
+def only_image(side: Side, name: str) -> str:
+    """The name of the one image that has been pushed to this repository."""
+    tags = side.folder / f"registry/data/docker/registry/v2/repositories/{name}/_manifests/tags"
+    (tag,) = [path.name for path in tags.iterdir() if not path.name.startswith("sha256-")]
+    return f"{side.registry}/{name}:{tag}"
+
+
+def measure_pull(side: Side, image: str, figures: Figures) -> None:
+    with side.engine() as host:
+        figures.values["pull"] = side.timed("docker", "pull", image).seconds
+        api, times = client(host), []
+        for _ in range(9):
+            created = api.create_container(image, ["python", "-c", _TIME_IMPORT], network_disabled=True)
+            api.start(created)
+            api.wait(created)
+            times.append(float(api.logs(created, stderr=False)))
+        figures.values["import"] = statistics.median(times)
+
+
+def measure_baseline(side: Side, index: str, *, only_cold: bool) -> Figures:
+    figures, image = Figures(), f"{side.registry}/by-hand:1"
+    (side.work / "Dockerfile").write_text(workload.BASELINE.format(base=side.base, index=index))
+    (side.work / "requirements.txt").write_text(workload.REQUIREMENTS)
+    shutil.copy(find_uv_bin(), side.work / "uv")
+    with side.engine() as host:
+        print(f"Docker {client(host).version()['Version']}, {client(host).info()['Driver']}, {os.cpu_count()} cores\n")
+        build = side.timed("docker", "buildx", "build", "--provenance=false", "--network=host", f"--tag={image}", ".")
+        figures.values["cold"] = build.seconds + side.timed("docker", "push", image).seconds
+    figures.values["size"] = side.registry_bytes
+    if not only_cold:
+        measure_pull(side, image, figures)
+        side.env["APPTAINER_TMPDIR"] = str(side.folder)
+        sif = side.timed("apptainer", "build", "--disable-cache", "--no-https", "p.sif", f"docker://{image}")
+        figures.values["sif"] = build.seconds + sif.seconds
+    return figures
+
+
+def measure_engine_route(side: Side, figures: Figures) -> None:
+    with side.engine():
+        figures.values["engine"] = publish(side, figures, workload.profile(side.base)).seconds
+        more = publish(side, figures, workload.profile(side.base, workload.EXTRA_PACKAGE))
+        figures.values |= {"engine more": more.seconds - more.validation, "validation": more.validation}
+
+
+def measure_direct_route(side: Side, figures: Figures) -> None:
+    figures.values["direct"] = publish(side, figures, workload.profile(side.base), *DIRECT).seconds
+    figures.values["size"] = side.registry_bytes
+    image = only_image(side, "p")
+    more = publish(side, figures, workload.profile(side.base, workload.EXTRA_PACKAGE), *DIRECT)
+    figures.values["direct more"] = more.seconds
+
+    before = side.registry_bytes
+    shutil.rmtree(side.folder / "store")
+    child = f"from: {image}\npackages: [{workload.EXTRA_PACKAGE}]\n"
+    figures.values["from"] = publish(side, figures, child, *DIRECT, name="child").seconds
+    figures.values["from size"] = side.registry_bytes - before
+    measure_pull(side, image, figures)
+
+    shutil.rmtree(side.folder / "store")
+    (side.work / "cluster.yaml").write_text(workload.profile(side.base))
+    figures.runs.append(side.timed(ENVBUILD, "export", "sif", "cluster.yaml", "-o", "cluster.sif"))
+    figures.values["sif"] = figures.runs[-1].seconds
+
+
+def print_table(ours: Figures, theirs: Figures, scratch: Path) -> None:
+    cases = (
+        ("cold, profile to registry, with an engine, validation included", "engine", "cold", 0.5),
+        ("cold, profile to registry, `--builder direct --no-validate`", "direct", "cold", 0.25),
+        ("one more small package, with an engine", "engine more", "cold", 0.02),
+        ("one more small package, direct", "direct more", "cold", 0.02),
+        ("a `from:` profile with one small package, direct, empty store", "from", "cold", 0.03),
+        ("cold, profile to SIF", "sif", "sif", 0.4),
+        ("time to pull", "pull", "pull", 1.05),
+        ("`import torch`", "import", "import", 1.05),
     )
-    return build.seconds, timed(folder, "docker", "push", f"{registry}/by-hand").seconds
-
-
-def with_envbuild(folder: Path, registry: str, profile: str) -> tuple[float, Run, float]:
-    (folder / "p.yaml").write_text(profile)
-    lock = timed(folder, ENVBUILD, "lock", "p.yaml")
-    build = timed(folder, ENVBUILD, "build", "p.yaml", "--no-gpu", "--tag=ours:latest")
-    return (
-        lock.seconds,
-        build,
-        timed(folder, ENVBUILD, "push", "p.yaml", "--allow-unverified", f"--to={registry}/ours").seconds,
-    )
-
-
-def measure(folder: Path, host: str, registry: str) -> None:
-    api, base = client(host), f"{registry}/base:1"
-    import_base(host, base)
-    timed(folder, "docker", "push", base)
-    (ours := folder / "ours").mkdir()
-    (theirs := folder / "by-hand").mkdir()
-    with workload.loopback_index(folder / "index", base) as index:
-        os.environ.update(
-            ENVBUILD_INDEX_URL=index, ENVBUILD_CACHE_DIR=str(folder / "cache"), ENVBUILD_BUILD_NETWORK="host"
-        )
-        lock, cold, push = with_envbuild(ours, registry, workload.profile(base))
-        image, uploaded = api.inspect_image("ours"), size_of(folder / "registry/data")
-        again = timed(ours, ENVBUILD, "build", "p.yaml", "--no-gpu", "--tag=ours:latest")
-        same = api.inspect_image("ours")["Id"] == image["Id"]
-        relock, rebuild, repush = with_envbuild(ours, registry, workload.profile(base, workload.EXTRA_PACKAGE))
-        added = size_of(folder / "registry/data") - uploaded
-        (ours / "second.yaml").write_text(workload.profile(base) + "apt: [hello]\n")
-        timed(ours, ENVBUILD, "build", "second.yaml", "--no-gpu", "--tag=second:latest")
-        (stack,) = (
-            api.inspect_image(found["Id"])["RootFS"]["Layers"] for found in api.images("localhost/envbuild/stack")
-        )
-        shared = api.inspect_image("second")["RootFS"]["Layers"][: len(stack)] == stack
-
-        (theirs / "Dockerfile").write_text(workload.BASELINE.format(base=base, index=index))
-        first = by_hand(theirs, registry, workload.REQUIREMENTS)
-        size = api.inspect_image(f"{registry}/by-hand")["Size"]
-        second = by_hand(theirs, registry, workload.REQUIREMENTS + workload.EXTRA_PACKAGE)
-
-    def row(
-        name: str, own: tuple[float, ...], other: tuple[float, ...], limit: float
-    ) -> tuple[str, str, str, float, float]:
-        one, two = (" + ".join(f"{part:.{0 if part > 20 else 1}f}" for part in parts) + " s" for parts in (own, other))
-        return name, one, two, sum(own) / sum(other), limit
-
-    rows = [
-        row("cold: lock + build + push", (lock, cold.seconds, push), first, 0.8),
-        row("add one small package: lock + build + push", (relock, rebuild.seconds, repush), second, 0.04),
-        ("uploaded for it, against the whole image", human_size(added), human_size(uploaded), added / uploaded, 0.01),
-        row("nothing changed, against the cold build", (again.seconds,), first[:1], 0.03),
-        ("image size", f"{image['Size'] / 1e6:,.0f} MB", f"{size / 1e6:,.0f} MB", image["Size"] / size, 1),
-        ("peak memory of `build`, against 300 MB", human_size(cold.peak_bytes), "", cold.peak_bytes / 300e6, 1),
-        *startup_rows(folder / "startup"),
-    ]
-    print(f"Docker {api.version()['Version']}, {api.info()['Driver']}, {os.cpu_count()} cores\n")
-    print("| case | envbuild | baseline | ratio | target |\n|---|---|---|---|---|")
+    rows = []
+    for name, own, other, limit in cases:
+        if own in ours.values:
+            one, two = ours.values[own], theirs.values[other]
+            rows.append((name, f"{one:.3g} s", f"{two:.3g} s", one / two, limit))
+    if "size" in ours.values:
+        one, two, added = ours.values["size"], theirs.values["size"], ours.values["from size"]
+        rows.append(("size in the registry", f"{one / 1e6:,.0f} MB", f"{two / 1e6:,.0f} MB", one / two, 1.05))
+        rows.append(("uploaded for the `from:` profile", human_size(added), "3 MB", added / 3e6, 1))
+        rows += startup_rows(scratch)
+    peak = max(run.peak_bytes for run in ours.runs)
+    rows.append(("peak memory of any one process", human_size(peak), "300 MB", peak / 300e6, 1))
+    print("| case | envbuild | against | ratio | target |\n|---|---|---|---|---|")
     for name, own, other, ratio, limit in rows:
         print(f"| {name} | {own} | {other} | {ratio:.3g} | {limit:g}{'' if ratio <= limit else ', missed'} |")
-    print(f"\nSame ID when nothing changed: {same}. A second profile shares the stack: {shared}.")
-    print(f"Validation without a GPU: {cold.validation:.0f} s.")
+    print(f"\nValidation without a GPU: {ours.values['validation']:.0f} s.")
 
 
 @click.command(help=__doc__)
@@ -121,14 +139,20 @@ def measure(folder: Path, host: str, registry: str) -> None:
     help="A folder with another dockerd or containerd.",
 )
 @click.option("--containerd-store", is_flag=True, help="Use the containerd image store.")
-def main(engine_path: tuple[Path, ...], containerd_store: bool) -> None:
-    folder = Path(tempfile.mkdtemp(prefix="envbuild-bench-", dir="/var/tmp"))
-    with ExitStack() as running:
-        running.callback(remove_tree, folder)
-        host = running.enter_context(private_engine(folder / "engine", engine_path, containerd_store))
-        os.environ.update(DOCKER_HOST=host, DOCKER_CONFIG=str(docker_config(folder / "docker")))
-        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-        measure(folder, host, running.enter_context(private_registry(folder / "registry")))
+@click.option("--engine-only", is_flag=True, help="Only the builds with an engine.")
+def main(engine_path: tuple[Path, ...], containerd_store: bool, engine_only: bool) -> None:
+    choice, ours = EngineChoice(engine_path, containerd_store), Figures()
+    os.environ["PATH"] += f":{conda_tools('apptainer', 'apptainer')}/bin"
+    with fresh_side(choice) as shared, workload.loopback_index(shared.folder / "index", shared.base) as index:
+        os.environ["ENVBUILD_INDEX_URL"] = index
+        with fresh_side(choice) as side:
+            measure_engine_route(side, ours)
+        if not engine_only:
+            with fresh_side(choice) as side:
+                measure_direct_route(side, ours)
+        with fresh_side(choice) as side:
+            theirs = measure_baseline(side, index, only_cold=engine_only)
+        print_table(ours, theirs, shared.folder / "startup")
 
 
 if __name__ == "__main__":

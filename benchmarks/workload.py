@@ -1,4 +1,4 @@
-"""The benchmark's inputs: real wheels on a loopback index, a profile, and the Dockerfile that people write by hand."""
+"""The benchmark's inputs: real wheels on a loopback index, a profile, and the best Dockerfile that people write."""
 
 import sys
 import zipfile
@@ -15,10 +15,13 @@ from scripts.private_engine import DEV_CACHE, daemon, free_port, wait_for_port
 EXTRA_PACKAGE = "six"
 BASELINE = """\
 FROM {base}
-RUN apt-get update && apt-get install -y --no-install-recommends python3 python3-pip python3-dev gcc g++ \\
+RUN apt-get update && apt-get install -y --no-install-recommends python3 python3-dev gcc g++ \\
     && rm -rf /var/lib/apt/lists/*
+COPY uv /usr/local/bin/uv
 COPY requirements.txt .
-RUN pip install --no-cache-dir --break-system-packages --index-url {index} -r requirements.txt
+RUN uv venv /opt/venv && uv pip install --python /opt/venv --no-cache --link-mode=hardlink --compile-bytecode \\
+    --index-url {index} -r requirements.txt
+ENV PATH=/opt/venv/bin:$PATH
 """
 REQUIREMENTS = "torch==2.4.1\ntorchvision==0.19.1\nnumpy\n"
 

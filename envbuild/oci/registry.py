@@ -76,6 +76,7 @@ class Repository:
     def open_blob(self, digest: str) -> Iterator[IO[bytes]]:
         """A large blob as a stream. The reader checks its digest."""
         with self.connection.call("GET", f"blobs/{digest}", stream=True) as response:
+            response.raw.auto_close = False  # or a buffered reader fails at its end
             try:
                 yield cast(IO[bytes], response.raw)
             except urllib3.exceptions.HTTPError as error:

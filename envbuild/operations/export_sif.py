@@ -9,7 +9,8 @@ from envbuild.common import documents
 from envbuild.common.errors import HostError, InputError
 from envbuild.common.files import display_path, replacing, sha256_of, write_text
 from envbuild.engine.images import EngineImage
-from envbuild.oci.assembled import AssembledImage
+from envbuild.oci.assembled import AssembledImage, base_image
+from envbuild.oci.image import Image
 from envbuild.oci.remote import RemoteImage
 from envbuild.operations.context import Context
 from envbuild.operations.direct import assembled, goes_direct, is_kept_directly
@@ -37,8 +38,7 @@ def export_sif(context: Context, target: Target, output: Path) -> SifRecord:
         warn_of_failure(context, name, failure)
         context.progress.step(f"building {display_path(output)}")
         with replacing(output) as pending:
-            outside = as_assembled(context, image) if isinstance(image, EngineImage) else None
-            write_sif(context, runtime, outside or image, pending)
+            write_sif(context, runtime, _through_the_store(context, image), pending)
             record = SifRecord(
                 name=name,
                 sif_sha256=sha256_of(pending),
@@ -52,22 +52,35 @@ def export_sif(context: Context, target: Target, output: Path) -> SifRecord:
     return record
 
 
+def _through_the_store(context: Context, image: EngineImage | RemoteImage | AssembledImage) -> Image:
+    """The same image, with layers that the store keeps and checks, where that can be had."""
+    if isinstance(image, RemoteImage):
+        return base_image(image.reference, context.layers, context.settings.network)
+    if isinstance(image, EngineImage):
+        return as_assembled(context, image) or image
+    return image
+
+
 def _image_for(context: Context, target: Target, stack: ExitStack) -> EngineImage | RemoteImage | AssembledImage:
     """A profile's image is the one that is built here, or else the published one, or else one that is assembled now."""
-    if not isinstance(target, Profile) or context.settings.builder != "direct":
+    if not isinstance(target, Profile):
+        return _located(context, target)
+    if context.settings.builder != "direct":
         try:
-            located = locate(context, target, Where.EITHER)
-            return located if isinstance(located, RemoteImage) else located.image
+            return _located(context, target)
         except (HostError, InputError):
-            if not isinstance(target, Profile) or not (
-                is_kept_directly(context, target) or goes_direct(context, target)
-            ):
+            if not is_kept_directly(context, target) and not goes_direct(context, target):
                 raise
     else:
-        goes_direct(context, target)
+        goes_direct(context, target)  # raises if the profile needs an engine
     locked = lock_if_missing(context, target)
     locked.tell_about_folders(context.progress)
     return stack.enter_context(assembled(context, locked))
+
+
+def _located(context: Context, target: Target) -> EngineImage | RemoteImage:
+    located = locate(context, target, Where.EITHER)
+    return located if isinstance(located, RemoteImage) else located.image
 
 
 def sif_for(context: Context, target: Profile | SifFile, *, verify: bool) -> Sif:

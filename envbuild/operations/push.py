@@ -1,5 +1,6 @@
 """`push`: sends exactly the image that was validated, with its evidence."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from envbuild.builders.dockerfile.stages import tag_for_hash
@@ -131,7 +132,10 @@ def _push_blobs(image: AssembledImage, repository: Repository, tag: str, uploads
 def _push_from_engine(context: Context, image: EngineImage, reference: Reference, uploads: Uploads) -> str:
     """Docker's own store would compress every layer again. The containerd store holds our blobs, and Podman its own."""
     if outside := as_assembled(context, image):
-        return _push_blobs(outside, context.repository(reference), reference.tag, uploads)
+        digest = _push_blobs(outside, context.repository(reference), reference.tag, uploads)
+        with suppress(EnvbuildError):  # no layer is transferred: the engine only learns where the image is published
+            transfers.pull(context.engine, reference.at(digest), SILENT)
+        return digest
     uploads.wait()
     try:
         return transfers.push(context.engine, reference, context.progress)

@@ -181,7 +181,7 @@ class Audit:
         own = {binary.name for binary in binaries}
         hidden = {
             name: self.loader.in_packages[name][0]
-            for name in opened_by_name(binaries) - loaded_by_torch - own
+            for name in opened_by_name(binaries) - loaded_by_torch - self.loader.renamed_by_torch - own
             if name in self.loader.in_packages and not self.loader.by_name(name)
         }
         if hidden:

@@ -14,7 +14,7 @@ from .architectures import from_flags
 
 T = TypeVar("T")
 
-_NEEDED, _RPATH, _RUNPATH = 1, 15, 29  # tags in the .dynamic section
+_NEEDED, _SONAME, _RPATH, _RUNPATH = 1, 14, 15, 29  # tags in the .dynamic section
 _FLAG_OF_KIND = {1: "compute", 2: "sm"}  # PTX, and a cubin
 _LONGEST_NAME = 4096
 _FATBIN_MAGIC = 0xBA55ED50
@@ -31,6 +31,7 @@ class Library(NamedTuple):
     # An RPATH is searched before LD_LIBRARY_PATH, and a RUNPATH after it.
     prefers_own_path: bool
     has_kernels: bool
+    soname: str = ""
 
 
 class Symbols(NamedTuple):
@@ -120,6 +121,7 @@ class _File:
             own_path=[folder for path in paths for folder in path.split(":") if folder],
             prefers_own_path=_RPATH in tags and _RUNPATH not in tags,
             has_kernels=".nv_fatbin" in self.sections,
+            soname=next((self._name(value) for tag, value in dynamic if tag == _SONAME), ""),
         )
 
     def _needed_versions(self) -> Iterator[tuple[str, str]]:

@@ -33,9 +33,16 @@ class Loader:
         self.folders = [*own_folders(os.path.realpath(sys.executable)), *search_path(), *_DEFAULT_FOLDERS]
         self.cached = _cached_libraries()
         self.in_packages: dict[str, list[str]] = defaultdict(list)
+        # Old torch renames its files, but a library that is loaded also answers to the name inside it.
+        self.renamed_by_torch: set[str] = set()
         for distribution in installed:
             for file in filter(is_library, distribution.files()):
-                self.in_packages[os.path.basename(file)].append(distribution.path(file))
+                path, name = distribution.path(file), os.path.basename(file)
+                self.in_packages[name].append(path)
+                soname = read_library(path).soname if distribution.name == "torch" else ""
+                if soname and soname != name:
+                    self.in_packages[soname].append(path)
+                    self.renamed_by_torch.add(soname)
 
     def by_name(self, name: str, first: Iterable[str] = ()) -> list[str]:
         """The files that the loader has for this name, if it looks in the folders `first` too."""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from envbuild.catalog import TORCH_FAMILY
 from envbuild.lock.model import Package, SourceKind, with_dependencies
 from envbuild.plan.model import ALWAYS_INSTALLED
 from envbuild.profile.model import admits
@@ -74,7 +75,7 @@ class Limits:
 
     def _affected(self, known: _Break, chosen: list[Resolved], breaking: Package) -> list[Package]:
         needed_by = {resolved.package.name: resolved.package.needed_by for resolved in chosen}
-        for_torch = with_dependencies(["torch", *ALWAYS_INSTALLED], needed_by)
+        for_torch = with_dependencies([*TORCH_FAMILY, *ALWAYS_INSTALLED], needed_by)
         wheels = [
             resolved.package
             for resolved in chosen

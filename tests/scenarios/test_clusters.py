@@ -45,15 +45,9 @@ time.sleep(200)
 """
 
 
-def quick_compression(site, apptainer):
-    """The default, gzip, takes minutes."""
-    faster = """[ "$1" != build ] || { shift; set -- build --mksquashfs-args "-comp lz4" "$@"; }"""
-    site.tool("apptainer", f'{faster}\nPATH={apptainer["PATH"]} exec apptainer "$@"')
-
-
 @pytest.fixture(scope="session")
 def sif(real, apptainer):
-    quick_compression(real, apptainer)
+    real.env |= apptainer
     real("export", "sif", "p.yaml", "-o", "real.sif")
     return real.folder / "real.sif"
 
@@ -223,7 +217,7 @@ def test_a_login_node_exports_from_a_registry_and_its_reports_count(site, apptai
         site.env["DOCKER_AUTH_CONFIG"] = registries.auths(registry)
         pushed = site("push", "p.yaml", "--candidate", f"--to={registry}/team/hpc", "--json").report
         site.env |= {**apptainer, "DOCKER_HOST": "unix:///nowhere"}
-        quick_compression(site, apptainer)
+        site.env |= apptainer
         site("export", "sif", pushed["reference"], "-o", "a.sif")
         report = site("validate", "a.sif", "--attach", "--no-gpu", "--json").report
         assert report["image_id"] == pushed["digest"]

@@ -143,8 +143,9 @@ def test_bearer_tokens_are_renewed_and_promotion_crosses_repositories(site, tmp_
         push = ["push", "p.yaml", "--json", "--to", f"{registry}/team/candidates"]
         assert "login" in site(*push, status=3, DOCKER_AUTH_CONFIG=registries.auths(registry, "wrong")).err
         site.env["DOCKER_AUTH_CONFIG"] = registries.auths(registry)
-        expired.update(engine=10_000)
+        expired.update(engine=10_000, envbuild=10_000)
         assert "refuses access" in site(*push, status=3).err
+        expired.clear()
         assert "has no" in site("inspect", f"{registry}/team/candidates:{READABLE}", status=2).err
         expired.update(engine=1, envbuild=1)
         pushed = site(*push).report

@@ -15,7 +15,7 @@ from tests.rig import packages
 from tests.rig.published import published
 from tests.rig.site import SMALL
 
-STORE_NAMES = ["files", "partial", "hashes", "tools", "locks", "scratch", "reports", "uv", "conda"]
+STORE_NAMES = ["files", "partial", "hashes", "tools", "locks", "scratch", "reports", "uv", "conda", "layers", "records"]
 SECRET = "do-not-ship-Secret"
 
 

@@ -65,6 +65,12 @@ def test_a_library_that_torch_does_not_bring_comes_from_nvidias_wheel(with_cuda_
     assert "add `packages: [nvidia-curand-cu12==10.*]`" in with_cuda_12.alarms()["binaries:runtime"]
 
 
+def test_a_library_that_old_torch_has_renamed_still_counts(environment):
+    environment.add_binaries("torch", {"lib/libcudart-80664282.so.10.2": binary(name="libcudart.so.10.2")})
+    environment.add_binaries("vision", {"ops.so": binary(["libcudart.so.10.2"])})
+    assert environment.alarms() == {}
+
+
 def test_one_fitting_variant_or_name_is_enough(with_cuda_12):
     variants = {"libq_cuda118.so": binary(["libcudart.so.11.0"]), "libq_cuda121.so": binary(["libcudart.so.12"])}
     with_cuda_12.add_binaries("variants", variants)
