@@ -48,7 +48,8 @@ def examine_host(context: Context, *, offline: bool = False) -> list[Diagnosis]:
         found = [*_engine(engine), _buildx(engine), _toolkit(engine)]
         engine_disk = engine.data_root
     except EnvbuildError as error:
-        found = [Diagnosis("engine", Status.FAIL, error.message, error.fix)]
+        fix = f"{error.fix}. Without one, `build` still makes the images that need no `run`, `apt` or `extensions`"
+        found = [Diagnosis("engine", Status.FAIL, error.message, fix)]
     found += _gpus(context.catalog)
     found.append(_disk("cache-disk", context.cache_dir))
     if engine_disk:

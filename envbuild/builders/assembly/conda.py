@@ -1,8 +1,8 @@
 """Layers of conda-forge's packages: Python, and the compiler."""
 
-import errno
 import fnmatch
 import os
+import re
 import stat
 import subprocess
 import sys
@@ -30,10 +30,11 @@ def install_conda(packages: Sequence[Package], store: Store, scratch: Path, pref
     command = [sys.executable, "-m", f"{__package__}.conda_installer", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", umask=0o022)
     output = (done.stdout + done.stderr).strip()[-600:]
-    if done.returncode and "space left" in output:
-        raise OSError(errno.ENOSPC, output, str(store.cache_dir))
+    if done.returncode and (from_the_system := re.search(r"\(os error (\d+)\)", output)):  # a full disk, as a rule
+        number = int(from_the_system[1])
+        raise OSError(number, os.strerror(number), str(store.cache_dir))
     if done.returncode:
-        fix = "check that the store's disk has room, and check the mirror that they came from"
+        fix = "check the mirror that they came from"
         raise EnvbuildError(f"the packages from conda-forge cannot be unpacked: {output}", fix)
     return folder
 
