@@ -52,9 +52,19 @@ class AssembledImage:
         return file_system.read_file(self.layers, path)
 
 
+def is_in_store(digest: str, store: LayerStore) -> bool:
+    """Whether the image of this digest can be read whole with no registry."""
+    fields = store.records.read(_key(digest))
+    return bool(fields) and all(store.path(blob.digest).exists() for blob in Description.from_json(fields).blobs)
+
+
+def _key(digest: str) -> str:
+    return f"image {digest} {LINUX_AMD64}"
+
+
 def base_image(pinned: Reference, store: LayerStore, network: Network) -> AssembledImage:
     """The image of this digest. Its description is remembered, so its registry is asked only once."""
-    key = f"image {pinned.digest} {LINUX_AMD64}"
+    key = _key(pinned.digest)
     if fields := store.records.read(key):
         description = Description.from_json(fields)
     else:

@@ -11,7 +11,7 @@ from envbuild.builders.direct.source_builds import NEEDS_AN_ENGINE
 from envbuild.builders.dockerfile.stages import stage_tag
 from envbuild.common.errors import HostError, InputError
 from envbuild.engine.images import find_image
-from envbuild.oci.assembled import AssembledImage
+from envbuild.oci.assembled import AssembledImage, is_in_store
 from envbuild.oci.image import Layer
 from envbuild.oci.layer_store import LayerStore
 from envbuild.oci.platform import LINUX_AMD64
@@ -120,6 +120,9 @@ def assembled(
     sources = context.sources(locked.profile)
     if not offline and not is_kept_directly(context, locked.profile):
         require_current_projects(locked.plan, locked.lock, sources)
+    if offline and not is_in_store(locked.lock.start.digest, context.layers):
+        fix = "build it once online, with validation; or build from a bundle, with an engine"
+        raise HostError(f"the store lacks the base {locked.lock.start.name}", fix)
     base = context.bases.in_registry(locked.lock.start)
     for layer in base.layers:
         on_layer(layer)

@@ -108,6 +108,7 @@ def test_an_image_with_no_verdict_is_only_a_candidate_and_its_base_is_mounted(si
     site.write("p.yaml", text)
     assert "--candidate" in site("build", "p.yaml", *DIRECT, "--push", status=2).err
     image_id(site, text)
+    assert "the store lacks the base" in site("build", "p.yaml", *DIRECT, "--offline", status=3).err
     assert "has not been validated" in site("push", "p.yaml", "--allow-unverified", status=1).err
     assert tags(f"{hub}/team/unjudged") == []
     pushed = site("push", "p.yaml", "--candidate", "--json").report
