@@ -16,6 +16,7 @@ from tests.rig.site import REAL_2, SMALL, SMALL_2
 DIRECT = ("--builder=direct", "--no-validate")
 PRINT_VERSION = ("python", "-c", "import torch; print(torch.__version__)")
 COMPILES = """
+import ctypes, os, shutil, subprocess
 import torch
 from torch._inductor import metrics
 from triton.backends.nvidia import driver
@@ -25,9 +26,16 @@ x = torch.linspace(-3, 3, 1000)
 assert torch.allclose(compiled(x), (x.sin() * 2 + 1).relu(), atol=1e-5)
 assert metrics.generated_kernel_count
 
+# The launcher links against the driver, so a library with the names that it uses stands in for that.
+names = ("cuLaunchKernel", "cuGetErrorString", "cuPointerGetAttribute")
+stub = "".join(f"int {name}() {{ return 1; }}" for name in names)
+subprocess.run("gcc -shared -xc - -Wl,-soname,libcuda.so.1 -o /tmp/libcuda.so".split(), input=stub.encode(), check=True)
+ctypes.CDLL("/tmp/libcuda.so")
+os.environ["TRITON_LIBCUDA_PATH"] = "/tmp"
+
 source = driver.make_launcher({}, {0: "*fp32", 1: "i32"}, {"ids_of_const_exprs": ()})
 assert driver.compile_module_from_src(source, "__triton_launcher").launch
-print(__import__("shutil").which("gcc"))
+print(shutil.which("gcc"))
 """
 
 
@@ -165,9 +173,10 @@ def test_a_lock_with_apts_compiler_builds_as_it_is_and_says_how_to_go_direct(sit
     site("build", "p.yaml", *DIRECT)
 
 
-def test_the_locked_compiler_serves_torch_compile_and_tritons_launcher(real_2, gpu_host):
+def test_the_locked_compiler_serves_torch_compile_and_tritons_launcher(real_2):
     assert "compiler" in real_2.lock()
-    assert real_2("run", real_2.image, "--", "python", "-c", COMPILES).out == "/opt/compiler/bin/gcc\n"
+    done = real_2.shell("docker", "run", "--rm", "--network=none", real_2.image, "python", "-c", COMPILES)
+    assert done.out == "/opt/compiler/bin/gcc\n"
 
 
 @pytest.mark.large
