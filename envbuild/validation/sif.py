@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from envbuild.apptainer.record import Sif
@@ -58,11 +59,16 @@ def validate_sif(sif: Sif, runtime: str, options: ProbeOptions, progress: Progre
     command = [runtime, "--quiet", "exec", "--cleanenv", "--no-eval", "--no-home"]
     if gpus:
         command.append("--nv")
+    env = runtime_environment(inside=variables)
     progress.step(f"validating {display_path(sif.path)}")
     with tempfile.TemporaryDirectory() as folder:
-        command += ["--bind", folder, "--pwd", folder, str(sif.path), *_prepare_probe(Path(folder), options)]
-        env = runtime_environment(inside=variables)
-        done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, errors="replace")
+        command += ["--bind", folder, "--pwd", folder]
+        inside = [str(sif.path), *_prepare_probe(Path(folder), options)]
+        run = partial(subprocess.run, cwd=folder, env=env, capture_output=True, text=True, errors="replace")
+        done = run([*command, *inside])
+        if "fuse" in done.stderr and not Path(folder, "report.json").exists():
+            # A CI runner with no privileges has no /dev/fuse to mount with. Unpacking is slower, but needs nothing.
+            done = run([*command, "--unsquash", *inside])
         return options.with_host_devices(_read_report(Path(folder), done.stdout + done.stderr, sif))
 
 

@@ -24,7 +24,17 @@ from tests.rig.mirrors import fill, serve_mirrors
 from tests.rig.site import REAL, REAL_2, Site
 
 # With torch 2, these take about as long as the rest do with torch 1.
-FIRST_WORKER = ("test_lock", "test_sources", "test_faults", "test_publish", "test_gate", "test_gitlab")
+FIRST_WORKER = (
+    "test_lock",
+    "test_sources",
+    "test_faults",
+    "test_publish",
+    "test_gate",
+    "test_gitlab",
+    "test_parent",
+    "test_engines",
+    "test_users_files",
+)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -120,7 +120,7 @@ def test_a_rendered_context_builds_with_plain_docker(site):
     assert "not empty" in site("render", "p.yaml", "-o", ".", status=2).err
 
 
-@pytest.mark.parametrize("builder", BUILDERS)
+@pytest.mark.parametrize("builder", ["buildkit", pytest.param("classic", marks=pytest.mark.large)])
 def test_every_kind_of_requirement(site, mirrors, mirror_root, builder):
     sources = site.folder.parent / "sources"
     packages.project(site.folder / "my lib", "from-folder", requires=["filelock"])

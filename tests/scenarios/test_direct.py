@@ -65,8 +65,9 @@ def test_a_user_with_no_root_and_no_engine_gets_to_a_registry_and_a_sif(site, mi
         script = user("job", "p.yaml", "--gpus=0", "--", "true").out
         (sif,) = user.folder.glob("p-*.sif")
         assert sif.name in script
+        unpacked = ("apptainer", "-q", "exec", "--unsquash", sif)  # this user may have no /dev/fuse
         inside = "tool; python /app/deep/main.py; printenv A; ls -ld /bin /tmp | cut -c1"
-        assert user.as_user("apptainer", "-q", "exec", sif, "sh", "-c", inside).out == "tool\nhello\nb $c\nl\nd\n"
+        assert user.as_user(*unpacked, "sh", "-c", inside).out == "tool\nhello\nb $c\nl\nd\n"
     run = ["docker", "run", "--rm", "--network=none", done.report["published"]["reference"]]
     assert site.shell(*run, *PRINT_VERSION).out == "1.11.0+cu115\n"
 
@@ -134,6 +135,7 @@ def test_what_needs_an_engine_is_refused_at_once(laptop, line):
     assert f"`{key}` needs one" in laptop("build", "p.yaml", "--no-validate", status=3).err
 
 
+@pytest.mark.large
 def test_a_kill_a_full_disk_and_damage_leave_nothing_that_is_trusted(site, hub, tmp_path):
     expected = image_id(site, SMALL)
     store = tmp_path / "store"
@@ -150,7 +152,7 @@ def test_a_kill_a_full_disk_and_damage_leave_nothing_that_is_trusted(site, hub, 
 
     for layer in store.glob("layers/*"):
         layer.write_bytes(layer.read_bytes()[::-1])
-    done = site("push", "p.yaml", "--candidate", "--json", f"--to={hub}/team/repaired")
+    done = site("push", "p.yaml", "--candidate", "--json", f"--to={hub}/team/repaired", ENVBUILD_BUILDER="direct")
     assert "was damaged" in done.err
     assert done.report["digest"] == expected
     assert list(store.glob("scratch/*")) == []

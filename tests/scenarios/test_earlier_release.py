@@ -8,7 +8,6 @@ from envbuild.common import documents
 from tests.rig.nvidia import gpu_report
 from tests.rig.published import digest_at
 from tests.rig.site import ROOT, SMALL
-from tests.scenarios.test_clusters import quick_compression
 
 FORMAT_1 = "9a426fd"
 
@@ -42,7 +41,6 @@ def test_what_it_published_cached_rendered_and_bundled_still_works(site, earlier
     site("promote", by_tag, "--report", site.write("r.json", documents.dump(gpu_report(built["image_id"]))))
     assert digest_at(f"{hub}/team/earlier:stable") == digest
     site.env |= apptainer
-    quick_compression(site, apptainer)
     assert digest in site("export", "sif", built["published"]["reference"], "-o", "p.sif").out
 
     mirrors.requests.clear()

@@ -49,6 +49,7 @@ def test_build_push_promote_and_run_and_a_wrong_result_moves_no_tag(real_2, gpu_
     assert docker.inspect_image(f"{repository}:{READABLE}")["Id"] == published["image_id"]
 
 
+@pytest.mark.large
 def test_mig_instances_pass_and_nccl_is_not_tried(real_2, gpu_host, tmp_path):
     gpu_host.has(mig=True)
     done = validate(real_2, tmp_path)
@@ -73,7 +74,10 @@ def test_an_old_driver_is_the_hosts_fault(real_2, gpu_host, tmp_path):
     assert "Upgrade it" in done.check("gpu0:device")
 
 
-@pytest.mark.parametrize(("nccl", "cause"), [(NCCL_ERROR, "unhandled cuda error"), (NCCL_HANGS, "no answer")])
+@pytest.mark.parametrize(
+    ("nccl", "cause"),
+    [(NCCL_ERROR, "unhandled cuda error"), pytest.param(NCCL_HANGS, "no answer", marks=pytest.mark.large)],
+)
 def test_nccl_that_errors_or_hangs_is_the_hosts_fault(real_2, gpu_host, tmp_path, nccl, cause):
     gpu_host.has(nccl=nccl)
     done = validate(real_2, tmp_path, ENVBUILD_CHECK_TIMEOUT="45")

@@ -7,7 +7,6 @@ import pytest
 from scripts.private_engine import DEV_CACHE, wait_until
 from tests.rig.site import ROOT, Site
 from tests.rig.slurm import slurm_cluster
-from tests.scenarios.test_clusters import quick_compression
 
 TUTORIAL = (ROOT / "docs/tutorial.md").read_text()
 REGISTRY = "registry.example.com"
@@ -29,7 +28,6 @@ def comparable(line):
 @pytest.mark.large
 def test_the_tutorial(engine, gpu_host, docker, hub, scratch, apptainer):
     site = Site(scratch / "tutorial", **engine, **apptainer, ENVBUILD_CACHE_DIR=str(DEV_CACHE / "store"))
-    quick_compression(site, apptainer)
     site.write("train.py", re.search(r"```python\n(.*?)```", TUTORIAL, re.DOTALL)[1])
     missing = []
     with slurm_cluster(scratch / "tutorial-slurm") as login_node:
