@@ -9,6 +9,7 @@ from typing import IO
 
 from envbuild.apptainer.runtime import build_from_layout
 from envbuild.apptainer.squashfs import find_mksquashfs, wrap_as_sif, write_squashfs
+from envbuild.apptainer.variables import SCRIPT, variables_script
 from envbuild.oci.config import dump_config
 from envbuild.oci.file_system import write_flattened
 from envbuild.oci.image import Contents, Image
@@ -63,6 +64,8 @@ def _skeleton(runtime: str, config: bytes, scratch: Path) -> Path:
     write_layout(Contents(dump_config(empty), [layer]), scratch / "empty")
     build_from_layout(runtime, scratch / "empty", scratch / "skeleton", as_folder=True)
     (scratch / "skeleton/nothing").rmdir()
+    variables = (empty.get("config") or {}).get("Env") or []
+    (scratch / "skeleton" / SCRIPT).write_text(variables_script(variables), encoding="utf-8")
     return scratch / "skeleton"
 
 

@@ -66,7 +66,7 @@ def validate_sif(sif: Sif, runtime: str, options: ProbeOptions, progress: Progre
         inside = [str(sif.path), *_prepare_probe(Path(folder), options)]
         run = partial(subprocess.run, cwd=folder, env=env, capture_output=True, text=True, errors="replace")
         done = run([*command, *inside])
-        if "fuse" in done.stderr and not Path(folder, "report.json").exists():
+        if "squashfuse" in done.stderr and not Path(folder, "report.json").exists():
             # A CI runner with no privileges has no /dev/fuse to mount with. Unpacking is slower, but needs nothing.
             done = run([*command, "--unsquash", *inside])
         return options.with_host_devices(_read_report(Path(folder), done.stdout + done.stderr, sif))

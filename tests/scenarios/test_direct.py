@@ -48,7 +48,7 @@ def with_everything(site):
     packages.project(site.folder / "lib", "my-lib", arguments="entry_points={'console_scripts': ['mine=os:getpid']}")
     site.write("app/deep/main.py", "print('hello')")
     site.write("tool", "#!/bin/sh\necho tool").chmod(0o755)
-    return SMALL + "packages: [torchvision, tiny, ./lib]\ncopy: {app: /app, tool: /bin/tool}\nenv: {A: 'b $c'}\n"
+    return SMALL + "packages: [torchvision, tiny, ./lib]\ncopy: {app: /app, tool: /bin/tool}\nenv: {A: 'b $(c) \"`'}\n"
 
 
 def test_a_user_with_no_root_and_no_engine_gets_to_a_registry_and_a_sif(site, mirrors, hub, apptainer, scratch):
@@ -65,9 +65,9 @@ def test_a_user_with_no_root_and_no_engine_gets_to_a_registry_and_a_sif(site, mi
         script = user("job", "p.yaml", "--gpus=0", "--", "true").out
         (sif,) = user.folder.glob("p-*.sif")
         assert sif.name in script
-        unpacked = ("apptainer", "-q", "exec", "--unsquash", sif)  # this user may have no /dev/fuse
+        unpacked = ("apptainer", "-q", "exec", "--no-eval", "--unsquash", sif)  # this user may have no /dev/fuse
         inside = "tool; python /app/deep/main.py; printenv A; ls -ld /bin /tmp | cut -c1"
-        assert user.as_user(*unpacked, "sh", "-c", inside).out == "tool\nhello\nb $c\nl\nd\n"
+        assert user.as_user(*unpacked, "sh", "-c", inside).out == 'tool\nhello\nb $(c) "`\nl\nd\n'
     run = ["docker", "run", "--rm", "--network=none", done.report["published"]["reference"]]
     assert site.shell(*run, *PRINT_VERSION).out == "1.11.0+cu115\n"
 
