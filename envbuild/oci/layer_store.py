@@ -78,9 +78,8 @@ class LayerStore:
         return StoredLayer(self, **fields, make_again=make_again)
 
     def find_by_content(self, diff_id: str) -> StoredLayer | None:
-        """A blob of this very tar archive, which has been checked."""
-        layer = self.find(diff_id)
-        return layer if layer and self.is_intact(layer.digest) else None
+        """A blob of this very tar archive. If it turns out damaged, it cannot make itself again."""
+        return self.find(diff_id)
 
     def layer(self, key: str, write: Write, *, private: bool = False) -> StoredLayer:
         """The layer of this key, which is written if the store lacks it. Only its owner may read a `private` one."""

@@ -13,13 +13,17 @@ from envbuild.oci.config import Description, gzip_blobs
 from envbuild.oci.image import Layer
 from envbuild.oci.layer_writer import Written, compress_layer
 from envbuild.oci.manifest import Descriptor, digest_of
+from envbuild.oci.registry import Repository
 from envbuild.operations.context import Context
 from envbuild.recipe.labels import BASE_DIGEST, BASE_NAME
 from envbuild.store.workspace import scratch_folder
 
 
-def as_assembled(context: Context, image: EngineImage) -> AssembledImage | None:
-    """The very same image, outside the engine. None unless it was loaded with a known configuration."""
+def as_assembled(context: Context, image: EngineImage, bound_for: Repository | None = None) -> AssembledImage | None:
+    """The very same image, outside the engine. None unless it was loaded with a known configuration.
+
+    A blob that the repository `bound_for` has already will not be read, so it is not checked.
+    """
     if image.engine.is_podman or image.engine.uses_containerd_store:
         return None
     config = rebuilt_config(image)
@@ -27,7 +31,11 @@ def as_assembled(context: Context, image: EngineImage) -> AssembledImage | None:
         return None
     layers, blobs = _of_the_base(context, image)
     for diff_id in image.layers:
-        if diff_id not in layers and (stored := context.layers.find_by_content(diff_id)):
+        stored = None if diff_id in layers else context.layers.find_by_content(diff_id)
+        if stored is None:
+            continue
+        is_published = bound_for is not None and bound_for.has_blob(stored.digest)
+        if is_published or context.layers.is_intact(stored.digest):
             layers[diff_id] = stored
     layers |= _from_the_engine(context, image, [diff_id for diff_id in image.layers if diff_id not in layers])
     ordered = [layers[diff_id] for diff_id in image.layers]

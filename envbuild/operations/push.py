@@ -131,8 +131,9 @@ def _push_blobs(image: AssembledImage, repository: Repository, tag: str, uploads
 
 def _push_from_engine(context: Context, image: EngineImage, reference: Reference, uploads: Uploads) -> str:
     """Docker's own store would compress every layer again. The containerd store holds our blobs, and Podman its own."""
-    if outside := as_assembled(context, image):
-        digest = _push_blobs(outside, context.repository(reference), reference.tag, uploads)
+    repository = context.repository(reference)
+    if outside := as_assembled(context, image, repository):
+        digest = _push_blobs(outside, repository, reference.tag, uploads)
         with suppress(EnvbuildError):  # no layer is transferred: the engine only learns where the image is published
             transfers.pull(context.engine, reference.at(digest), SILENT)
         return digest
