@@ -111,6 +111,23 @@ def test_a_wheel_gives_the_same_blob_on_both_routes_and_is_processed_once(site, 
     assert sum(size for digest, size in blobs[1].items() if digest not in blobs[0]) < 200_000
 
 
+@pytest.mark.large
+def test_a_damaged_layer_is_read_back_from_the_engine_only_for_a_registry_that_lacks_it(site, hub, tmp_path, request):
+    if request.config.option.containerd_store:
+        pytest.skip("this engine pushes its own blobs")
+    site.env["ENVBUILD_CACHE_DIR"] = str(tmp_path / "store")
+    profile = SMALL + "env: {A: damaged}\n"
+    site.build(profile, "--push", "--candidate", f"--to={hub}/team/has-it")
+    largest = max(tmp_path.glob("store/layers/*"), key=lambda layer: layer.stat().st_size)
+    largest.write_bytes(largest.read_bytes()[::-1])
+
+    done = site.build(profile + "packages: [tiny]\n", "--push", "--candidate", f"--to={hub}/team/has-it")
+    assert "damaged" not in done.err
+    pushed = site("push", "p.yaml", "--candidate", "--json", f"--to={hub}/team/lacks-it")
+    assert "was damaged" in pushed.err
+    assert done.report["image_id"] in published(pushed.report["reference"]).ids
+
+
 def test_an_image_with_no_verdict_is_only_a_candidate_and_its_base_is_mounted(site, hub, tmp_path):
     site.env["ENVBUILD_CACHE_DIR"] = str(tmp_path / "store")
     text = SMALL + f"image: {hub}/team/unjudged\n"
