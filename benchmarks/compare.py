@@ -3,6 +3,7 @@
 import os
 import shutil
 import statistics
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from envbuild.common.files import human_size
 from scripts.private_engine import client, conda_tools
 
 DIRECT = ("--builder=direct", "--no-validate")
+_IMPORTS = 21
 _TIME_IMPORT = "import time; start = time.perf_counter(); import torch; print(time.perf_counter() - start)"
 
 
@@ -45,19 +47,30 @@ def only_image(side: Side, name: str) -> str:
     return f"{side.registry}/{name}:{tag}"
 
 
-def measure_pull(side: Side, image: str, figures: Figures) -> None:
-    with side.engine() as host:
-        figures.values["pull"] = side.timed("docker", "pull", image).seconds
-        api, times = client(host), []
-        for _ in range(9):
-            created = api.create_container(image, ["python", "-c", _TIME_IMPORT], network_disabled=True)
-            api.start(created)
-            api.wait(created)
-            times.append(float(api.logs(created, stderr=False)))
-        figures.values["import"] = statistics.median(times)
+def time_import(host: str, image: str) -> float:
+    api = client(host)
+    created = api.create_container(image, ["python", "-c", _TIME_IMPORT], network_disabled=True)
+    api.start(created)
+    api.wait(created)
+    return float(api.logs(created, stderr=False))
 
 
-def measure_baseline(side: Side, index: str, *, only_cold: bool) -> Figures:
+def measure_use(*sides: tuple[Side, str, Figures]) -> None:
+    """Pull each side's image, and import torch. They take turns, since a machine's speed drifts by more than 5%."""
+    with ExitStack() as engines:
+        hosts = [engines.enter_context(side.engine()) for side, _, _ in sides]
+        for side, image, figures in sides:
+            figures.values["pull"] = side.timed("docker", "pull", image).seconds
+        os.sync()
+        times: dict[str, list[float]] = {image: [] for _, image, _ in sides}
+        for _ in range(_IMPORTS):
+            for host, image in zip(hosts, times, strict=True):
+                times[image].append(time_import(host, image))
+    for _, image, figures in sides:
+        figures.values["import"] = statistics.median(times[image])
+
+
+def measure_baseline(side: Side, index: str) -> Figures:
     figures, image = Figures(), f"{side.registry}/by-hand:1"
     (side.work / "Dockerfile").write_text(workload.BASELINE.format(base=side.base, index=index))
     (side.work / "requirements.txt").write_text(workload.REQUIREMENTS)
@@ -65,14 +78,17 @@ def measure_baseline(side: Side, index: str, *, only_cold: bool) -> Figures:
     with side.engine() as host:
         print(f"Docker {client(host).version()['Version']}, {client(host).info()['Driver']}, {os.cpu_count()} cores\n")
         build = side.timed("docker", "buildx", "build", "--provenance=false", "--network=host", f"--tag={image}", ".")
+        figures.values["build"] = build.seconds
         figures.values["cold"] = build.seconds + side.timed("docker", "push", image).seconds
     figures.values["size"] = side.registry_bytes
-    if not only_cold:
-        measure_pull(side, image, figures)
-        side.env["APPTAINER_TMPDIR"] = str(side.folder)
-        sif = side.timed("apptainer", "build", "--disable-cache", "--no-https", "p.sif", f"docker://{image}")
-        figures.values["sif"] = build.seconds + sif.seconds
     return figures
+
+
+def measure_baseline_sif(side: Side, figures: Figures) -> None:
+    side.env["APPTAINER_TMPDIR"] = str(side.folder)
+    source = f"docker://{only_image(side, 'by-hand')}"
+    sif = side.timed("apptainer", "build", "--disable-cache", "--no-https", "p.sif", source)
+    figures.values["sif"] = figures.values["build"] + sif.seconds
 
 
 def measure_engine_route(side: Side, figures: Figures) -> None:
@@ -82,7 +98,8 @@ def measure_engine_route(side: Side, figures: Figures) -> None:
         figures.values |= {"engine more": more.seconds - more.validation, "validation": more.validation}
 
 
-def measure_direct_route(side: Side, figures: Figures) -> None:
+def measure_direct_route(side: Side, figures: Figures) -> str:
+    """Return the name of the first image that it pushed."""
     figures.values["direct"] = publish(side, figures, workload.profile(side.base), *DIRECT).seconds
     figures.values["size"] = side.registry_bytes
     image = only_image(side, "p")
@@ -94,8 +111,10 @@ def measure_direct_route(side: Side, figures: Figures) -> None:
     child = f"from: {image}\npackages: [{workload.EXTRA_PACKAGE}]\n"
     figures.values["from"] = publish(side, figures, child, *DIRECT, name="child").seconds
     figures.values["from size"] = side.registry_bytes - before
-    measure_pull(side, image, figures)
+    return image
 
+
+def measure_sif(side: Side, figures: Figures) -> None:
     shutil.rmtree(side.folder / "store")
     (side.work / "cluster.yaml").write_text(workload.profile(side.base))
     figures.runs.append(side.timed(ENVBUILD, "export", "sif", "cluster.yaml", "-o", "cluster.sif"))
@@ -147,11 +166,14 @@ def main(engine_path: tuple[Path, ...], containerd_store: bool, engine_only: boo
         os.environ["ENVBUILD_INDEX_URL"] = index
         with fresh_side(choice) as side:
             measure_engine_route(side, ours)
-        if not engine_only:
-            with fresh_side(choice) as side:
-                measure_direct_route(side, ours)
-        with fresh_side(choice) as side:
-            theirs = measure_baseline(side, index, only_cold=engine_only)
+        with fresh_side(choice) as by_hand:
+            theirs = measure_baseline(by_hand, index)
+            if not engine_only:
+                with fresh_side(choice) as side:
+                    image = measure_direct_route(side, ours)
+                    measure_use((side, image, ours), (by_hand, only_image(by_hand, "by-hand"), theirs))
+                    measure_sif(side, ours)
+                measure_baseline_sif(by_hand, theirs)
         print_table(ours, theirs, shared.folder / "startup")
 
 

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from envbuild.common.files import human_size
 from envbuild.common.progress import Progress
 from envbuild.engine.errors import engine_errors
 from envbuild.engine.images import EngineImage, load_archive, stage_images
@@ -171,7 +172,7 @@ def _tar(members: Sequence[_Member], progress: Progress) -> Iterator[bytes]:
         for block in member.blocks:
             progress.check_cancelled()
             sent += len(block)
-            progress.detail(f"sent {sent * 100 // total}% of the layers; the engine unpacks them next", transient=True)
+            progress.detail(f"sent {sent * 100 // total}% of {human_size(total)}, to be unpacked next", transient=True)
             yield block
         if padding := -member.size % tarfile.BLOCKSIZE:
             yield bytes(padding)

@@ -15,17 +15,19 @@ _PARALLEL_DOWNLOADS = 4
 
 def fetch(packages: Iterable[Package], sources: Sources, offline: bool = False) -> None:
     """Bring the packages' files into the store. When `offline`, only local files may be missing from it."""
-    for _ in fetch_each(packages, sources, offline=offline):
+    for _ in fetch_each(largest_first(packages), sources, offline=offline):
         pass
 
 
-def fetch_each(
-    packages: Iterable[Package], sources: Sources, *, offline: bool = False, first: Package | None = None
-) -> Iterator[Package]:
-    """The same, but yield each package as soon as the store has it. After `first`, the slowest start first."""
+def largest_first(packages: Iterable[Package]) -> list[Package]:
+    """The order in which parallel work on them ends soonest."""
+    return sorted(packages, key=lambda package: package.size, reverse=True)
+
+
+def fetch_each(packages: Iterable[Package], sources: Sources, *, offline: bool = False) -> Iterator[Package]:
+    """Start to fetch the packages in this order, and yield each as soon as the store has it."""
     store = sources.store
-    distinct = {package.sha256: package for package in packages}
-    wanted = sorted(distinct.values(), key=lambda package: (package == first, package.size), reverse=True)
+    wanted = list({package.sha256: package for package in packages}.values())
     missing = [package for package in wanted if not store.path(package.sha256).is_file()]
     _refuse_if_offline(missing, offline=offline)
     if missing:

@@ -23,7 +23,7 @@ from envbuild.oci.layer_store import LayerStore, StoredLayer
 from envbuild.oci.layer_writer import LayerWriter, Written, join_layers
 from envbuild.recipe.model import OWN_LAYERS, Recipe, hash_of
 from envbuild.recipe.steps import InstallConda, InstallWheels
-from envbuild.sources.fetch import fetch, fetch_each
+from envbuild.sources.fetch import fetch, fetch_each, largest_first
 from envbuild.sources.indexes import Sources
 from envbuild.store.workspace import scratch_folder
 
@@ -79,13 +79,16 @@ class Assembler:
         self._is_stopped = True
         self._cleanup.close()
 
-    def layers(self, steps: Sequence[InstallConda | InstallWheels]) -> Layers:
-        """The layer of each step. Work on a wheel starts as soon as it has arrived."""
+    def layers(self, steps: Sequence[InstallConda | InstallWheels], *, lowest_first: bool = False) -> Layers:
+        """The layer of each step. Work on a wheel starts as soon as it has arrived.
+
+        `lowest_first` takes a little longer, but lets an engine start on the layers that are `finished`.
+        """
         jobs = {step.name: self._jobs_of(step) for step in steps}
         alone = {parts[0].key for parts in jobs.values() if len(parts) == 1}
         joined_keys = {name: hash_of(tuple(job.key for job in parts)) for name, parts in jobs.items()}
         needed = [job for name, parts in jobs.items() if not self.store.find(joined_keys[name]) for job in parts]
-        self._run_missing(needed, alone)
+        self._run_missing(needed, alone, lowest_first=lowest_first)
 
         def whole(name: str) -> StoredLayer:
             if len(jobs[name]) == 1:
@@ -93,6 +96,16 @@ class Assembler:
             return self.store.layer(joined_keys[name], partial(self._join, jobs[name]))
 
         return self._announced(dict(zip(jobs, self._writers.map(whole, jobs), strict=True)))
+
+    def finished(self, steps: Sequence[InstallConda | InstallWheels]) -> Layers:
+        """The layers that are ready while `layers` is at work, from the bottom up to the first that is not."""
+        ready: Layers = {}
+        for step in steps:
+            jobs = self._jobs_of(step)
+            if len(jobs) != 1 or not self.store.find(jobs[0].key):  # joined layers are made last
+                break
+            ready[step.name] = self._layer(jobs[0])
+        return ready
 
     def links(self, layers: Iterable[StoredLayer]) -> Layers:
         """The layer of links that these layers of wheels call for."""
@@ -145,7 +158,7 @@ class Assembler:
             for wheel in step.wheels
         ]
 
-    def _run_missing(self, jobs: Sequence[_Job], alone: set[str]) -> None:
+    def _run_missing(self, jobs: Sequence[_Job], alone: set[str], *, lowest_first: bool) -> None:
         """Fetch the files of the jobs that the store has no layer for, and run each job when its files are there."""
         waiting = [job for job in jobs if not self.store.find(job.key)]
         if not waiting:
@@ -162,7 +175,9 @@ class Assembler:
             if job.key in alone:
                 self.on_layer(layer)
 
-        for package in fetch_each(packages.values(), self.sources, offline=self.offline, first=self.recipe.python):
+        order = list(packages.values()) if lowest_first else largest_first(packages.values())
+        order.sort(key=lambda package: package != self.recipe.python)  # every wheel waits for it, for its bytecode
+        for package in fetch_each(order, self.sources, offline=self.offline):
             self._require_running()
             if not arrived:
                 self.sources.progress.step(f"assembling layers from {count} files, {human_size(size)}")

@@ -4,7 +4,7 @@ The assembler makes the layers, and Docker is given those that it lacks. The Doc
 rest: `apt`, builds from source, `run`, and the image's configuration.
 """
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
 from envbuild.builders.assembly.assembler import Assembler, Layers
@@ -15,7 +15,7 @@ from envbuild.builders.dockerfile.stages import Stages, stage_tag
 from envbuild.common.archives import unpack
 from envbuild.engine.containers import container
 from envbuild.engine.errors import FREE_ENGINE_SPACE
-from envbuild.engine.images import EngineImage
+from envbuild.engine.images import EngineImage, remove_tag, stage_images
 from envbuild.engine.loading import load_on, load_with_known_config
 from envbuild.recipe.model import Stage
 from envbuild.recipe.steps import InstallConda
@@ -24,6 +24,7 @@ from envbuild.store.workspace import scratch_folder
 
 # The engine holds the layers as an archive, and then their contents, which are about twice as large as the wheels.
 _ENGINE_BYTES_PER_WHEEL_BYTE = 3
+_SECONDS_BETWEEN_LOOKS = 0.5
 
 
 def context_layers(assembler: Assembler) -> Layers:
@@ -46,8 +47,9 @@ class DockerfileBuilder:
         recipe, stages = self.recipe, self.stages
         recipe.require_few_layers()
         self._require_space()
-        layers = self._layers_and_foundation()
-        stack = stages.once(recipe, Stage.STACK, lambda tag: self._make_stack(layers, tag))
+        assembly = self._start_assembly()
+        stack = stages.once(recipe, Stage.STACK, lambda tag: self._make_stack(assembly, tag))
+        layers = assembly.result()
         if self.engine.is_podman:  # it takes no archive that lacks a layer, so the Dockerfile adds them
             return stages.once(recipe, Stage.IMAGE, lambda tag: self._finish_in_podman(layers, tag))
         system = stack
@@ -61,27 +63,46 @@ class DockerfileBuilder:
         self.stages.run(self.recipe, rendering, tag, context_layers(self.assembler), no_cache=True)
         return self.stages.image(tag)
 
-    def _layers_and_foundation(self) -> Layers:
-        """Assemble the layers, while the engine gets the base."""
-        recipe = self.recipe
+    def _start_assembly(self) -> Future[Layers]:
+        """Assemble the layers in another thread, so that the engine can work meanwhile."""
+        steps = [*self.recipe.stack, *self.recipe.packages]
         pool = ThreadPoolExecutor(1)
-        layers = pool.submit(self.assembler.layers, [*recipe.stack, *recipe.packages])
-        pool.shutdown(wait=False)  # after an error here, the end of the assembler's block stops it
-        if not self.stages.existing(recipe, Stage.STACK):
-            self.stages.built(recipe, Stage.FOUNDATION)
-        return layers.result()
+        assembly = pool.submit(self.assembler.layers, steps, lowest_first=not self.engine.is_podman)
+        pool.shutdown(wait=False)  # after an error in this thread, the end of the assembler's block stops it
+        return assembly
 
-    def _make_stack(self, layers: Layers, tag: str) -> None:
-        stack = {step.name: layers[step.name] for step in self.recipe.stack}
+    def _make_stack(self, assembly: Future[Layers], tag: str) -> None:
         foundation = self.stages.built(self.recipe, Stage.FOUNDATION)
-        if not stack:
+        if not self.recipe.stack:
             foundation.add_tag(tag)
         elif self.engine.is_podman:
             prebuilt = {Stage.FOUNDATION: stage_tag(self.recipe, Stage.FOUNDATION)}
-            self.stages.run(self.recipe, Rendering(Stage.STACK, self.macros, prebuilt=prebuilt), tag, stack)
+            rendering = Rendering(Stage.STACK, self.macros, prebuilt=prebuilt)
+            self.stages.run(self.recipe, rendering, tag, self._stack_of(assembly))
         else:
             self.progress.step("loading the stack (Python and torch)")
-            load_on(foundation, stack, tag, self.assembler.store, self.progress)
+            self._load_stack(foundation, assembly, tag)
+
+    def _stack_of(self, assembly: Future[Layers]) -> Layers:
+        return {step.name: assembly.result()[step.name] for step in self.recipe.stack}
+
+    def _load_stack(self, foundation: EngineImage, assembly: Future[Layers], tag: str) -> None:
+        """The engine unpacks on one core, and takes longer than the assembly. So it gets each layer when that is ready.
+
+        Each load needs a tag. After a failure those stay, and the next build goes on from them.
+        """
+        store, part_prefix = self.assembler.store, f"{tag}-part"
+        loaded = 0
+        while wait([assembly], _SECONDS_BETWEEN_LOOKS).not_done:
+            ready = self.assembler.finished(self.recipe.stack)
+            if len(ready) > loaded:
+                loaded = len(ready)
+                load_on(foundation, ready, f"{part_prefix}{loaded}", store, self.progress)
+        load_on(foundation, self._stack_of(assembly), tag, store, self.progress)
+        for image in stage_images(self.engine):
+            for name in image.tags:
+                if name.startswith(part_prefix):
+                    remove_tag(self.engine, name)
 
     def _prebuilt(self, *stages: Stage) -> dict[Stage, str]:
         """The tags of those of these stages that are there."""
