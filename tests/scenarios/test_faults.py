@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from scripts.private_engine import private_engine, wait_until
+from scripts.private_engine import client, private_engine, wait_until
 from tests.rig.mirrors import serving
 from tests.rig.site import SMALL
 
@@ -92,12 +92,36 @@ def test_an_engine_that_dies_is_the_hosts_fault_and_the_next_run_succeeds(site, 
     site.write("p.yaml", SMALL)
     with private_engine(scratch / "dying") as host:
         process = site.start("build", "p.yaml", "--no-gpu", "--verbose", DOCKER_HOST=host)
-        wait_for_line(process, "install-python.sh")
+        wait_for_line(process, "loading the stack")
         os.kill(int((scratch / "dying/pid").read_text()), signal.SIGKILL)
         message = process.communicate(timeout=60)[1]
         assert process.returncode == 3 and "the engine stopped answering" in message
     with private_engine(scratch / "dying") as host:
         assert site("build", "p.yaml", "--no-gpu", "--json", DOCKER_HOST=host).report["verdict"] == "static-only"
+
+
+@pytest.mark.large
+def test_the_engine_gets_python_while_torch_downloads_and_a_later_build_goes_on_from_it(site, scratch, mirrors):
+    site.write("p.yaml", SMALL)
+    site("lock", "p.yaml")
+    (torch,) = [wheel["filename"] for wheel in site.lock()["wheels"] if wheel["name"] == "torch"]
+    mirrors.faults[torch] = ["stall"] * 4
+    command = ("build", "p.yaml", "--no-gpu", "--json", "--cache-dir", site.folder / "empty-cache")
+    with private_engine(scratch / "early") as host:
+
+        def stack_tags():
+            return [tag for image in client(host).images("localhost/envbuild/stack") for tag in image["RepoTags"]]
+
+        process = site.start(*command, DOCKER_HOST=host)
+        wait_until(stack_tags, "the first layers", 70)
+        process.kill()
+        process.communicate()
+        assert all("-part" in tag for tag in stack_tags())
+
+        mirrors.faults.clear()
+        assert site(*command, DOCKER_HOST=host).report["verdict"] == "static-only"
+        (whole,) = stack_tags()
+        assert "-part" not in whole
 
 
 class _Hangs(BaseHTTPRequestHandler):
