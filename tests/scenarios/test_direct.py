@@ -121,7 +121,10 @@ def test_a_damaged_layer_is_read_back_from_the_engine_only_for_a_registry_that_l
     largest = max(tmp_path.glob("store/layers/*"), key=lambda layer: layer.stat().st_size)
     largest.write_bytes(largest.read_bytes()[::-1])
 
-    done = site.build(profile + "packages: [tiny]\n", "--push", "--candidate", f"--to={hub}/team/has-it")
+    with_tiny = profile + "packages: [tiny]\n"
+    site.write("p.yaml", with_tiny)
+    site("lock", "p.yaml")
+    done = site.build(with_tiny, "--push", "--candidate", f"--to={hub}/team/has-it")
     assert "damaged" not in done.err
     pushed = site("push", "p.yaml", "--candidate", "--json", f"--to={hub}/team/lacks-it")
     assert "was damaged" in pushed.err
