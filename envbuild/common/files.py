@@ -168,6 +168,13 @@ def human_size(size: float) -> str:
     return f"{size:.1f} GB"
 
 
+def human_count(count: int, noun: str) -> str:
+    """A number of things as people say it, such as 1 file or 12 files."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count} {noun}s"
+
+
 def link_or_copy(source: Path, target: Path) -> None:
     """Make a hard link, or a copy where the file system allows no link."""
     try:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from envbuild.common.errors import EnvbuildError, HostError
-from envbuild.common.files import human_size
+from envbuild.common.files import human_count, human_size
 from envbuild.lock.model import Package, SourceKind
 from envbuild.sources import git
 from envbuild.sources.indexes import Sources
@@ -33,7 +33,7 @@ def fetch_each(packages: Iterable[Package], sources: Sources, *, offline: bool =
     if missing:
         total = sum(package.size for package in missing)
         store.require_space(total)
-        sources.progress.step(f"fetching {len(missing)} files, {human_size(total)}")
+        sources.progress.step(f"fetching {human_count(len(missing), 'file')}, {human_size(total)}")
 
     def fetched(package: Package) -> Package:
         if not store.has(package.sha256):
@@ -53,7 +53,7 @@ def _refuse_if_offline(missing: list[Package], *, offline: bool) -> None:
     remote = [package.filename for package in missing if package.source != SourceKind.PATH]
     if offline and remote:
         raise HostError(
-            f"the store lacks {len(remote)} locked files, among them {', '.join(remote[:3])}",
+            f"the store lacks {human_count(len(remote), 'locked file')}, including {', '.join(remote[:3])}",
             "run `envbuild export bundle` where there is a network, and build from the bundle",
         )
 

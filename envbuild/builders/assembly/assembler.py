@@ -17,7 +17,7 @@ from envbuild.builders.assembly.links import library_links, write_links
 from envbuild.builders.assembly.wheels import write_wheel
 from envbuild.common import layout
 from envbuild.common.errors import EnvbuildError
-from envbuild.common.files import human_size
+from envbuild.common.files import human_count, human_size
 from envbuild.lock.model import Package
 from envbuild.oci.layer_store import LayerStore, StoredLayer
 from envbuild.oci.layer_writer import LayerWriter, Written, join_layers
@@ -180,7 +180,7 @@ class Assembler:
         for package in fetch_each(order, self.sources, offline=self.offline):
             self._require_running()
             if not arrived:
-                self.sources.progress.step(f"assembling layers from {count} files, {human_size(size)}")
+                self.sources.progress.step(f"assembling layers from {human_count(count, 'file')}, {human_size(size)}")
             arrived.add(package.sha256)
             ready = [job for job in waiting if all(needed.sha256 in arrived for needed in job.packages)]
             running += [self._writers.submit(run, job) for job in ready]

@@ -29,7 +29,7 @@ def test_a_file_that_is_locked_twice_is_fetched_once(server, sources_with):
 
 
 def test_offline_a_missing_file_is_named(sources_with):
-    with pytest.raises(HostError, match=r"lacks 1 locked files, among them x-1\.0"):
+    with pytest.raises(HostError, match=r"lacks 1 locked file, including x-1\.0"):
         fetch([package("x")], sources_with(), offline=True)
 
 
