@@ -3,12 +3,23 @@
 from functools import cache
 from pathlib import Path
 
-from envbuild.catalog.model import COMPANIONS, TORCH_FAMILY, Base, Build, Catalog, Driver, Need
+from envbuild.catalog.model import COMPANIONS, TORCH_FAMILY, Base, Build, Catalog, Driver, Need, comes_with_torch
 from envbuild.catalog.tables import DATA, read_table
 from envbuild.common.versions import numbers
 from envbuild.probe.installed import canonical
 
-__all__ = ["COMPANIONS", "DATA", "TORCH_FAMILY", "Base", "Build", "Catalog", "Driver", "Need", "load_catalog"]
+__all__ = [
+    "COMPANIONS",
+    "DATA",
+    "TORCH_FAMILY",
+    "Base",
+    "Build",
+    "Catalog",
+    "Driver",
+    "Need",
+    "comes_with_torch",
+    "load_catalog",
+]
 
 
 @cache

@@ -7,6 +7,15 @@ from functools import cached_property
 
 COMPANIONS = ("torchvision", "torchaudio")
 TORCH_FAMILY = ("torch", *COMPANIONS)
+_COMES_WITH_TORCH = re.compile(
+    r"nvidia-(cublas|cuda-(cupti|nvrtc|runtime)|cudnn|cufft|cufile|curand|cusolver|cusparse|cusparselt|nccl|nvjitlink"
+    r"|nvshmem|nvtx)(-cu\d+)?|(pytorch-)?triton|cuda-toolkit"
+)
+
+
+def comes_with_torch(name: str) -> bool:
+    """Whether torch pins this package itself. Other nvidia-* packages, such as nvidia-ml-py, are the user's own."""
+    return _COMES_WITH_TORCH.fullmatch(name) is not None
 
 
 @dataclass(frozen=True)

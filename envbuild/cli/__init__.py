@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import click
 
-from envbuild.cli import clusters, console, host, images, locks, profiles, publishing, validation
+from envbuild.cli import clusters, console, host, images, locks, profiles, publishing, running, validation
 from envbuild.common.version import __version__
 
 
@@ -22,7 +22,7 @@ def cli() -> None:
     """
 
 
-for _module in (profiles, locks, images, validation, publishing, clusters, host):
+for _module in (profiles, locks, images, validation, running, publishing, clusters, host):
     for _command in _module.COMMANDS:
         cli.add_command(_command)
 

@@ -21,7 +21,7 @@ _RESOURCES = ("partition", "account", "time", "memory", "cpus_per_gpu", "gpu_typ
 
 @click.group("export")
 def export_group() -> None:
-    """Write a SIF, a bundle or a requirements file."""
+    """Write a SIF, a bundle, a devcontainer.json, or the lock in another format."""
 
 
 @export_group.command("sif")
@@ -62,6 +62,31 @@ def requirements_command(context: Context, path: str, name: str | None, output: 
     from envbuild.operations.lock import export_requirements
 
     print_or_write(export_requirements(load_one(path, name)), output)
+
+
+@export_group.command("pylock")
+@click.argument("path", metavar="PROFILE", type=click.Path())
+@name_option
+@click.option("-o", "--output", type=FILE, help="Write the file, such as pylock.toml, instead of printing it.")
+@with_context("index_url", "torch_index_url")
+def pylock_command(context: Context, path: str, name: str | None, output: Path | None) -> None:
+    """The lock as a pylock.toml, for `uv pip sync`."""
+    from envbuild.operations.export_pylock import export_pylock
+
+    print_or_write(export_pylock(context, load_one(path, name), output), output)
+
+
+@export_group.command("devcontainer")
+@click.argument("target", metavar="PROFILE|IMAGE", type=click.Path())
+@name_option
+@click.option("--no-gpu", is_flag=True, help="For a host without a GPU.")
+@click.option("-o", "--output", type=FILE, help="Write the file, such as .devcontainer/devcontainer.json.")
+@with_context()
+def devcontainer_command(context: Context, target: str, name: str | None, no_gpu: bool, output: Path | None) -> None:
+    """A devcontainer.json, for VS Code and its like."""
+    from envbuild.operations.export_devcontainer import export_devcontainer
+
+    print_or_write(export_devcontainer(context, parse_target(target, name), output, with_gpus=not no_gpu), output)
 
 
 @click.command("job")

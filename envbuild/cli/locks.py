@@ -22,7 +22,7 @@ from envbuild.profile.model import Profile
     is_flag=False,
     flag_value="",
     metavar="[PACKAGE]",
-    help="Upgrade one package, python, compiler, base, from, or everything.",
+    help="Upgrade one package, python, compiler, conda, base, from, or everything.",
 )
 @click.option("--dry-run", is_flag=True, help="Show what would change, and write nothing.")
 @with_context(*ALL_SITE_FLAGS)

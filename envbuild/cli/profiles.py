@@ -117,7 +117,7 @@ def _build_row(choice: "Choice") -> tuple[str, ...]:
 
 @click.command("init")
 @_wish_options
-@click.option("--from", "source", type=FILE, help="A requirements.txt, pip freeze output or environment.yml.")
+@click.option("--from", "source", type=click.Path(path_type=Path), help="A project's folder, or one of its files.")
 @click.option("-o", "--output", type=FILE, help="Write the profile here instead of printing it.")
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
 @with_context()

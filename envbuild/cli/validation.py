@@ -1,4 +1,4 @@
-"""Commands that start an image: validate and run."""
+"""The `validate` command."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,7 +9,6 @@ from envbuild.cli.console import show_table
 from envbuild.cli.options import (
     FILE,
     FOLDER,
-    assignments,
     gpu_options,
     json_option,
     name_option,
@@ -92,30 +91,4 @@ def _partition_row(result: Result) -> tuple[str, ...]:
     return result.name, cards or "none", result.report.found.driver or "none", result.report.verdict
 
 
-@click.command("run")
-@click.argument("target", metavar="PROFILE", type=click.Path())
-@click.argument("command", nargs=-1)
-@name_option
-@gpu_options
-@click.option("--env", "-e", multiple=True, metavar="NAME[=VALUE]", help="A variable for the command.")
-@click.option("--volume", multiple=True, metavar="HOST:CONTAINER", help="One more folder to mount.")
-@with_context()
-def run_command(
-    context: Context,
-    target: str,
-    command: tuple[str, ...],
-    name: str | None,
-    gpus: str | bool,
-    env: tuple[str, ...],
-    volume: tuple[str, ...],
-) -> int:
-    """Run a command in the image, with GPUs, as you, in this folder."""
-    from envbuild.engine.gpus import select_gpus
-    from envbuild.engine.interactive import Invocation
-    from envbuild.operations.run import run
-
-    invocation = Invocation(command or ["bash"], select_gpus(gpus), assignments(env), volume)
-    return run(context, parse_target(target, name), invocation)
-
-
-COMMANDS = (validate_command, run_command)
+COMMANDS = (validate_command,)

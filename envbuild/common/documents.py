@@ -24,6 +24,8 @@ def as_fields(document: Any) -> dict[str, Any]:
             del values[field.name]
         elif dataclasses.is_dataclass(value):
             values[field.name] = as_fields(value)
+        elif isinstance(value, tuple) and value and dataclasses.is_dataclass(value[0]):
+            values[field.name] = tuple(as_fields(item) for item in value)
     return values
 
 

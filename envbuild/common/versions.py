@@ -22,3 +22,11 @@ def cuda_of_variant(variant: str) -> str:
 def variant_of_cuda(cuda: str) -> str:
     """``"12.1.1"`` gives ``"cu121"``."""
     return "cu" + major_minor(cuda).replace(".", "")
+
+
+def cuda_named_in(text: str) -> str:
+    """The CUDA that a version or a URL names: "12.1" for 2.4.1+cu121, "cpu" for /whl/cpu, and else ""."""
+    found = re.search(r"(?:[+/]|\d|%2[Bb])(cu\d{2,3}|cpu)(?:\b|(?=[a-z_]))", text)
+    if not found:
+        return ""
+    return "cpu" if found[1] == "cpu" else cuda_of_variant(found[1])

@@ -124,16 +124,28 @@ def container(
             image,
             entrypoint=command[:1],
             command=command[1:],
-            labels={_OWNER_LABEL: f"{_this_machine()}/{os.getpid()}"},
+            labels=owner_labels(),
             host_config=engine.api.create_host_config(**host),
             healthcheck={"test": ["NONE"]},
             **options,
         )
+    with removed_afterwards(engine, created["Id"]) as running:
+        yield running
+
+
+def owner_labels() -> dict[str, str]:
+    """The labels by which a later process knows a container that this one left behind."""
+    return {_OWNER_LABEL: f"{_this_machine()}/{os.getpid()}"}
+
+
+@contextmanager
+def removed_afterwards(engine: Engine, identifier: str) -> Iterator[Container]:
+    with engine_errors():
         try:
-            yield Container(engine, created["Id"])
+            yield Container(engine, identifier)
         finally:
             with suppress(docker.errors.NotFound):
-                engine.api.remove_container(created["Id"], v=True, force=True)
+                engine.api.remove_container(identifier, v=True, force=True)
 
 
 def output_of(engine: Engine, image: str, command: list[str], progress: Progress) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import docker.errors
 
@@ -35,6 +35,7 @@ class EngineImage:
     architecture: str
     size: int
     layers: tuple[str, ...] = ()
+    config: dict[str, Any] = field(default_factory=dict, repr=False)  # what its containers get: Env, Cmd and so on
 
     def add_tag(self, name: str) -> None:
         reference = Reference.parse(name)
@@ -103,6 +104,7 @@ def find_image(engine: Engine, name: str) -> EngineImage | None:
         architecture=found.get("Architecture", ""),
         size=found.get("Size", 0),
         layers=tuple((found.get("RootFS") or {}).get("Layers") or ()),
+        config=found.get("Config") or {},
     )
 
 

@@ -1,74 +1,45 @@
-"""`run`: a command in an image, as the caller, in the caller's folder."""
+"""Runs a container with this process's input, output and terminal."""
 
 import os
 import socket
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
 from typing import Any
 
-from docker.types import Mount
 from docker.utils.socket import STDERR, frames_iter
 
-from envbuild.common.errors import HostError, InputError
+from envbuild.common.errors import EnvbuildError, HostError, InputError
 from envbuild.common.progress import SILENT
 from envbuild.engine.client import Engine
-from envbuild.engine.containers import Container, StartFailed, container
+from envbuild.engine.containers import Container, StartFailed
+from envbuild.engine.creating import created
 from envbuild.engine.gpu_refusals import explain_refusal
-from envbuild.engine.gpus import GpuSelection, security_options
-
-
-@dataclass(frozen=True)
-class Invocation:
-    """What to run. `volumes` are as for `docker run --volume`."""
-
-    command: Sequence[str]
-    gpus: GpuSelection | None
-    env: Mapping[str, str]
-    volumes: Sequence[str]
+from envbuild.engine.invocation import Invocation
 
 
 def run_interactive(engine: Engine, image: str, invocation: Invocation) -> int:
     """Run the command with this process's input and output. Return its exit status."""
-    gpus, command = invocation.gpus, list(invocation.command)
     is_terminal = sys.stdin.isatty() and sys.stdout.isatty()
-    folder = os.getcwd()
-    inside = "/workspace" if folder.count("/") < 2 else folder  # the caller's /opt must not hide the image's
-    gpu_variables = gpus.environment if gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}
-    options = {
-        "user": "0:0" if engine.is_rootless else f"{os.getuid()}:{os.getgid()}",  # rootless, root is the caller
-        "working_dir": inside,
-        "environment": {**gpu_variables, **invocation.env},
-        "stdin_open": True,
-        "tty": is_terminal,
-    }
-    host = _host_configuration(engine, Mount(inside, folder, type="bind"), invocation.volumes)
     refusals = []
-    for request in gpus.requests(engine) if gpus else [None]:
-        host["device_requests"] = [request] if request else None
-        with container(engine, image, command, host, **options) as running:
+    for request in invocation.gpus.requests(engine) if invocation.gpus else [None]:
+        with created(engine, image, invocation, request, is_terminal=is_terminal) as running:
             try:
                 return _attached(running, is_terminal=is_terminal)
             except StartFailed as error:
                 refusal = explain_refusal(error.message) if request else None
                 if not refusal:
-                    raise InputError(f"{command[0]} cannot start: {error.message}", "check the command") from error
+                    raise _cannot_start(invocation, error) from error
                 refusals.append(refusal)
     raise HostError(refusals[0].cause, f"{refusals[0].fix}; or pass --no-gpu")
 
 
-def _host_configuration(engine: Engine, workdir: Mount, volumes: Sequence[str]) -> dict[str, Any]:
-    has_init = bool((engine.info.get("InitCommit") or {}).get("ID"))
-    return {
-        "mounts": [workdir],
-        "binds": list(volumes),
-        "security_opt": security_options(engine),
-        "shm_size": max(engine.info.get("MemTotal", 0) // 2, 1 << 30),
-        "init": has_init and not engine.is_podman,
-        "group_add": [] if engine.is_rootless else [str(group) for group in os.getgroups()],
-    }
+def _cannot_start(invocation: Invocation, error: StartFailed) -> EnvbuildError:
+    if "address already in use" in error.message or "port is already allocated" in error.message:
+        return HostError(f"a port is taken: {error.message}", "choose another on the host, as in -p 9000:8888")
+    fix = "check the command and the engine's flags" if invocation.engine_flags else "check the command"
+    return InputError(f"{invocation.command[0]} cannot start: {error.message}", fix)
 
 
 def _attached(running: Container, *, is_terminal: bool) -> int:

@@ -32,6 +32,8 @@ class Job:
     binds: tuple[str, ...] = ()
     # Asked for on the command line. These override the site's settings, and are kept for --again.
     resources: dict[str, str] = field(default_factory=dict)
+    # The folder of each editable package, relative to the job's own, by the variable that names it to Python.
+    editable: dict[str, str] = field(default_factory=dict, metadata=documents.OPTIONAL)
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ def require_valid(job: Job, image: SifRecord) -> None:
         raise InputError(f"{job.array!r} is not an array", "write it as 0-9, 1,3,5 or 0-99%4")
     if job.signal and not re.fullmatch(r"(USR1|USR2|TERM|INT)@\d+", job.signal):
         raise InputError(f"{job.signal!r} is not a warning signal", "write it as USR1@120")
-    if not all(re.fullmatch(VARIABLE_NAME, name, re.ASCII) for name in job.env):
+    if not all(re.fullmatch(VARIABLE_NAME, name, re.ASCII) for name in (*job.env, *job.editable)):
         raise InputError("--env takes NAME=VALUE", "use letters, digits and _ in the name")
     if job.nodes > 1 and not job.torchrun:
         raise InputError("several nodes need torchrun", "leave out --no-torchrun")

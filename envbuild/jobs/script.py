@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,8 @@ def job_script(job: Job, sif: Sif, cluster: Cluster, workdir: Path | None = None
     require_valid(job, sif.record)
     cluster = _with_overrides(cluster, job)
     processes = max(job.gpus, 1)
-    description = f'"job": {json.dumps(asdict(job))},\n "image": {json.dumps(documents.as_fields(sif.record))}'
+    job_fields, image_fields = documents.as_fields(job), documents.as_fields(sif.record)
+    description = f'"job": {json.dumps(job_fields)},\n "image": {json.dumps(image_fields)}'
     return load_template("job.sh.j2", {}).render(
         job=job,
         directives=_directives(job, cluster, cpus=cluster.cpus_per_gpu * processes),

@@ -6,10 +6,10 @@ These are the profile's values as typed, so a newer catalog never makes a lock s
 from dataclasses import replace
 from pathlib import Path
 
-from envbuild.common.files import sha256_of, sha256_of_text
+from envbuild.common.files import read_document, relative, sha256_of, sha256_of_text
 from envbuild.common.urls import is_url
 from envbuild.lock.model import Lock
-from envbuild.profile.model import Profile, portable
+from envbuild.profile.model import Profile, Project, portable
 
 BASE_INPUTS = ("cuda", "base", "devel_base", "flavor", "os")
 _METADATA_FILES = (
@@ -36,17 +36,28 @@ def lock_inputs(profile: Profile) -> dict[str, tuple[str, ...]]:
     for key in ("packages", "constraints", "overrides", "extensions", "build_packages"):
         lines = set()
         for requirement in getattr(profile, key):
-            # Older locks do not record --no-index, and must not turn stale for that.
-            lines.add(replace(requirement, no_index=False).text(folder))
+            # Older locks do not record --no-index, and must not turn stale for that. Nothing in a lock depends on -e.
+            if not requirement.from_project:
+                lines.add(replace(requirement, no_index=False, editable=False).text(folder))
             if requirement.location and not is_url(requirement.location):
                 local_paths.add(requirement.location)
         inputs[key] = tuple(sorted(lines))
     for key in ("find_links", "indexes"):
         inputs[key] = tuple(portable(location, folder) for location in getattr(profile, key))
+    inputs["conda"] = tuple(sorted(profile.conda))
+    if profile.project:
+        inputs["project"] = _project_inputs(profile.project, folder)
     inputs["local files"] = tuple(
         f"{portable(path, folder)} {_fingerprint(Path(path))}" for path in sorted(local_paths)
     )
     return {key: values for key, values in inputs.items() if values}
+
+
+def _project_inputs(project: Project, folder: Path) -> tuple[str, ...]:
+    """Its files count by their text, so that a checkout with other line endings has the same lock."""
+    chosen = [*(f"extra {name}" for name in project.extras), *(f"group {name}" for name in project.groups)]
+    files = [f"{relative(path, folder)} {sha256_of_text(read_document(path))[:16]}" for path in project.files]
+    return (*files, *chosen)
 
 
 def _fingerprint(path: Path) -> str:

@@ -66,6 +66,15 @@ class Package:
 
 
 @dataclass(frozen=True)
+class GitAnswer:
+    """What git told a setup.py when the lock was made. Its build has no repository, and is told the same."""
+
+    arguments: tuple[str, ...]
+    status: int
+    output: str
+
+
+@dataclass(frozen=True)
 class SourceBuild:
     """A package that is built during the image's build, offline, with these tools."""
 
@@ -74,6 +83,7 @@ class SourceBuild:
     compiles: bool
     subdirectory: str = ""
     build_requires: tuple[Package, ...] = ()
+    git_answers: tuple[GitAnswer, ...] = field(default=(), metadata=documents.OPTIONAL)
 
 
 @dataclass(frozen=True)
@@ -107,6 +117,13 @@ class LockedParent:
     skip_imports: tuple[str, ...] = ()
     overrides: tuple[str, ...] = ()
     gpus: tuple[str, ...] = ()
+    # The packages that a `project` installed, whose demands on torch the image does not follow.
+    projects: tuple[str, ...] = field(default=(), metadata=documents.OPTIONAL)
+    conda: tuple[Package, ...] = field(default=(), metadata=documents.OPTIONAL)
+    # How it starts, if its profile says.
+    user: str = field(default="", metadata=documents.OPTIONAL)
+    entrypoint: tuple[str, ...] = field(default=(), metadata=documents.OPTIONAL)
+    command: tuple[str, ...] = field(default=(), metadata=documents.OPTIONAL)
 
     def __post_init__(self) -> None:
         _require(REFERENCE, self.name, "an image name")
@@ -140,6 +157,8 @@ class Lock:
     needs: tuple[Need, ...] = field(default=(), metadata=documents.OPTIONAL)
     # gcc and g++ from conda-forge. An image whose lock has none takes them from apt.
     compiler: tuple[Package, ...] = field(default=(), metadata=documents.OPTIONAL)
+    # What the profile's `conda` adds to `interpreter`. One that has Python modules `requires` python.
+    conda: tuple[Package, ...] = field(default=(), metadata=documents.OPTIONAL)
     # With a parent, `base` and `interpreter` are the parent's, and `wheels` and `builds` are only what is added.
     parent: LockedParent | None = field(default=None, metadata=documents.OPTIONAL)
 
@@ -165,7 +184,7 @@ class Lock:
         for name, packages in essential.items():
             if not any(package.name == name for package in packages):
                 raise ValueError(f"it has no {name}")
-        for package in (*self.interpreter, *self.compiler, *self.installers, *self.wheels):
+        for package in (*self.from_conda_forge, *self.installers, *self.wheels):
             _require(".+", package.sha256, f"the sha256 of {package.name}")
         if any(build.extension for build in self.builds) and not self.devel_base:
             raise ValueError("it has an extension, but no devel base")
@@ -192,6 +211,15 @@ class Lock:
         return sorted([*self.inherited, *self.own_packages], key=lambda package: package.name)
 
     @property
+    def from_conda_forge(self) -> list[Package]:
+        return [*self.interpreter, *self.compiler, *self.conda]
+
+    @property
+    def all_conda(self) -> tuple[Package, ...]:
+        """What the `conda` keys of the parent and of the profile have added."""
+        return (*self.parent.conda, *self.conda) if self.parent else self.conda
+
+    @property
     def build_tools(self) -> list[Package]:
         """The wheels that are installed only to build packages from source."""
         return [tool for build in self.builds for tool in build.build_requires]
@@ -199,7 +227,7 @@ class Lock:
     @property
     def files(self) -> list[Package]:
         """Everything that a build takes from the store, which is all but the local folders."""
-        everything = (*self.interpreter, *self.compiler, *self.installers, *self.own_packages, *self.build_tools)
+        everything = (*self.from_conda_forge, *self.installers, *self.own_packages, *self.build_tools)
         return [package for package in everything if package.sha256]
 
     def ordered(self) -> "Lock":
@@ -209,6 +237,7 @@ class Lock:
             inputs={key: self.inputs[key] for key in (*_INPUT_ORDER, *sorted(self.inputs)) if key in self.inputs},
             interpreter=_by_name(self.interpreter),
             compiler=_by_name(self.compiler),
+            conda=_by_name(self.conda),
             installers=_by_name(self.installers),
             wheels=_by_name(self.wheels),
             builds=tuple(sorted(self.builds, key=lambda build: build.package.name)),

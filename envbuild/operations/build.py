@@ -10,7 +10,7 @@ from envbuild.builders.assembly.assembler import Assembler
 from envbuild.builders.dockerfile.apt import AptMirror
 from envbuild.builders.dockerfile.builder import DockerfileBuilder
 from envbuild.builders.dockerfile.offline import OFFLINE_REMEDY, offline_problems
-from envbuild.builders.dockerfile.stages import BuildOptions, Stages, tag_for_hash
+from envbuild.builders.dockerfile.stages import BuildOptions, Stages, tag_for_hash, working_tag
 from envbuild.common.errors import HostError, InputError
 from envbuild.common.progress import SILENT, Progress
 from envbuild.engine.gpus import select_gpus
@@ -111,7 +111,10 @@ def building(
         elif request.validate and isinstance(local, LocalImage):
             report = validate_local(context, local, gpus, for_fixes)
         if isinstance(local, LocalImage):
-            local = _give_names(context, local, [locked.local_name, *request.tags], report)
+            names = [locked.local_name, *request.tags]
+            if locked.checkouts:
+                names.append(working_tag(locked.recipe))
+            local = _give_names(context, local, names, report)
         yield Built(local, replace(report, image=local.name, build_seconds=seconds) if report else None)
 
 

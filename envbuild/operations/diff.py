@@ -25,6 +25,7 @@ class Kind(TextEnum):
     STACK = "stack"
     PACKAGE = "package"
     INTERPRETER = "interpreter"
+    CONDA = "conda"
     APT = "apt"
 
 
@@ -59,6 +60,7 @@ def diff(context: Context, before: str, after: str) -> list[Change]:
 def summarize(lock: Lock, reports: Iterable[Report] = ()) -> Summary:
     current = current_reports(reports)
     found = current[-1].found if current else Facts.of({})
+    files = (*lock.interpreter, *lock.all_conda, *lock.packages)
     stack = {
         "torch": Value(lock.torch),
         "CUDA": Value(lock.cuda),
@@ -66,7 +68,7 @@ def summarize(lock: Lock, reports: Iterable[Report] = ()) -> Summary:
         "architectures": Value(" ".join(found.architectures or lock.architectures) or "unknown"),
         "Python": Value(lock.python),
         "base": Value(lock.base.name, lock.base.digest.removeprefix("sha256:")),
-        "size of the files": Value(human_size(sum(package.size for package in (*lock.interpreter, *lock.packages)))),
+        "size of the files": Value(human_size(sum(package.size for package in files))),
     }
     if lock.parent:
         stack["from"] = Value(lock.parent.name, lock.parent.digest.removeprefix("sha256:"))
@@ -77,6 +79,7 @@ def summarize(lock: Lock, reports: Iterable[Report] = ()) -> Summary:
         Kind.STACK: stack,
         Kind.PACKAGE: _versions(lock.packages),
         Kind.INTERPRETER: _versions(lock.interpreter),
+        Kind.CONDA: _versions(lock.all_conda),
         Kind.APT: {name: Value(version) for name, version in found.apt.items()},
     }
 

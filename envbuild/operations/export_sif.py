@@ -1,6 +1,6 @@
 """`export sif`: an Apptainer image, from the engine, from a registry, or straight from a profile."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from envbuild.apptainer.record import Sif, SifRecord, read_record, record_path
@@ -16,7 +16,7 @@ from envbuild.operations.context import Context
 from envbuild.operations.direct import assembled, goes_direct, is_kept_directly
 from envbuild.operations.engine_layers import as_assembled
 from envbuild.operations.known_failures import failure_of_image, warn_of_failure
-from envbuild.operations.locate import Where, locate
+from envbuild.operations.locate import Where, image_to_work_in, locate
 from envbuild.operations.lock import lock_if_missing
 from envbuild.operations.sif_files import write_sif
 from envbuild.operations.targets import SifFile, Target
@@ -24,14 +24,15 @@ from envbuild.profile.model import Profile
 from envbuild.recipe.labels import Identity
 
 
-def export_sif(context: Context, target: Target, output: Path) -> SifRecord:
-    """Write the SIF, and its record beside it."""
+def export_sif(context: Context, target: Target, output: Path, *, to_work_in: bool = False) -> SifRecord:
+    """Write the SIF, and its record beside it. One that is only `to_work_in` may hold older editable code."""
     if output.suffix != ".sif":
         message = f"{display_path(output)} does not end in .sif"
         raise InputError(message, "change the name: `validate` and `job` know a SIF by that ending")
     runtime = find_runtime(context.settings.cluster.runtime)
     with ExitStack() as stack:
-        image = _image_for(context, target, stack)
+        earlier = _built_before_edits(context, target) if to_work_in else None
+        image = earlier or _image_for(context, target, stack)
         identity = Identity.of(image.labels)
         name = identity.name or output.stem
         failure = failure_of_image(context, image)
@@ -61,6 +62,13 @@ def _through_the_store(context: Context, image: EngineImage | RemoteImage | Asse
     return image
 
 
+def _built_before_edits(context: Context, target: Target) -> EngineImage | None:
+    if isinstance(target, Profile) and context.locked(target).checkouts and context.settings.builder != "direct":
+        with suppress(HostError, InputError):
+            return image_to_work_in(context, target).image
+    return None
+
+
 def _image_for(context: Context, target: Target, stack: ExitStack) -> EngineImage | RemoteImage | AssembledImage:
     """A profile's image is the one that is built here, or else the published one, or else one that is assembled now."""
     if not isinstance(target, Profile):
@@ -83,12 +91,16 @@ def _located(context: Context, target: Target) -> EngineImage | RemoteImage:
     return located if isinstance(located, RemoteImage) else located.image
 
 
-def sif_for(context: Context, target: Profile | SifFile, *, verify: bool) -> Sif:
-    """The target's SIF. A profile's is exported once for each input hash, beside it, where the nodes can read it."""
+def sif_for(context: Context, target: Profile | SifFile, *, verify: bool, to_work_in: bool = False) -> Sif:
+    """The target's SIF. A profile's is exported once for each input hash, beside it, where the nodes can read it.
+
+    A SIF `to_work_in` gets its editable packages from their folders, so it outlasts edits there.
+    """
     if isinstance(target, SifFile):
         path = target.path
     else:
-        path = target.folder / f"{target.name}-{lock_if_missing(context, target).recipe.input_hash[:12]}.sif"
+        recipe = lock_if_missing(context, target).recipe
+        path = target.folder / f"{target.name}-{(recipe.working_hash if to_work_in else recipe.input_hash)[:12]}.sif"
         if not (path.exists() and record_path(path).exists()):
-            export_sif(context, target, path)
+            export_sif(context, target, path, to_work_in=to_work_in)
     return Sif(path, read_record(path, verify=verify))

@@ -1,6 +1,7 @@
 """`init` and `list`: the builds that fit some wishes, and a profile for the newest."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from envbuild.catalog.gpus import Gpu, find_gpu
@@ -12,8 +13,9 @@ from envbuild.operations.context import Context
 from envbuild.operations.host_gpus import host_gpus
 from envbuild.plan.choose import Choice, matching_builds, newest_profile
 from envbuild.plan.importer import import_profile
+from envbuild.plan.importing.asking import Index
 from envbuild.profile import keys
-from envbuild.profile.model import Profile
+from envbuild.profile.model import Profile, Requirement
 from envbuild.profile.writer import dump_profile
 
 
@@ -54,10 +56,10 @@ def list_builds(context: Context, wishes: Wishes) -> list[Choice]:
 
 
 def init(context: Context, wishes: Wishes, source: Path | None, path: Path) -> str:
-    """The text of a new profile that is to be saved at `path`. `source` is a requirements file or the like."""
+    """The text of a new profile that is to be saved at `path`. `source` is a project's folder or file."""
     wanted = wishes.as_profile(path)
     if source:
-        profile, notes = import_profile(absolute(source), wanted, context.catalog)
+        profile, notes = import_profile(absolute(source), wanted, context.catalog, partial(_open_index, context))
     else:
         if wishes == Wishes():
             wanted = _targeting_this_host(context, wanted)
@@ -67,6 +69,12 @@ def init(context: Context, wishes: Wishes, source: Path | None, path: Path) -> s
     for finding in check_profile(context, profile).findings:
         context.progress.warn(finding.message)
     return dump_profile(profile, named=False)
+
+
+def _open_index(context: Context, profile: Profile, requirements: list[Requirement]) -> Index:
+    from envbuild.resolver.index_questions import IndexQuestions  # slow to import, and `list` needs no index
+
+    return IndexQuestions(context.sources(profile), requirements)
 
 
 def _targeting_this_host(context: Context, wanted: Profile) -> Profile:

@@ -9,7 +9,7 @@ from typing import Any
 
 from envbuild.apptainer.record import Sif, read_record
 from envbuild.common.errors import InputError
-from envbuild.common.files import display_path
+from envbuild.common.files import display_path, real_path, relative
 from envbuild.jobs import slurm
 from envbuild.jobs.job import Job, JobRecord, read_job_record
 from envbuild.jobs.script import job_script
@@ -18,6 +18,7 @@ from envbuild.operations.export_sif import sif_for
 from envbuild.operations.known_failures import failure_of_sif, warn_of_failure
 from envbuild.operations.targets import SifFile
 from envbuild.profile.model import Profile, image_name
+from envbuild.recipe.checkouts import checkout_variable
 
 
 @dataclass(frozen=True)
@@ -47,16 +48,18 @@ class Script:
 
 
 def new_job(context: Context, target: Profile | SifFile, command: tuple[str, ...], flags: JobFlags) -> Script:
-    sif = sif_for(context, target, verify=False)  # the job itself verifies it
+    sif = sif_for(context, target, verify=False, to_work_in=True)  # the job itself verifies it
+    checkouts = context.locked(target).checkouts if isinstance(target, Profile) else {}
+    editable = {checkout_variable(name): relative(real_path(folder), Path.cwd()) for name, folder in checkouts.items()}
     has_several_processes = flags.fields.get("nodes", 1) > 1 or flags.fields.get("gpus", 1) > 1
-    job = flags.applied_to(Job(command, image_name(sif.record.name), torchrun=has_several_processes))
+    job = flags.applied_to(Job(command, image_name(sif.record.name), torchrun=has_several_processes, editable=editable))
     return Script(_script(context, job, sif, workdir=None), Path.cwd())
 
 
 def job_again(context: Context, record_path: Path, target: Profile | SifFile | None, flags: JobFlags) -> Script:
     """Repeat a recorded job, or that one task of its array. `target` says where its SIF is now, if it has moved."""
     record = read_job_record(record_path)
-    path = sif_for(context, target, verify=False).path if target else Path(record.sif)
+    path = sif_for(context, target, verify=False, to_work_in=True).path if target else Path(record.sif)
     found = read_record(path, verify=True).sif_sha256
     if found != record.image.sif_sha256:
         raise InputError(

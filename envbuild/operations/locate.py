@@ -5,7 +5,7 @@ from enum import Enum
 from typing import Literal, overload
 
 from envbuild.apptainer.record import read_record
-from envbuild.builders.dockerfile.stages import stage_tag
+from envbuild.builders.dockerfile.stages import stage_tag, working_tag
 from envbuild.common.errors import HostError, InputError
 from envbuild.common.files import display_path
 from envbuild.engine.images import STAGE_PREFIX, EngineImage, find_image
@@ -120,6 +120,17 @@ def _built_image(context: Context, profile: Profile) -> LocalImage:
     named = find_image(engine, locked.local_name)
     has_its_name = named is not None and named.id == image.id
     return LocalImage(image, locked.local_name if has_its_name else hash_tag)
+
+
+def image_to_work_in(context: Context, profile: Profile) -> LocalImage:
+    """The profile's image; or, after edits in its editable packages, the one that was built before them."""
+    engine = context.engine
+    locked = context.locked(profile)
+    if locked.checkouts and not find_image(engine, stage_tag(locked.recipe, Stage.IMAGE)):
+        earlier = find_image(engine, working_tag(locked.recipe))
+        if earlier:
+            return LocalImage(earlier, locked.local_name)
+    return _built_image(context, profile)
 
 
 def not_built(profile: Profile) -> InputError:

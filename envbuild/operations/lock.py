@@ -7,7 +7,7 @@ from packaging.utils import canonicalize_name
 
 from envbuild.common import documents
 from envbuild.common.errors import InputError, did_you_mean
-from envbuild.common.files import write_text
+from envbuild.common.files import display_path, write_text
 from envbuild.common.progress import SILENT, Progress
 from envbuild.lock.inputs import stale_keys
 from envbuild.lock.model import Lock, read_lock
@@ -17,6 +17,8 @@ from envbuild.operations.locked import LockedProfile
 from envbuild.operations.parent import read_parent
 from envbuild.plan.advice import accepted_plan
 from envbuild.profile.model import Profile
+from envbuild.profile.projects.key import follows_the_profile
+from envbuild.profile.projects.locks import read_pins
 from envbuild.resolver.base import lock_base
 from envbuild.resolver.child_locker import bare_child, make_child_lock
 from envbuild.resolver.freshness import current_lock, faults
@@ -36,7 +38,7 @@ def lock_profile(
 ) -> Lock:
     """Write NAME.lock beside the profile. `upgrade` is True for everything, or names: packages, `python`, `base`.
 
-    `compiler` and `from` are names too.
+    `compiler`, `conda` and `from` are names too.
     """
     return update_lock(Context(settings, progress), profile, upgrade=upgrade, write=write)
 
@@ -48,6 +50,7 @@ def update_lock(
     names: set[str] = set() if isinstance(upgrade, bool) else {canonicalize_name(name) for name in upgrade}
     if previous and not stale_keys(previous, profile):
         _require_locked(names, previous)
+        _refuse_the_projects_pins(names, profile)
         if not names and _still_fits(context, profile, previous):
             return previous
     pin_base = partial(lock_base, context.bases)
@@ -103,11 +106,23 @@ def _has_local_projects(lock: Lock) -> bool:
 
 def _require_locked(names: Collection[str], lock: Lock) -> None:
     known = ["base", "from" if lock.parent else "python", "compiler", *(package.name for package in lock.own_packages)]
+    if lock.conda:
+        known += ["conda", *(canonicalize_name(package.name) for package in lock.conda)]
     for name in sorted(names):
         if lock.parent and name in ("python", *(package.name for package in lock.inherited)):
             raise InputError(f"{name} comes from {lock.parent.name}", "upgrade it there, and run `--upgrade from` here")
         if name not in known:
             raise InputError(f"the lock has no {name} to upgrade", did_you_mean(name, known, "name a locked package"))
+
+
+def _refuse_the_projects_pins(names: Collection[str], profile: Profile) -> None:
+    project = profile.project
+    if not (names and project and project.lock_file):
+        return
+    for pin in read_pins(project.lock_file, project.path, project.extras, project.groups):
+        if pin.name in names and (pin.commit or not pin.location) and not follows_the_profile(pin.name):
+            message = f"{pin.name} is pinned by {display_path(project.lock_file)}"
+            raise InputError(message, "upgrade it there, and run `envbuild lock`")
 
 
 def _still_fits(context: Context, profile: Profile, lock: Lock) -> bool:

@@ -1,8 +1,10 @@
 """A profile that has a lock, with all that follows from the two."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from envbuild.common.errors import InputError
+from envbuild.common.files import absolute
 from envbuild.common.progress import SILENT, Progress
 from envbuild.lock.model import Lock
 from envbuild.operations.context import Context
@@ -35,6 +37,12 @@ class LockedProfile:
     @property
     def immutable_tag(self) -> str:
         return immutable_tag(readable_tag(self.plan), self.recipe.input_hash)
+
+    @property
+    def checkouts(self) -> dict[str, Path]:
+        """The folder of each editable package, by the package's name."""
+        editable = [build.package for build in self.recipe.builds if build.is_editable]
+        return {package.name: absolute(package.location, self.profile.folder) for package in editable}
 
     def tell_about_folders(self, progress: Progress) -> None:
         """Say what stays out of the user's folders, and what they may not expect to go in."""

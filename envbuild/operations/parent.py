@@ -35,6 +35,7 @@ def read_parent(context: Context, profile: Profile) -> Lock:
 def _described(name: str, image: RemoteImage, lock: Lock) -> LockedParent:
     # The file is in one of the top layers, which are small.
     expected = json.loads(image.read_file(f"{layout.HOME}/expected.json") or "{}")
+    start = expected.get("start", {})
     return LockedParent(
         name,
         image.id,
@@ -46,4 +47,9 @@ def _described(name: str, image: RemoteImage, lock: Lock) -> LockedParent:
         skip_imports=tuple(expected.get("skip_imports", ())),
         overrides=tuple(expected.get("overrides", ())),
         gpus=tuple(target["name"] for target in expected.get("targets", ())),
+        projects=tuple(expected.get("projects", ())),
+        conda=lock.all_conda,
+        user=start.get("user", ""),
+        entrypoint=tuple(start.get("entrypoint", ())),
+        command=tuple(start.get("command", ())),
     )

@@ -11,6 +11,7 @@ from envbuild.builders.dockerfile.classic import Classic
 from envbuild.builders.dockerfile.context import BuildContext
 from envbuild.builders.dockerfile.output import require_context_folder, write_context
 from envbuild.builders.dockerfile.rendering import Rendering, make_context
+from envbuild.builders.dockerfile.secrets import require_builder_for_secrets
 from envbuild.common.progress import SILENT, Progress
 from envbuild.operations.context import Context
 from envbuild.profile.model import Profile
@@ -52,7 +53,9 @@ def _whole_context(recipe: Recipe, settings: Settings, layers: Layers) -> BuildC
     bases = {Stage.FOUNDATION: pinned_name(recipe.foundation.base, settings.registry_mirror)}
     if recipe.devel:
         bases[Stage.DEVEL] = pinned_name(recipe.devel.base, settings.registry_mirror)
-    macros = Classic.macros if settings.builder == "classic" else BuildKit.macros
+    backend = Classic() if settings.builder == "classic" else BuildKit()
+    require_builder_for_secrets(recipe, backend)
+    macros = backend.macros
     apt_mirror = AptMirror(settings.apt_mirror).public_url
     lacks_bytecode = bool(why_not_runnable(recipe.platform, settings.cache_dir))
     rendering = Rendering(Stage.IMAGE, macros, bases, apt_mirror=apt_mirror, compiles_bytecode=lacks_bytecode)

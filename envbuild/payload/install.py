@@ -7,6 +7,7 @@ import csv
 import glob
 import importlib.util
 import io
+import json
 import os
 import shutil
 import subprocess
@@ -42,6 +43,11 @@ def build(folder: str, subdirectory: str, work: str, output: str, *, extension: 
         os.environ, PATH=f"{work}/venv/bin:{os.environ['PATH']}", SOURCE_DATE_EPOCH="315619200", PYTHONHASHSEED="0"
     )
     env.setdefault("PIP_NO_INDEX", "1")
+    if "ENVBUILD_GIT_ANSWERS" in env:
+        from git_answers import write_git  # type: ignore[import-not-found]
+
+        write_git(work + "/venv/bin", json.loads(env["ENVBUILD_GIT_ANSWERS"]))
+        os.makedirs(os.path.join(root, ".git"), exist_ok=True)  # scripts look for it before they ask
     options = [*UV_ISOLATION, "--wheel", "--no-build-isolation", "--no-sources", "--out-dir", output]
     subprocess.run([UV, "build", *options, "--python", python, os.path.join(root, subdirectory)], env=env, check=True)
     shutil.rmtree(work)

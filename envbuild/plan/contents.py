@@ -9,10 +9,12 @@ from envbuild.catalog import Catalog
 from envbuild.common.files import display_path
 from envbuild.common.urls import is_torch_index, is_url
 from envbuild.plan.built_for import built_for_findings
+from envbuild.plan.conda import conda_findings
 from envbuild.plan.environment import secret_findings, variable_findings
 from envbuild.plan.model import Finding, Level, Plan
 from envbuild.plan.needs import need_findings, needs_of
 from envbuild.plan.pins import conflicting_pins
+from envbuild.plan.project import project_findings
 from envbuild.profile.model import Profile
 
 
@@ -20,6 +22,8 @@ def content_findings(plan: Plan, catalog: Catalog) -> Iterator[Finding]:
     """Every finding about the profile's packages, variables, steps and files."""
     yield from _pin_findings(plan)
     yield from _torch_source_findings(plan.profile)
+    yield from project_findings(plan)
+    yield from conda_findings(plan.profile)
     yield from built_for_findings(plan)
     yield from need_findings(needs_of(_named_versions(plan.profile), catalog), plan.profile)
     yield from _extension_findings(plan)

@@ -49,11 +49,28 @@ def _python_folders_before_ours(path: str) -> list[str]:
 
 
 def secret_findings(profile: Profile) -> Iterator[Finding]:
-    """Warn of secrets in `env` and `run`. Both are in the image's history and in its published profile."""
+    """Warn of secrets that are typed into the profile. They would be in the image's history, and be published."""
+    yield from _declared_secret_findings(profile)
+    for name, value in profile.labels.items():
+        yield from _secret_in(f"{name}={value}", profile, key="labels", entry=name)
+    for key, words in {"entrypoint": profile.entrypoint, "command": profile.command}.items():
+        yield from _secret_in(" ".join(words or ()), profile, key=key, entry="an argument")
     for name, value in profile.env.items():
         yield from _secret_in(f"{name}={value}", profile, key="env", entry=name)
     for number, step in enumerate(profile.run, 1):
         yield from _secret_in(step, profile, key="run", entry=f"step {number}")
+
+
+def _declared_secret_findings(profile: Profile) -> Iterator[Finding]:
+    place = profile.place("secrets")
+    for name in profile.secrets:
+        if name in profile.env:
+            message = f"{name} is under `secrets`, but also under `env`, which the image keeps"
+            yield Finding(Level.ERROR, "secret-in-image", message, "remove it from `env`", place)
+    if profile.secrets and not profile.run:
+        message = "only `run` steps read `secrets`, and there is none"
+        fix = "remove `secrets`; a command gets a secret by `envbuild run -e NAME`"
+        yield Finding(Level.WARNING, "unused-secret", message, fix, place)
 
 
 def _secret_in(text: str, profile: Profile, *, key: str, entry: str) -> Iterator[Finding]:
@@ -63,5 +80,8 @@ def _secret_in(text: str, profile: Profile, *, key: str, entry: str) -> Iterator
         remember(secret)
     if secrets:
         message = f"{entry} under `{key}` holds a login or a secret, which anyone who can pull the image can read"
-        fix = "name private indexes under `indexes`, and pass secrets when the image runs (`envbuild run -e NAME`)"
+        fix = (
+            "name private indexes under `indexes`, and what `run` steps need under `secrets`; "
+            "pass other secrets when the image runs (`envbuild run -e NAME`)"
+        )
         yield Finding(Level.WARNING, "secret-in-image", message, fix, profile.place(key))

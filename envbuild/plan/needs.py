@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from envbuild.catalog import Catalog, Need
 from envbuild.plan.model import Finding, Level
 from envbuild.probe.installed import canonical
+from envbuild.profile.conda import conda_name
 from envbuild.profile.model import Profile, admits
 
 _NVCC = "nvcc"
@@ -47,6 +48,8 @@ def need_findings(needs: Iterable[Need], profile: Profile) -> Iterator[Finding]:
 
 def _may_be_met(need: Need, profile: Profile) -> bool:
     if profile.base or profile.parent or profile.run or profile.copy:  # these may bring any program
+        return True
+    if {need.program, need.apt} & set(map(conda_name, profile.conda)):
         return True
     apt_names = [entry.partition("=")[0] for entry in profile.apt]
     if need.program == _NVCC:

@@ -15,6 +15,7 @@ import tempfile
 from typing import Any
 
 from .architectures import release
+from .conda_checks import conda_distributions
 from .elf import Library, read_architectures, read_library
 from .installed import Distribution, canonical, distributions
 from .libraries import open_library
@@ -31,6 +32,7 @@ os.makedirs(cache, exist_ok=True)
 tempfile.TemporaryFile(dir=cache).close()
 """
 _SKIP_STATUS = 77
+_OF_TORCH = re.compile(r"torch(vision|audio)?|nvidia-.*|(pytorch-)?triton|cuda-toolkit")
 _WHICH_TORCH = "import importlib.util as u, sys; s = u.find_spec('torch'); print(sys.version, s and s.origin)"
 
 
@@ -77,7 +79,7 @@ def check_packages(context: Context) -> str:
         if name not in installed or not _same_version(installed[name], version)
     ]
     require(not changed, "; ".join(changed) + ". Install packages through `packages`, not in a `run` step")
-    extra = sorted(set(installed) - set(locked))
+    extra = sorted(set(installed) - set(locked) - conda_distributions())
     if extra:
         raise CheckWarning(f"not in the lock, so not reproducible: {', '.join(extra)}")
     return f"all {len(locked)} are as locked"
@@ -98,11 +100,16 @@ def check_requirements(context: Context) -> str:
     # pip also objects to the platform tags inside some of NVIDIA's wheels, which work.
     unmet = re.findall(r"^(.* (?:requires|has requirement) ([\w.-]+).*)$", output, re.MULTILINE)
     overridden = context.expected.get("overrides", ())
-    broken = [line for line, required in unmet if canonical(required) not in overridden]
+    projects = context.expected.get("projects", ())
+    broken = []
+    for line, required in unmet:
+        follows_the_profile = canonical(line.split()[0]) in projects and _OF_TORCH.fullmatch(canonical(required))
+        if canonical(required) not in overridden and not follows_the_profile:
+            broken.append(line)
     if broken:
         raise _failure_or_warning(context, " ".join(broken[:5]))
     if unmet:
-        return "every package has what it requires, except where `overrides` says otherwise"
+        return "every package has what it requires, except where the profile says otherwise"
     if status and "not supported on this platform" not in output:
         raise CheckWarning(f"pip check did not run: {last_lines(output)}")
     return "every package has what it requires"

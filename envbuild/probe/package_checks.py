@@ -10,6 +10,7 @@ import os
 import shutil
 
 from .audit import Audit
+from .conda_checks import conda_distributions
 from .diagnosis import Diagnosis, absent_module, summary, wants_a_gpu, withheld_by_validation
 from .findings import Finding, few, profile_line
 from .imports import Attempt, Importer
@@ -48,7 +49,9 @@ class PackageChecks:
     def _requested(self) -> list[str]:
         """The packages that the profile names. With no profile, those that pip was asked for or that nothing needs."""
         if self.context.built_by_envbuild:
-            return [name for name in self.context.expected.get("requested", ()) if name in self.installed]
+            expected = self.context.expected
+            names = [*expected.get("requested", ()), *sorted(conda_distributions(expected.get("conda", ())))]
+            return [name for name in names if name in self.installed]
         needed = {name for package in self.installed.values() for name in package.dependencies()}
         for_torch = with_dependencies(["torch"], self.installed)
         return [

@@ -101,6 +101,10 @@ def _static_checks(supervisor: Supervisor, *, quick: bool) -> None:
         for name in supervisor.expected.get("extensions", []):
             steps.append(Step(f"extension:{name}", "environment_checks.check_extension", (name,)))
         steps += _WITHOUT_TORCH
+        for name in supervisor.expected.get("conda", []):
+            steps.append(Step(f"conda:{name}", "conda_checks.check_conda_package", (name,)))
+        if "start" in supervisor.expected:
+            steps.append(Step("start", "start_checks.check_start"))
         if supervisor.expected.get("container", True):
             steps.append(Step("any-user", "environment_checks.check_any_user"))
     torch_works = True

@@ -7,7 +7,7 @@ from typing import Any
 from envbuild.common import limits
 from envbuild.common.errors import InputError
 from envbuild.common.files import real_path
-from envbuild.common.yamltext import read_yaml
+from envbuild.common.yamltext import Node, read_yaml
 from envbuild.profile.keys import ALIASES, KEYS
 from envbuild.profile.matrix import Matrix
 from envbuild.profile.model import Requirement
@@ -44,7 +44,7 @@ def read_definition(path: Path, *, descendants: tuple[Path, ...] = (), named_at:
         chain = " -> ".join(file.name for file in (*descendants, path))
         raise InputError(f"`extends` makes a cycle, or too long a chain: {chain}", "remove one `extends`", named_at)
     fields = read_yaml(path, named_at).fields([*KEYS, "extends", "matrix", "exclude"], ALIASES)
-    nodes = {key: node for key, node in fields.items() if not node.empty}
+    nodes = {key: node for key, node in fields.items() if not node.empty or _clears(key, node)}
 
     if parent := nodes.get("extends"):
         definition = read_definition(parent.path(), descendants=(*descendants, path), named_at=parent.place)
@@ -56,7 +56,8 @@ def read_definition(path: Path, *, descendants: tuple[Path, ...] = (), named_at:
 
     for key, node in nodes.items():
         if key in KEYS:
-            definition.values[key] = _merge(definition.values.get(key), KEYS[key].read(node))
+            inherited = None if KEYS[key].is_one_value else definition.values.get(key)
+            definition.values[key] = _merge(inherited, KEYS[key].read(node))
             definition.places[key] = node.place
             definition.matrix.axes.pop(key, None)  # one value replaces an inherited axis
     if "matrix" in nodes:
@@ -64,6 +65,11 @@ def read_definition(path: Path, *, descendants: tuple[Path, ...] = (), named_at:
     if "exclude" in nodes:
         definition.matrix.read_exclusions(nodes["exclude"], definition.values)
     return definition
+
+
+def _clears(key: str, node: Node) -> bool:
+    """Whether this is `entrypoint: []` or its like, which takes the parent's away."""
+    return key in KEYS and KEYS[key].is_one_value and node.value == []
 
 
 def _merge(inherited: Any, own: Any) -> Any:

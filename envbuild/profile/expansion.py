@@ -35,9 +35,21 @@ def _profile(definition: Definition, combination: dict[str, str]) -> Profile:
     _split_torch_variant(values, definition.places)
     values |= values.pop("targets", {})  # a Profile has `gpus` and `driver` as fields of its own
     _merge_requirements_files(values)
-    for key in ("packages", "apt", "find_links", "indexes", "checks", "imports", "skip_imports"):
+    for key in (
+        "packages",
+        "apt",
+        "find_links",
+        "indexes",
+        "checks",
+        "imports",
+        "skip_imports",
+        "ports",
+        "secrets",
+        "conda",
+    ):
         values[key] = tuple(dict.fromkeys(values.get(key, ())))  # without repeats, in order
-    return Profile(path=definition.path, places=definition.places, **values)
+    profile = Profile(path=definition.path, places=definition.places, **values)
+    return profile.with_project(profile.project) if profile.project else profile
 
 
 def _take_parent(values: dict[str, Any], places: dict[str, str]) -> None:

@@ -11,9 +11,12 @@ from envbuild.common.errors import InputError
 from envbuild.common.versions import cuda_of_variant
 from envbuild.common.yamltext import Node
 from envbuild.oci.reference import REFERENCE, REPOSITORY
-from envbuild.profile.model import NAME_PATTERN, Requirement
+from envbuild.profile import serving
+from envbuild.profile.conda import read_conda_entry
+from envbuild.profile.model import NAME_PATTERN, Project, Requirement
 from envbuild.profile.requirements import parse_location, parse_requirement
 from envbuild.profile.requirements_file import RequirementsFile, read_requirements
+from envbuild.profile.values import lines_of, names_of, one_line, pairs_of
 
 FLAVORS = ("base", "runtime", "devel", "cudnn-runtime", "cudnn-devel")
 ALIASES = {"flavour": "flavor", "pytorch": "torch"}
@@ -55,12 +58,7 @@ def _requirements(node: Node) -> tuple[Requirement, ...]:
 
 
 def _locations(node: Node) -> tuple[str, ...]:
-    return tuple(map(parse_location, _lines(node)))
-
-
-def _lines(node: Node) -> list[Node]:
-    """The entries of a list, or the lines of a text."""
-    return Node(node.split(r"\n"), node.file, node.line).few_items()
+    return tuple(map(parse_location, lines_of(node)))
 
 
 def _requirements_files(node: Node) -> tuple[RequirementsFile, ...]:
@@ -73,22 +71,29 @@ def _requirements_files(node: Node) -> tuple[RequirementsFile, ...]:
     return tuple(files)
 
 
+def _project(node: Node) -> Project:
+    from envbuild.profile.projects.key import read_project_key  # slow to import, and many profiles have no project
+
+    return read_project_key(node)
+
+
+def _conda(node: Node) -> tuple[str, ...]:
+    entries = Node(node.split(r"\n|,\s*(?=[A-Za-z_])"), node.file, node.line).few_items()
+    return tuple(read_conda_entry(entry) for entry in entries)
+
+
 def _ignore(node: Node) -> tuple[str, ...]:
-    return tuple(item.text() for item in _lines(node))
+    return tuple(item.text() for item in lines_of(node))
 
 
 def _modules(node: Node) -> tuple[str, ...]:
     fix = "write what follows `import`, such as cv2 or mpi4py.MPI"
-    return tuple(item.matching(r"[^\W\d]\w*(\.\w+)*", "a module's name", fix) for item in _names(node))
+    return tuple(item.matching(r"[^\W\d]\w*(\.\w+)*", "a module's name", fix) for item in names_of(node))
 
 
 def _modules_or_packages(node: Node) -> tuple[str, ...]:
     fix = "write only the name, such as cv2 or opencv-python"
-    return tuple(item.matching(r"\w[\w.-]*", "the name of a module or a package", fix) for item in _names(node))
-
-
-def _names(node: Node) -> list[Node]:
-    return Node(node.split(r"[,\n]"), node.file, node.line).few_items()
+    return tuple(item.matching(r"\w[\w.-]*", "the name of a module or a package", fix) for item in names_of(node))
 
 
 def _overrides(node: Node) -> tuple[Requirement, ...]:
@@ -105,42 +110,22 @@ def _apt(node: Node) -> tuple[str, ...]:
     return tuple(item.matching(pattern, "an apt package", fix) for item in node.split(r"[,\s]+"))
 
 
-def _pairs(node: Node, separator: str) -> list[tuple[Node, Node]]:
-    """A mapping, a list of mappings, or a list of `key<separator>value` strings."""
-    pairs = []
-    for item in node.items():
-        if isinstance(item.value, str) and separator in item.value:
-            key, _, value = item.value.partition(separator)
-            item = Node({key: item.with_value(value)}, item.file, item.line)
-        pairs += [(value.with_value(key), value) for key, value in item.mapping().items()]
-    return pairs
-
-
-def _one_line(node: Node) -> str:
-    """A value that a Dockerfile can hold on one line."""
-    if re.search("[\0-\x08\n-\x1f\x7f\x85\u2028\u2029]", node.raw()):
-        node.refuse("a Dockerfile cannot hold a line break or control character here", "keep the value on one line")
-    if len(node.raw().encode()) > limits.VALUE_CHARACTERS:
-        node.refuse("the value is over 10 kB", "put it in a file, and `copy` that")
-    return node.raw()
-
-
 def _env(node: Node) -> dict[str, str]:
     variables: dict[str, str] = {}
-    for key, value in _pairs(node, "="):
+    for key, value in pairs_of(node, "="):
         name = key.matching(r"[A-Za-z_]\w*", "a variable's name", "use letters, digits and _")
         if name in variables:
             key.refuse(f"`{name}` is repeated", "keep one of them")
-        variables[name] = _one_line(value)
+        variables[name] = one_line(value)
     return variables
 
 
 def _copy(node: Node) -> tuple[tuple[Path, str], ...]:
-    pairs = _pairs(node, ":")
+    pairs = pairs_of(node, ":")
     if len(pairs) > limits.LIST_ENTRIES:
         node.refuse(f"`copy` has {len(pairs):,} entries", f"keep it to {limits.LIST_ENTRIES:,}, and copy whole folders")
     for _, target in pairs:
-        if not _one_line(target).strip().startswith("/"):
+        if not one_line(target).strip().startswith("/"):
             target.refuse(f"the destination {target.text()!r} is not absolute", "start it with /, as in /opt/app")
     return tuple((source.path(), target.raw().strip()) for source, target in pairs)
 
@@ -150,6 +135,16 @@ def _run(node: Node) -> tuple[str, ...]:
         if len(step.raw().encode()) > limits.VALUE_CHARACTERS:
             step.refuse("the step is over 10 kB", "put it in a script, and `copy` that")
     return tuple(step.raw().strip() for step in node.items())
+
+
+def _secrets(node: Node) -> tuple[str, ...]:
+    names = []
+    for item in names_of(node):
+        # What is typed here in place of a name may be the secret itself, so the error does not repeat it.
+        if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", item.text()):
+            item.refuse("this is not a variable's name in capitals", "write only the name, such as HF_TOKEN")
+        names.append(item.text())
+    return tuple(names)
 
 
 def _reference(node: Node) -> str:
@@ -169,7 +164,7 @@ def _targets(node: Node) -> dict[str, Any]:
     given = {key: item for key, item in node.fields(("gpus", "driver"), {"gpu": "gpus"}).items() if not item.empty}
     targets: dict[str, Any] = {}
     if "gpus" in given:
-        targets["gpus"] = tuple(item.text() for item in _names(given["gpus"]))
+        targets["gpus"] = tuple(item.text() for item in names_of(given["gpus"]))
     if "driver" in given:
         targets["driver"] = read_driver(given["driver"])
     return targets
@@ -195,11 +190,15 @@ def _tag_suffix(node: Node) -> str:
 
 @dataclass(frozen=True)
 class Key:
-    """How one key is read. `shape` names one of the JSON Schema's shapes in schema.py."""
+    """How one key is read. `shape` names one of the JSON Schema's shapes in schema.py.
+
+    A list that `is_one_value` replaces a parent's list, also if it is empty. Any other is added to it.
+    """
 
     read: Callable[[Node], Any]
     shape: str
     description: str
+    is_one_value: bool = False
 
 
 KEYS = {
@@ -209,6 +208,8 @@ KEYS = {
     "cuda": Key(read_cuda, "text", "12.1 or cu121; 12.1.1 also chooses the base's patch release."),
     "python": Key(read_python, "text", "3.11, or 3.11.9 for one patch release."),
     "packages": Key(_requirements, "list", "PEP 508 requirements, URLs, git URLs and folders."),
+    "project": Key(_project, "project", "A folder with a pyproject.toml, or {path, extras, groups}."),
+    "conda": Key(_conda, "list", "conda-forge packages, such as ffmpeg or openmpi=5."),
     "requirements": Key(_requirements_files, "list", "pip requirements files."),
     "constraints": Key(_requirements, "list", "Version limits that do not install anything."),
     "overrides": Key(_overrides, "list", "Requirements that replace what packages declare, as uv's do."),
@@ -221,6 +222,13 @@ KEYS = {
     "copy": Key(_copy, "map", "Files and folders, as source: /destination."),
     "ignore": Key(_ignore, "list", "Patterns, as in .dockerignore, to leave out of copied folders and local packages."),
     "run": Key(_run, "list", "Steps for bash -e, run last."),
+    "secrets": Key(_secrets, "list", "The host's variables that `run` steps may read, and that the image never holds."),
+    "entrypoint": Key(serving.read_command, "list", "The program that the image starts.", is_one_value=True),
+    "command": Key(serving.read_command, "list", "The default command, or its arguments.", is_one_value=True),
+    "workdir": Key(serving.read_workdir, "text", "The folder that `run` steps and the image start in."),
+    "user": Key(serving.read_user, "text", "Whom the image runs as: NAME, UID or UID:GID. Default: root."),
+    "ports": Key(serving.read_ports, "list", "The ports that the image listens on, such as 8080 or 5000/udp."),
+    "labels": Key(serving.read_labels, "map", "The image's labels."),
     "base": Key(_reference, "text", "Any image to build on, in place of the chosen nvidia/cuda one."),
     "devel_base": Key(_reference, "text", "An image with nvcc, to compile extensions in."),
     "flavor": Key(_flavor, "text", "The nvidia/cuda flavor: " + ", ".join(FLAVORS) + "."),

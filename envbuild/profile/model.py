@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -35,7 +35,8 @@ def admits(specifier: str, version: str) -> bool:
 class Requirement:
     """A package from an index, or, with a `location`, from a URL, a git repository or an absolute path.
 
-    With `no_index`, neither it nor what it needs may come from the default index.
+    With `no_index`, neither it nor what it needs may come from the default index. An `editable` one is a folder that
+    `run` and `job` import it from.
     """
 
     name: str
@@ -46,6 +47,8 @@ class Requirement:
     hashes: tuple[str, ...] = ()
     place: str = field(default="", compare=False)
     no_index: bool = False
+    editable: bool = False
+    from_project: bool = field(default=False, compare=False)  # then the profile's file does not list it
 
     @cached_property
     def named_releases(self) -> tuple[str, ...]:
@@ -85,6 +88,8 @@ class Requirement:
         options = [f"--hash={HASH_BY_LENGTH[len(digest)]}:{digest}" for digest in self.hashes]
         if self.no_index:
             options.append("--no-index")
+        if self.editable and not marker:  # pip reads no marker after -e
+            line = f"-e {line}"
         return " ".join([line + marker, *options])
 
 
@@ -101,6 +106,31 @@ def image_name(name: str) -> str:
         return plain
     # Letters were lost, so a hash keeps this name apart from others.
     return f"{plain}-{sha256_of_text(name)[:6]}".lstrip("-")
+
+
+@dataclass(frozen=True)
+class Project:
+    """The key `project`, and what its pyproject.toml says. Its requirements are among the profile's own, too.
+
+    `files` are those that say it, with `lock_file` among them. `set_aside` is what it asks of torch and of the
+    libraries that come with torch, and `torch_index` where it takes torch from. The image follows neither.
+    """
+
+    path: Path
+    extras: tuple[str, ...]
+    groups: tuple[str, ...]
+    is_package: bool
+    requires_python: str
+    files: tuple[Path, ...]
+    lock_file: Path | None
+    packages: tuple[Requirement, ...] = ()
+    extensions: tuple[Requirement, ...] = ()
+    constraints: tuple[Requirement, ...] = ()
+    overrides: tuple[Requirement, ...] = ()
+    indexes: tuple[str, ...] = ()
+    find_links: tuple[str, ...] = ()
+    set_aside: tuple[Requirement, ...] = ()
+    torch_index: str = ""
 
 
 @dataclass(frozen=True)
@@ -145,6 +175,16 @@ class Profile:
     skip_imports: tuple[str, ...] = ()
     # The key `from`. With it, `torch`, `cuda` and `python` may be empty until a lock fills them in.
     parent: str = ""
+    secrets: tuple[str, ...] = ()
+    # None leaves these two to the parent.
+    entrypoint: tuple[str, ...] | None = None
+    command: tuple[str, ...] | None = None
+    workdir: str = ""
+    user: str = ""
+    ports: tuple[str, ...] = ()
+    labels: Mapping[str, str] = field(default_factory=dict)
+    project: Project | None = None
+    conda: tuple[str, ...] = ()
 
     @property
     def folder(self) -> Path:
@@ -153,6 +193,32 @@ class Profile:
     @property
     def lock_path(self) -> Path:
         return self.folder / f"{self.name}.lock"
+
+    def is_editable(self, folder: Path) -> bool:
+        """Whether `run` and `job` import this local package from its folder. All that `project` brings in is."""
+        entries = [entry for entry in (*self.packages, *self.extensions) if entry.local_path == folder]
+        if self.project and not entries:
+            return True
+        return any(entry.editable or entry.from_project for entry in entries)
+
+    def with_project(self, project: Project) -> "Profile":
+        """The profile with all that the project asks for. What the profile lists under `extensions` is one."""
+        names = {entry.name for entry in self.extensions if entry.name}
+        locations = {entry.location for entry in self.extensions if entry.location}
+        moved = [entry for entry in project.packages if entry.location in locations]
+        replaced = [entry for entry in project.packages if entry.location and entry.name in names]
+        packages = [entry for entry in project.packages if entry not in (*moved, *replaced)]
+        overridden = {entry.name for entry in self.overrides}
+        return replace(
+            self,
+            project=project,
+            packages=(*self.packages, *packages),
+            extensions=(*self.extensions, *project.extensions, *moved),
+            constraints=(*self.constraints, *project.constraints),
+            overrides=(*self.overrides, *(entry for entry in project.overrides if entry.name not in overridden)),
+            indexes=tuple(dict.fromkeys((*self.indexes, *project.indexes))),
+            find_links=tuple(dict.fromkeys((*self.find_links, *project.find_links))),
+        )
 
     def place(self, key: str) -> str:
         """The FILE:LINE that sets a key, or just the file if the key is not set."""

@@ -40,7 +40,8 @@ def requirement_on_line(node: Node, options: list[Option]) -> Requirement | None
         if hashes:
             node.refuse("--hash has no requirement before it", "end the line above with a backslash")
         return None
-    return replace(_parse(named[0], editable=bool(editable)), hashes=hashes)
+    requirement = _parse(named[0], editable=bool(editable))
+    return replace(requirement, hashes=hashes, editable=bool(editable and requirement.local_path))
 
 
 def _hashes(values: Iterable[Node]) -> tuple[str, ...]:

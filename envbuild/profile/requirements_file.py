@@ -32,6 +32,7 @@ class RequirementsFile:
     indexes: list[str] = field(default_factory=list)
     ignored: list[Node] = field(default_factory=list)
     unreadable: list[Node] = field(default_factory=list)
+    main_index: str = ""  # the one among `indexes` that takes PyPI's place
 
 
 def read_requirements(node: Node, *, lenient: bool = False) -> RequirementsFile:
@@ -139,6 +140,7 @@ class _Reader:
     def finish(self) -> RequirementsFile:
         """Apply the options that hold for the whole file, and return the result."""
         result = self.result
+        result.main_index = self.main_index
         if self.main_index:  # last, since it is often a copy of PyPI, and the private packages are on the others
             result.indexes.append(self.main_index)
         if self.no_index:

@@ -19,6 +19,7 @@ def profile_schema() -> str:
         "list": _LIST,
         "boolean": {"type": ["boolean", "null"]},
         "map": {"type": ["object", "array", "string", "null"]},
+        "project": {"anyOf": [_TEXT, _object({"path": _TEXT, "extras": _LIST, "groups": _LIST})]},
         "targets": _object({"gpus": _LIST, "driver": _TEXT}),
     }
     exclude = {"type": "array", "items": _object(dict.fromkeys(MATRIX_AXES, _TEXT))}

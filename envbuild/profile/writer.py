@@ -1,4 +1,4 @@
-"""A profile as one self-contained YAML file, with no credentials."""
+"""A profile as one YAML file, which needs no parent and no requirements file, and has no credentials."""
 
 import re
 from collections.abc import Iterable
@@ -26,7 +26,11 @@ def dump_profile(profile: Profile, named: bool = True) -> str:
     folder = profile.folder
 
     def lines(requirements: Iterable[Requirement]) -> list[str]:
-        return [requirement.text(folder) for requirement in requirements]
+        return [requirement.text(folder) for requirement in requirements if not requirement.from_project]
+
+    def locations(listed: Iterable[str]) -> list[str]:
+        projects = (*profile.project.indexes, *profile.project.find_links) if profile.project else ()
+        return [portable(location, folder) for location in listed if location not in projects]
 
     fields = {
         "name": profile.name if named and re.fullmatch(NAME_PATTERN, profile.name) else "",
@@ -39,19 +43,26 @@ def dump_profile(profile: Profile, named: bool = True) -> str:
         "base": profile.base,
         "devel_base": profile.devel_base,
         "compiler": profile.compiler,
+        "project": _project(profile),
         "packages": lines(profile.packages),
+        "conda": list(profile.conda),
         "constraints": lines(profile.constraints),
         "overrides": lines(profile.overrides),
         "extensions": lines(profile.extensions),
         "build_packages": lines(profile.build_packages),
-        "find_links": [portable(location, folder) for location in profile.find_links],
-        "indexes": [portable(location, folder) for location in profile.indexes],
+        "find_links": locations(profile.find_links),
+        "indexes": locations(profile.indexes),
         "apt": list(profile.apt),
         "nvidia_apt": profile.nvidia_apt or None,
         "env": dict(profile.env),
         "copy": [{relative(source, folder): target} for source, target in profile.copy],
         "ignore": list(profile.ignore),
         "run": list(profile.run),
+        "secrets": list(profile.secrets),
+        "workdir": profile.workdir,
+        "user": profile.user,
+        "ports": list(profile.ports),
+        "labels": dict(profile.labels),
         "checks": [relative(script, folder) for script in profile.checks],
         "imports": list(profile.imports),
         "skip_imports": list(profile.skip_imports),
@@ -59,7 +70,16 @@ def dump_profile(profile: Profile, named: bool = True) -> str:
         "image": profile.image,
         "tag_suffix": profile.tag_suffix,
     }
-    return to_yaml(_without_empty(fields))
+    start = {"entrypoint": profile.entrypoint, "command": profile.command}  # an empty one says something too
+    return to_yaml(_without_empty(fields) | {key: list(words) for key, words in start.items() if words is not None})
+
+
+def _project(profile: Profile) -> str | dict[str, Any]:
+    if profile.project is None:
+        return ""
+    path = relative(profile.project.path, profile.folder)
+    chosen = _without_empty({"extras": list(profile.project.extras), "groups": list(profile.project.groups)})
+    return {"path": path, **chosen} if chosen else path
 
 
 def _without_empty(fields: dict[str, Any]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ def make_sbom(image: Reference, lock: Lock, facts: Facts) -> bytes:
         parts.append(_base(lock.start))
     for name, version in facts.apt.items():
         parts.append(_library(PackageURL("deb", facts.system or "debian", name, version)))
-    for package in dict.fromkeys((*lock.interpreter, *lock.compiler)):
+    for package in dict.fromkeys((*lock.interpreter, *lock.compiler, *lock.all_conda)):
         qualifiers = {"channel": "conda-forge", "subdir": package.location}
         parts.append(_library(PackageURL("conda", None, package.name, package.version, qualifiers), package.sha256))
     for package in lock.packages:

@@ -1,4 +1,4 @@
-"""What an image gets from conda-forge: Python, and the compiler."""
+"""What an image gets from conda-forge: Python, the compiler, and the profile's `conda` packages."""
 
 from envbuild.common import layout
 from envbuild.common.shipped import PAYLOAD
@@ -33,6 +33,14 @@ def python_step(lock: Lock) -> InstallConda:
     files = {f"{site}/{hook}.py": Text((PAYLOAD / f"{hook}.py").read_bytes()) for hook in _HOOKS}
     files[f"{site}/envbuild.pth"] = Text("".join(f"import {hook}\n" for hook in _HOOKS).encode())
     return InstallConda("python", layout.ENV, lock.interpreter, files, (*_NEVER_NEEDED, *_NOT_FOR_PYTHON))
+
+
+def added_step(lock: Lock) -> InstallConda:
+    """The profile's own. Unless they have Python modules, the layer does not depend on which wheels there are."""
+    python = next(package for package in lock.interpreter if package.name == "python")
+    has_modules = any(package.requires for package in lock.conda)
+    wheels = tuple(package.name for package in lock.packages) if has_modules else ()
+    return InstallConda("conda", layout.ENV, lock.conda, {}, (*_NEVER_NEEDED, *_NOT_FOR_PYTHON), python, wheels)
 
 
 def compiler_step(lock: Lock) -> InstallConda:

@@ -1,6 +1,8 @@
 """From a profile and its lock to a recipe."""
 
+import json
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 
 from envbuild.common import layout
@@ -13,7 +15,8 @@ from envbuild.probe.architectures import kernels_for
 from envbuild.profile.folders.listing import Listing, Purpose, list_folder, named_file
 from envbuild.profile.model import Profile
 from envbuild.recipe import metadata
-from envbuild.recipe.conda import compiler_step, python_step
+from envbuild.recipe.checkouts import checkout_files
+from envbuild.recipe.conda import added_step, compiler_step, python_step
 from envbuild.recipe.entries import LocalFolder, Text
 from envbuild.recipe.labels import labels_for
 from envbuild.recipe.layers import group_wheels
@@ -27,12 +30,14 @@ from envbuild.recipe.steps import (
     ImageConfig,
     Installer,
     Run,
+    Secrets,
 )
 
 Listings = Mapping[tuple[Path, Purpose], Listing]
 
+DEFAULT_COMMAND = ("python",)
 _VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
-_INSTALLER_SCRIPTS = ("install.py", "compile_shard.py")
+_INSTALLER_SCRIPTS = ("install.py", "compile_shard.py", "git_answers.py")
 _WHEELS_WITH_LIBRARIES = ("nvidia-", "cutensor", "tensorrt")
 
 
@@ -52,6 +57,7 @@ def make_recipe(plan: Plan, lock: Lock, listings: Listings, apt_snapshot: str = 
     conda = [] if lock.parent else [python_step(lock)]
     if has_locked_compiler:
         conda.append(compiler_step(lock))
+    added = [added_step(lock)] if lock.conda else []
     is_inherited = lock.parent is not None and lock.parent.has_compiler
     from_apt = COMPILER if plan.compiler and not lock.compiler and not is_inherited else ()
     apt_packages = set(profile.apt)
@@ -59,22 +65,25 @@ def make_recipe(plan: Plan, lock: Lock, listings: Listings, apt_snapshot: str = 
     if plan.compiler and not from_apt and any(name.partition("=")[0].endswith("-dev") for name in profile.apt):
         apt_packages.update(COMPILER)
     compiles_c = any(build.compiles and not build.extension for build in lock.builds)
+    builds = tuple(_build_step(build, plan, lock, listings) for build in lock.builds)
     return Recipe(
         platform=LINUX_AMD64,
         apt=Apt(Text((PAYLOAD / "apt-install.sh").read_bytes(), 0o755), apt_snapshot),
         foundation=Foundation(lock.start, from_apt, profile.nvidia_apt, is_parent=lock.parent is not None),
         devel=Foundation(lock.devel_base, COMPILER, profile.nvidia_apt) if lock.devel_base else None,
         python=_named("python", lock.interpreter),
-        stack=(*conda, *wheels.stack),
+        stack=(*conda, *wheels.stack, *added),
         apt_packages=tuple(sorted(apt_packages)),
         build_apt_packages=COMPILER if compiles_c and not plan.compiler else (),
         packages=wheels.packages,
         installer=_installer(lock) if lock.builds else None,
-        builds=tuple(_build_step(build, plan, lock, listings) for build in lock.builds),
-        copies=tuple(_copy_step(source, destination, listings) for source, destination in profile.copy),
+        builds=builds,
+        copies=_copies(profile, listings),
         scripts=tuple(Run(script) for script in profile.run),
+        secrets=_secrets(profile),
         own_files=metadata.own_files(plan, lock),
         validator=metadata.VALIDATOR,
+        site_files=checkout_files(builds),
         config=_config(plan, lock, has_locked_compiler=has_locked_compiler),
     )
 
@@ -105,9 +114,28 @@ def _config(plan: Plan, lock: Lock, *, has_locked_compiler: bool) -> ImageConfig
         last=last,
         env=users if lock.parent else metadata.own_variables(plan, lock) | users,
         visible_devices=plan.profile.env.get(_VISIBLE_DEVICES, "all"),
-        labels=labels_for(plan, lock),
-        command=("python",),
+        labels=labels_for(plan, lock) | dict(plan.profile.labels),
+        command=plan.profile.command or (() if plan.profile.entrypoint else DEFAULT_COMMAND),
+        entrypoint=plan.profile.entrypoint or (),
+        workdir=plan.profile.workdir,
+        user=plan.profile.user,
+        ports=plan.profile.ports,
     )
+
+
+def _secrets(profile: Profile) -> Secrets | None:
+    if not (profile.secrets and profile.run):
+        return None
+    return Secrets(profile.secrets, Text((PAYLOAD / "with_secrets.py").read_bytes()))
+
+
+def _copies(profile: Profile, listings: Listings) -> tuple[Copy, ...]:
+    """The `copy` entries. An empty folder makes `workdir` where they do not, so that every builder has it."""
+    copies = [_copy_step(source, destination, listings) for source, destination in profile.copy]
+    inside_workdir = [copy for copy in copies if f"{copy.destination}/".startswith(f"{profile.workdir}/")]
+    if profile.workdir not in ("", "/") and not inside_workdir:
+        copies.append(Copy(LocalFolder({}), profile.workdir))
+    return tuple(copies)
 
 
 def _folder_of(build: SourceBuild, profile: Profile) -> Path | None:
@@ -125,6 +153,8 @@ def _copy_step(source: Path, destination: str, listings: Listings) -> Copy:
 
 def _build_step(build: SourceBuild, plan: Plan, lock: Lock, listings: Listings) -> BuildWheel:
     env = {"SETUPTOOLS_SCM_PRETEND_VERSION": build.package.version}  # an archive has no .git for it to read
+    if build.git_answers:
+        env["ENVBUILD_GIT_ANSWERS"] = json.dumps([asdict(answer) for answer in build.git_answers])
     if build.extension:  # no GPU is visible during a build, so nothing can be detected
         env["FORCE_CUDA"] = "1"
         env["TORCH_CUDA_ARCH_LIST"] = ";".join(_extension_architectures(plan, lock))
@@ -137,6 +167,7 @@ def _build_step(build: SourceBuild, plan: Plan, lock: Lock, listings: Listings) 
         tools=build.build_requires,
         is_extension=build.extension,
         env=env,
+        is_editable=folder is not None and plan.profile.is_editable(folder),
     )
 
 

@@ -9,10 +9,12 @@ from envbuild.common.local_files import Local
 from envbuild.common.shipped import probe_files
 from envbuild.common.versions import numbers
 from envbuild.lock.inputs import requested_names
-from envbuild.lock.model import Lock, SourceKind
+from envbuild.lock.model import Lock, Package, SourceKind
 from envbuild.plan.model import Plan, undeclared_constraints
 from envbuild.plan.needs import describe, fix_for
 from envbuild.probe.architectures import needs_numa_calls
+from envbuild.profile.conda import conda_name
+from envbuild.profile.model import Profile, portable
 from envbuild.profile.writer import dump_profile
 from envbuild.recipe.entries import Text
 from envbuild.settings.parts import TORCH_INDEX
@@ -73,7 +75,7 @@ def _expectations(plan: Plan, lock: Lock, scripts: list[str]) -> str:
         "cudnn": lock.cudnn,
         "compiler": plan.compiler,
         "targets": [asdict(gpu) for gpu in plan.targets],
-        "packages": {package.name: package.version for package in lock.packages},
+        "packages": {package.name: _expected_version(package) for package in lock.packages},
         "extensions": [*parent.extensions, *extensions] if parent else extensions,
         "requested": sorted({*parent.requested, *requested}) if parent else requested,
         "imports": plan.profile.imports,
@@ -90,9 +92,34 @@ def _expectations(plan: Plan, lock: Lock, scripts: list[str]) -> str:
         ],
         "checks": [f"{layout.HOME}/{name}" for name in scripts],
     }
+    profile = plan.profile
+    if projects := _projects(profile, lock):
+        expected["projects"] = projects
+    if lock.conda:
+        asked = set(map(conda_name, profile.conda))
+        expected["conda"] = [package.name for package in lock.conda if package.name in asked]
+    if profile.user or profile.entrypoint or profile.command:
+        expected["start"] = {
+            "user": profile.user,
+            "workdir": profile.workdir,
+            "entrypoint": profile.entrypoint or (),
+            "command": profile.command or (),
+        }
     if parent:
         expected["parent"] = f"{parent.name.partition('@')[0]}@{parent.digest}"
     return json.dumps(expected, indent=1) + "\n"
+
+
+def _projects(profile: Profile, lock: Lock) -> list[str]:
+    """The packages whose demands on torch the image need not meet: its `project`, and its parent's."""
+    location = portable(str(profile.project.path), profile.folder) if profile.project else None
+    own = [package.name for package in lock.own_packages if package.location == location and not package.sha256]
+    return [*lock.parent.projects, *own] if lock.parent else own
+
+
+def _expected_version(package: Package) -> str:
+    """A folder's setup.py may put a commit or a date after the +, which its build gives otherwise than its lock."""
+    return package.version if package.sha256 else package.version.partition("+")[0]
 
 
 def _constraints(lock: Lock) -> str:

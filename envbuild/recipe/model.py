@@ -15,6 +15,7 @@ from envbuild.common.files import sha256_of_text
 from envbuild.common.local_files import Local
 from envbuild.lock.model import LockedBase, Package
 from envbuild.oci.platform import Platform
+from envbuild.profile.folders.editable import needs_a_build
 from envbuild.recipe.entries import LocalFolder, Text
 from envbuild.recipe.steps import (
     Apt,
@@ -26,6 +27,7 @@ from envbuild.recipe.steps import (
     Installer,
     InstallWheels,
     Run,
+    Secrets,
 )
 
 # Part of every hash. Raise it when a builder starts to make another image from the same recipe.
@@ -65,15 +67,31 @@ class Recipe:
     builds: tuple[BuildWheel, ...]
     copies: tuple[Copy, ...]
     scripts: tuple[Run, ...]
+    secrets: Secrets | None
     # What goes in /opt/envbuild, and the command that starts the probe there.
     own_files: Mapping[str, Text | Local]
     validator: Text
+    # What envbuild adds to site-packages for the local packages.
+    site_files: Mapping[str, Text]
     config: ImageConfig
 
     @cached_property
     def input_hash(self) -> str:
         """Covers every input, and nothing that differs between sites or builders."""
         return hash_of(self)
+
+    @cached_property
+    def working_hash(self) -> str:
+        """Like `input_hash`, but without what `run` and `job` take from the folders of editable packages."""
+        if not any(build.is_editable for build in self.builds):
+            return self.input_hash
+        builds = []
+        for build in self.builds:
+            if build.is_editable and build.folder:
+                files = {name: file for name, file in build.folder.files.items() if needs_a_build(name)}
+                build = replace(build, folder=LocalFolder(files))
+            builds.append(build)
+        return hash_of(replace(self, builds=tuple(builds), site_files={}))
 
     def hash(self, stage: Stage) -> str:
         foundation = (self.platform, self.apt, self.foundation)

@@ -38,13 +38,22 @@ class Installer:
 
 @dataclass(frozen=True)
 class InstallConda:
-    """conda-forge's packages, as one layer. `files` are added, and `left_out` has patterns. Both are below `prefix`."""
+    """conda-forge's packages, as one layer. `files` are added, and `left_out` has patterns. Both are below `prefix`.
+
+    If a lower layer has their Python, that is `beside`. Then the `wheels`, by name, win over conda's own copies.
+    """
 
     name: str
     prefix: str
     packages: tuple[Package, ...]
     files: Mapping[str, Text]
     left_out: tuple[str, ...]
+    beside: Package | None = None
+    wheels: tuple[str, ...] = ()
+
+    @property
+    def all_packages(self) -> tuple[Package, ...]:
+        return (*self.packages, self.beside) if self.beside else self.packages
 
 
 @dataclass(frozen=True)
@@ -68,6 +77,7 @@ class BuildWheel:
     tools: tuple[Package, ...]
     is_extension: bool
     env: Mapping[str, str]
+    is_editable: bool = False
 
 
 @dataclass(frozen=True)
@@ -86,6 +96,14 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Secrets:
+    """The variables that every `Run` may read. `wrapper` starts the script, and keeps their values out of the image."""
+
+    names: tuple[str, ...]
+    wrapper: Text
+
+
+@dataclass(frozen=True)
 class ImageConfig:
     """`visible_devices` is NVIDIA_VISIBLE_DEVICES. Unlike `env`, it does not hold while the image is built.
 
@@ -98,3 +116,7 @@ class ImageConfig:
     visible_devices: str
     labels: Mapping[str, str]
     command: tuple[str, ...]
+    entrypoint: tuple[str, ...] = ()
+    workdir: str = ""
+    user: str = ""
+    ports: tuple[str, ...] = ()

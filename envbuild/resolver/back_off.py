@@ -65,7 +65,7 @@ class BackOffs:
 
     def _is_new(self, name: str, version: str) -> bool:
         is_kept = name in self.previous and self.previous[name].version == version and "torch" in self.previous
-        return bool(version) and not is_kept
+        return bool(version) and not is_kept and self.solver.index.pinned.get(name) != version
 
     def _tell_of(self, name: str, chosen: str) -> None:
         build = self.plan.build

@@ -77,6 +77,7 @@ def main() -> None:
     sys.path[:1] = request["backend_path"]  # and this script's folder goes, whose modules could shadow others
     if Path(request["original"], ".git").exists():  # for versions that come from git
         Path(".git").symlink_to(Path(request["original"], ".git"))
+    os.environ["PATH"] = request["programs"] + os.pathsep + os.environ["PATH"]
     if request["scm_version"]:
         os.environ["SETUPTOOLS_SCM_PRETEND_VERSION"] = request["scm_version"]
     if request["torch"]:

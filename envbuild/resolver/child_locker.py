@@ -8,6 +8,7 @@ from envbuild.lock.inputs import lock_inputs, stale_keys
 from envbuild.lock.model import Lock, LockedParent
 from envbuild.plan.advice import accepted_plan, assess
 from envbuild.profile.model import Profile
+from envbuild.resolver.conda_packages import with_conda_packages
 from envbuild.resolver.interpreter import lock_conda
 from envbuild.resolver.locked_plan import assess_locked
 from envbuild.resolver.locker import LockBase, finished, lock_devel_base, what_stays
@@ -18,7 +19,7 @@ from envbuild.sources.indexes import Sources
 
 def bare_child(parents_lock: Lock, parent: LockedParent) -> Lock:
     """The lock of an image that adds nothing to this parent."""
-    return replace(parents_lock, parent=parent, wheels=(), builds=(), devel_base=None, compiler=())
+    return replace(parents_lock, parent=parent, wheels=(), builds=(), devel_base=None, compiler=(), conda=())
 
 
 def make_child_lock(
@@ -57,4 +58,5 @@ def make_child_lock(
         builds=resolution.builds,
         gpus={gpu.name: gpu.capability for gpu in plan.targets if gpu.name in {**catalog.gpus, **bare.gpus}},
     )
+    lock = with_conda_packages(lock, plan.profile, sources, previous, upgrade)
     return finished(lock, plan.profile, catalog, progress)

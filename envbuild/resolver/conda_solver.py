@@ -6,12 +6,13 @@ Reads a JSON request on stdin, and prints the records of each environment, or th
 import asyncio
 import json
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Any
 
 import rattler
-from rattler.exceptions import SolverError
+from rattler.exceptions import InvalidMatchSpecError, SolverError
 from rattler.networking import AddHeadersMiddleware, RetryMiddleware
 
 
@@ -29,12 +30,19 @@ async def solve(request: dict[str, Any]) -> list[list[dict[str, Any]] | str]:
     client = rattler.Client([RetryMiddleware(), AddHeadersMiddleware(headers)], timeout=request["timeout"])
     gateway = rattler.Gateway(cache_dir=Path(request["cache"]), client=client)
     solutions: list[list[dict[str, Any]] | str] = []
-    for specs in request["environments"]:
+    for environment in request["environments"]:
         try:
             records = await rattler.solve(
-                [request["channel"]], specs, gateway, platforms=["linux-64", "noarch"], virtual_packages=virtual
+                [request["channel"]],
+                environment["specs"],
+                gateway,
+                platforms=["linux-64", "noarch"],
+                virtual_packages=virtual,
+                constraints=environment["constraints"],
             )
             solutions.append([_fields(record) for record in records])
+        except InvalidMatchSpecError as error:
+            solutions.append(str(error).strip())
         except SolverError as error:
             if "Cannot solve" not in str(error):
                 raise
@@ -50,6 +58,7 @@ def _fields(record: rattler.RepoDataRecord) -> dict[str, Any]:
         "size": record.size or 0,
         "sha256": record.sha256.hex() if record.sha256 else "",
         "location": record.subdir,
+        "requires": [re.split(r"[\s=<>!~\[]", line)[0] for line in record.depends],
     }
 
 

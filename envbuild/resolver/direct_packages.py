@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from packaging.version import Version
 
@@ -22,7 +23,8 @@ from envbuild.resolver import torch_family
 from envbuild.resolver.dependencies import Dependency, parse_dependencies
 from envbuild.resolver.direct import DirectReader
 from envbuild.resolver.metadata import write_stub
-from envbuild.resolver.project_sources import Redirect
+from envbuild.resolver.project_pins import ProjectPins
+from envbuild.resolver.project_sources import Redirect, redirects
 from envbuild.resolver.requested import Requested
 from envbuild.resolver.resolved import Entry, Resolved
 from envbuild.resolver.selection import WheelPlatform
@@ -40,7 +42,9 @@ class DirectPackages:
         sources: Sources,
         requested: Requested,
         previous: Mapping[str, Package],
+        project_pins: ProjectPins,
     ) -> None:
+        self.project_pins = project_pins
         self.plan = plan
         self.platform = platform
         self.sources = sources
@@ -50,6 +54,8 @@ class DirectPackages:
         self.resolved: dict[str, Resolved] = {}
         self.entries: list[Entry] = []  # what asked for each direct package
         self.redirects: dict[str, Redirect] = {}
+        if project := plan.profile.project:
+            self.redirects = redirects(project.path, platform, chosen=project)
         self.extras: dict[str, set[str]] = defaultdict(set)  # those that are asked of each package
         for requirement in requested.from_indexes:
             self.extras[requirement.name].update(requirement.extras)
@@ -76,8 +82,13 @@ class DirectPackages:
         self._record(resolved, requirement)
 
     def _previous_for(self, requirement: Requirement) -> Package | None:
+        pinned = self.project_pins.as_locked(requirement.name)
         if not requirement.location:
-            return self.previous.get(requirement.name)
+            return pinned or self.previous.get(requirement.name)
+        names_a_ref = "@" in urlsplit(requirement.location).path  # then the profile's own entry means that one
+        is_projects = requirement.from_project or requirement.name in self.redirects or not names_a_ref
+        if pinned and pinned.commit and is_projects:
+            return pinned
         location = portable(requirement.location, self.sources.folder)
         return next((package for package in self.previous.values() if package.location == location), None)
 
@@ -93,7 +104,7 @@ class DirectPackages:
         requirement = replace(requirement, specifier=",".join(specifier for specifier in specifiers if specifier))
         index = Source(SourceKind.INDEX, portable(redirect.index, self.sources.folder))
         links = self.sources.links(index, needed.name)
-        resolved = self.reader.release(requirement, links, extension=False, previous=self.previous.get(needed.name))
+        resolved = self.reader.release(requirement, links, extension=False, previous=self._previous_for(requirement))
         self._record(resolved, requirement)
 
     def _record(self, resolved: Resolved, requirement: Requirement) -> None:

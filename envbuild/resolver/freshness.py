@@ -12,6 +12,7 @@ from envbuild.common.urls import is_url
 from envbuild.lock.inputs import stale_keys
 from envbuild.lock.model import Lock, Package, SourceKind, hash_of_names, read_lock
 from envbuild.plan.model import ALWAYS_INSTALLED
+from envbuild.profile.conda import conda_name
 from envbuild.profile.model import Profile, Requirement, admits, portable
 from envbuild.resolver.dependencies import parse_dependencies
 from envbuild.resolver.selection import WheelPlatform
@@ -73,6 +74,9 @@ def _unmet_requirements(lock: Lock, profile: Profile) -> Iterator[Fault]:
             yield Fault(requirement.name, f"it lacks {location or requirement.name}")
         elif problem := _mismatch(requirement, package):
             yield Fault(package.name, problem)
+    from_conda = {package.name for package in (*lock.interpreter, *lock.all_conda)}
+    for name in sorted(set(map(conda_name, profile.conda)) - from_conda):
+        yield Fault(name, f"it lacks conda's {name}")
     for constraint in (*profile.constraints, *profile.overrides):
         package = by_name.get(constraint.name)
         if package and platform.satisfies(constraint.marker) and (problem := _mismatch(constraint, package)):

@@ -18,9 +18,16 @@ PARALLEL_REQUESTS = 6
 
 
 class IndexPackages:
-    """`previous` holds the earlier lock's packages that should stay, by name."""
+    """`previous` holds the earlier lock's packages that should stay, by name. The `pinned` versions come first."""
 
-    def __init__(self, platform: WheelPlatform, sources: Sources, previous: Mapping[str, Package]) -> None:
+    def __init__(
+        self,
+        platform: WheelPlatform,
+        sources: Sources,
+        previous: Mapping[str, Package],
+        pinned: Mapping[str, str] | None = None,
+    ) -> None:
+        self.pinned = pinned or {}
         self.platform = platform
         self.sources = sources
         self.previous = previous
@@ -31,7 +38,8 @@ class IndexPackages:
         uv takes the newest release even if its wheels are all for newer systems. An older wheel is better than
         building that release from source, so uv is asked again for those.
         """
-        question = replace(question, preferred={name: package.version for name, package in self.previous.items()})
+        earlier = {name: package.version for name, package in self.previous.items()}
+        question = replace(question, preferred={**earlier, **self.pinned})
         pins = uv.resolve(self.sources, self.platform, question)
         if unfit := self._with_unfit_wheels(pins):
             with suppress(InputError):  # no older wheel fits either

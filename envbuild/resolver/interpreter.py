@@ -4,7 +4,8 @@ import base64
 import json
 import subprocess
 import sys
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version as installed_version
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,14 @@ _GCC_BY_GLIBC = (((2, 39), 13), ((2, 36), 12), ((2, 34), 11), ((2, 28), 9), ((2,
 _LEAST_TIMEOUT_SECONDS = 600  # the channel's index is large
 
 
+@dataclass(frozen=True)
+class Environment:
+    """The conda specs to install, and the `constraints`, which install nothing."""
+
+    specs: Sequence[str]
+    constraints: Sequence[str] = ()
+
+
 def lock_conda(python: str, glibc: str, sources: Sources, *, with_compiler: bool) -> tuple[Packages, Packages]:
     """The packages of this Python, if one is named, and those of the compiler, if it is wanted.
 
@@ -37,7 +46,8 @@ def lock_conda(python: str, glibc: str, sources: Sources, *, with_compiler: bool
     # conda-forge also has PyPy, debug and free-threaded builds under the same name.
     build = f"*_cp3{numbers(python)[1]}" if numbers(python) >= (3, 13) else "*_cpython"
     python_specs = [f"python {python}.* {build}"] if python else []
-    interpreter, compiler = _solve([python_specs, compiler_specs(glibc) if with_compiler else []], glibc, sources)
+    environments = [Environment(python_specs), Environment(compiler_specs(glibc) if with_compiler else [])]
+    interpreter, compiler = solve_environments(environments, glibc, sources)
     if isinstance(interpreter, str):
         message = f"conda-forge has no Python {python} for glibc {glibc}: {interpreter[:600]}"
         raise InputError(message, "leave out the patch release, or choose another Python")
@@ -47,7 +57,11 @@ def lock_conda(python: str, glibc: str, sources: Sources, *, with_compiler: bool
             f"  fix: mirror {', '.join(compiler_specs(glibc))}, and run `envbuild lock --upgrade compiler`"
         )
         compiler = []
-    return _with_hashes(interpreter, sources), _with_hashes(compiler, sources)
+    return _for_the_lock(interpreter, sources), _for_the_lock(compiler, sources)
+
+
+def _for_the_lock(packages: list[Package], sources: Sources) -> Packages:
+    return with_hashes([replace(package, requires=()) for package in packages], sources)
 
 
 def compiler_specs(glibc: str) -> list[str]:
@@ -56,13 +70,13 @@ def compiler_specs(glibc: str) -> list[str]:
     return [f"gcc {gcc}.*", f"gxx {gcc}.*", "binutils", "sysroot_linux-64 2.17.*"]
 
 
-def _solve(environments: list[list[str]], glibc: str, sources: Sources) -> list[list[Package] | str]:
-    """The packages of each environment, given its conda specs, or else why it has no solution."""
+def solve_environments(environments: list[Environment], glibc: str, sources: Sources) -> list[list[Package] | str]:
+    """The packages of each environment, or else why it has no solution. Their `requires` are bare names."""
     channel = conda_url(sources.addresses)
     request = {
         "glibc": glibc,
         "timeout": max(sources.http.network.timeout, _LEAST_TIMEOUT_SECONDS),
-        "environments": environments,
+        "environments": [asdict(environment) for environment in environments],
     }
     env = tool_environment(sources.http.network)
     cache_dir = sources.store.cache_dir
@@ -78,10 +92,11 @@ def _solve(environments: list[list[str]], glibc: str, sources: Sources) -> list[
         raise HostError(
             message, "check the network and the login, or set ENVBUILD_CONDA_URL to a mirror of the channel"
         )
-    return [
-        answer if isinstance(answer, str) else [Package(source=SourceKind.CONDA_FORGE, **record) for record in answer]
-        for answer in json.loads(done.stdout)
-    ]
+    return [answer if isinstance(answer, str) else list(map(_package, answer)) for answer in json.loads(done.stdout)]
+
+
+def _package(record: dict[str, Any]) -> Package:
+    return Package(source=SourceKind.CONDA_FORGE, requires=tuple(record.pop("requires")), **record)
 
 
 def _run_solver(
@@ -100,7 +115,7 @@ def _login_headers(channel: str) -> dict[str, str]:
     return {"Authorization": "Basic " + base64.b64encode(":".join(login).encode()).decode()}
 
 
-def _with_hashes(packages: list[Package], sources: Sources) -> Packages:
+def with_hashes(packages: list[Package], sources: Sources) -> Packages:
     """The packages by name, each with its sha256. A channel that gives none costs a download."""
     return tuple(
         package if package.sha256 else replace(package, sha256=sources.store.download(sources.url_of(package)))

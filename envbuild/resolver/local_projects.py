@@ -35,7 +35,7 @@ def changed_projects(plan: Plan, lock: Lock, sources: Sources) -> Iterator[Fault
             continue
         folder = Requirement("", location=str(absolute(locked.location, plan.profile.folder)))
         try:
-            current = reader.folder(folder, extension=build.extension, scm_version=locked.version)
+            current = reader.folder(folder, extension=build.extension, locked=build)
         except HostError as error:
             sources.progress.warn(f"whether {locked.location} still fits the lock is unknown: {error.message}")
             continue

@@ -42,8 +42,13 @@ def assess_locked(profile: Profile, lock: Lock, catalog: Catalog) -> Assessment:
 
 def inheriting(profile: Profile, lock: Lock, parent: LockedParent) -> Profile:
     """The profile, with what it takes from its parent. `lock` is either one's."""
+    # As in a Dockerfile, a new entrypoint does not get the parent's command as its arguments.
+    keeps_command = profile.command is None and profile.entrypoint is None
     return replace(
         with_versions(profile, torch=lock.torch, cuda=lock.cuda, python=lock.python),
+        user=profile.user or parent.user,
+        entrypoint=(parent.entrypoint or None) if profile.entrypoint is None else profile.entrypoint,
+        command=(parent.command or None) if keeps_command else profile.command,
         gpus=profile.gpus or parent.gpus,
         compiler=parent.has_compiler or bool(profile.compiler),
         imports=tuple(dict.fromkeys((*parent.imports, *profile.imports))),

@@ -16,6 +16,7 @@ from envbuild.plan.compatibility import glibc_findings
 from envbuild.plan.model import Level, Plan
 from envbuild.plan.needs import need_findings, needs_of
 from envbuild.profile.model import Profile
+from envbuild.resolver.conda_packages import with_conda_packages
 from envbuild.resolver.freshness import rebuilt_files
 from envbuild.resolver.interpreter import lock_conda, lock_uv
 from envbuild.resolver.packages import PackageResolver, Previous
@@ -46,7 +47,7 @@ def make_lock(
 ) -> Lock:
     """Lock a profile. What still fits of the `previous` lock stays, except for the names in `upgrade`.
 
-    Those are names of packages, or "torch", "python", "compiler" or "base".
+    Those are names of packages, or "torch", "python", "compiler", "conda" or "base".
     """
     progress = sources.progress
 
@@ -93,7 +94,7 @@ def make_lock(
         companions={name: plan.build.version_of(name) for name in COMPANIONS if plan.build.version_of(name)},
         gpus={gpu.name: gpu.capability for gpu in plan.targets if gpu.name in catalog.gpus},
     )
-    return finished(lock, profile, catalog, progress)
+    return finished(with_conda_packages(lock, profile, sources, previous, upgrade), profile, catalog, progress)
 
 
 def finished(lock: Lock, profile: Profile, catalog: Catalog, progress: Progress) -> Lock:

@@ -11,7 +11,7 @@ from packaging.version import InvalidVersion, Version
 
 from envbuild.catalog import TORCH_FAMILY, Build
 from envbuild.common.errors import EnvbuildError
-from envbuild.lock.model import Package
+from envbuild.lock.model import GitAnswer, Package
 from envbuild.resolver.dependencies import parse_dependencies
 
 
@@ -21,6 +21,7 @@ class Metadata:
     version: str
     requires: tuple[str, ...]
     requires_python: str = ""
+    git_answers: tuple[GitAnswer, ...] = ()  # what the build backend asked git, to arrive at this
 
 
 def checked_metadata(metadata: Metadata, origin: str) -> Metadata:

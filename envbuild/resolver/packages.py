@@ -26,6 +26,7 @@ from envbuild.resolver.index_packages import PARALLEL_REQUESTS, IndexPackages
 from envbuild.resolver.inherited import Inherited
 from envbuild.resolver.limits import Limits
 from envbuild.resolver.other_torches import avoid_other_torches
+from envbuild.resolver.project_pins import ProjectPins
 from envbuild.resolver.requested import Requested
 from envbuild.resolver.resolved import Resolved
 from envbuild.resolver.selection import WheelPlatform, pin
@@ -67,8 +68,9 @@ class PackageResolver:
         self.inherited = Inherited(parent)
         self.kept = {**previous.packages, **self.inherited.packages}
         self.requested = Requested(plan.profile, platform)
-        self.direct = DirectPackages(plan, platform, sources, self.requested, previous.packages)
-        self.index = IndexPackages(platform, sources, self.kept)
+        self.project_pins = ProjectPins(plan, platform)
+        self.direct = DirectPackages(plan, platform, sources, self.requested, previous.packages, self.project_pins)
+        self.index = IndexPackages(platform, sources, self.kept, self.project_pins.versions)
         self.solver = Solver(plan, self.requested, self.direct, self.index, self.inherited)
 
     def resolve(self) -> Resolution:
@@ -82,6 +84,7 @@ class PackageResolver:
             own = [resolved for resolved in chosen if resolved.package.name not in self.inherited]
             if not avoid_other_torches(own, self.solver) and not limits.add_needed(chosen):
                 break
+        self.project_pins.tell([resolved.package for resolved in chosen], self.sources.progress)
         BackOffs(self.solver, self.catalog, self.kept).tell(pins)
         return self._with_build_tools(own)
 

@@ -1,18 +1,21 @@
 """What a source tree says about itself: its requirements, and what building it takes."""
 
 import json
+import shutil
 import sys
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from envbuild.common.errors import EnvbuildError, InputError
 from envbuild.common.local_files import Local
+from envbuild.lock.model import GitAnswer, SourceBuild
+from envbuild.payload.git_answers import noted_answers, write_git
 from envbuild.plan.model import Plan
+from envbuild.profile.projects.pyproject import read_pyproject
+from envbuild.profile.projects.setup_script import setup_imports
 from envbuild.resolver.dependencies import parse_dependencies
 from envbuild.resolver.metadata import Metadata, checked_metadata, parse_metadata, write_empty_stubs
-from envbuild.resolver.project_sources import read_pyproject
-from envbuild.resolver.setup_script import setup_imports
 from envbuild.resolver.uv import BUILDS_WITH_TORCH, MOVE_TO_EXTENSIONS, SETUPTOOLS_WITH_PKG_RESOURCES, explain, run_uv
 from envbuild.sources.indexes import Sources
 from envbuild.store.workspace import scratch_folder
@@ -42,7 +45,7 @@ class Project:
         if "setup.py" not in files and "pyproject.toml" not in files:
             fix = "name the project's own folder, and keep those files out of .dockerignore and `ignore`"
             raise InputError(f"{label} has no pyproject.toml or setup.py", fix, place)
-        self.toml = read_pyproject(root, place)
+        self.toml = read_pyproject(root, place).values
         self.build_system = self.toml.get("build-system", {})
         self.declared_tools = parse_dependencies(self.build_system.get("requires", ["setuptools"]))
         setup = root / "setup.py"
@@ -73,15 +76,15 @@ class Project:
             tools.append(SETUPTOOLS_WITH_PKG_RESOURCES)
         return tools
 
-    def metadata(self, plan: Plan, sources: Sources, *, released: bool, scm_version: str = "") -> Metadata:
+    def metadata(self, plan: Plan, sources: Sources, *, released: bool, locked: SourceBuild | None = None) -> Metadata:
         """The project's metadata: from static files where they can be trusted, and else from its build backend.
 
         PKG-INFO counts only if the tree is `released`, since a working copy's may be old.
-        `scm_version` stands in for a version that comes from git, which every commit would change.
+        What git said when it was `locked` stands in for what git says now, which every commit would change.
         """
         if released and (metadata := self._from_release()):
             return metadata
-        return self._from_pyproject() or self._from_backend(plan, sources, scm_version)
+        return self._from_pyproject() or self._from_backend(plan, sources, locked)
 
     def _from_release(self) -> Metadata | None:
         if not (self.root / "PKG-INFO").is_file():
@@ -111,7 +114,7 @@ class Project:
         )
         return checked_metadata(metadata, self.label)
 
-    def _from_backend(self, plan: Plan, sources: Sources, scm_version: str) -> Metadata:
+    def _from_backend(self, plan: Plan, sources: Sources, locked: SourceBuild | None) -> Metadata:
         """Run backend_metadata.py on a copy of the tree, in an environment that uv fills with the build tools."""
         tools = [*self._tools_to_install, "wheel", "packaging"]
         tools += [requirement.pep508 for requirement in plan.profile.build_packages if not requirement.location]
@@ -121,14 +124,19 @@ class Project:
             tree.mkdir()
             for name, local in self.files.items():
                 local.copy_to(tree / name)
+            programs = folder / "programs"
+            programs.mkdir()
+            answers = [asdict(answer) for answer in locked.git_answers] if locked else []
+            write_git(str(programs), answers, shutil.which("git") or "", str(self.root))
             request = {
+                "programs": str(programs),
                 "backend": self.build_system.get("build-backend", "setuptools.build_meta:__legacy__"),
                 "backend_path": self.build_system.get("backend-path", []),
                 "original": str(self.root),
                 "torch": str(plan.build) if self.extension else "",
                 "cuda": plan.build.cuda,
                 "output": str(folder),
-                "scm_version": scm_version,
+                "scm_version": locked.package.version if locked else "",
             }
             script = Path(__file__).with_name("backend_metadata.py")
             arguments = ["run", "--isolated", "--no-project", "--python", sys.executable]
@@ -139,7 +147,14 @@ class Project:
                 cause_is_unknown = type(error) is EnvbuildError
                 fix = _BACKEND_FIX if cause_is_unknown else error.fix
                 raise type(error)(f"cannot read the metadata of {self.label}: {error.message}", fix)
-            return parse_metadata((folder / "METADATA").read_text("utf-8", "replace"), self.label)
+            metadata = parse_metadata((folder / "METADATA").read_text("utf-8", "replace"), self.label)
+            return replace(metadata, git_answers=_answers_of_git(programs))
+
+
+def _answers_of_git(programs: Path) -> tuple[GitAnswer, ...]:
+    """There are none for a tree that is in no repository, where git only fails."""
+    answers = [GitAnswer(tuple(one["arguments"]), one["status"], one["output"]) for one in noted_answers(str(programs))]
+    return tuple(answers) if any(answer.status == 0 for answer in answers) else ()
 
 
 def _only_if(line: str, condition: str) -> str:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from packaging import tags
-from packaging.markers import Marker
 from packaging.utils import BuildTag, canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
-from envbuild.common.versions import major_minor, numbers
+from envbuild.common.markers import holds
+from envbuild.common.versions import numbers
 from envbuild.lock.model import Package
 from envbuild.oci.platform import LINUX_AMD64
 from envbuild.sources.indexes import Link, Sources
@@ -70,22 +70,7 @@ class WheelPlatform:
 
     def satisfies(self, marker: str, extras: Iterable[str] = ()) -> bool:
         """Whether a requirement's marker holds in the image, with no extra or with one of these."""
-        if not marker:
-            return True
-        environment = {
-            "implementation_name": "cpython",
-            "implementation_version": self.python,
-            "os_name": "posix",
-            "platform_machine": _MACHINE,
-            "platform_python_implementation": "CPython",
-            "platform_release": "",
-            "platform_system": "Linux",
-            "platform_version": "",
-            "python_full_version": self.python,
-            "python_version": major_minor(self.python),
-            "sys_platform": "linux",
-        }
-        return any(Marker(marker).evaluate(environment | {"extra": extra}) for extra in ("", *extras))
+        return holds(marker, self.python, _MACHINE, extras)
 
 
 def _build_number(link: Link) -> BuildTag:

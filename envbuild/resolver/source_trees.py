@@ -9,6 +9,7 @@ from urllib.parse import parse_qs
 
 from packaging.specifiers import InvalidSpecifier
 
+from envbuild.catalog import TORCH_FAMILY, comes_with_torch
 from envbuild.common.archives import checkout_files, unpack
 from envbuild.common.errors import InputError
 from envbuild.common.files import real_path
@@ -44,16 +45,20 @@ class SourceTreeReader:
         self.sources = sources
         self.store = sources.store
 
-    def folder(self, requirement: Requirement, *, extension: bool, scm_version: str = "") -> Resolved:
-        """A project in one of the user's folders."""
+    def folder(self, requirement: Requirement, *, extension: bool, locked: SourceBuild | None = None) -> Resolved:
+        """A project in one of the user's folders. If it is `locked`, a version that comes from git stays as it was."""
         root = Path(requirement.location)
         location = portable(requirement.location, self.sources.folder)
         listing = list_folder(root, Purpose.PACKAGE, self.plan.profile, self.store.cache_dir)
         label = requirement.name or location
         project = Project(root, listing.files, label=label, extension=extension, place=requirement.place)
-        metadata = project.metadata(self.plan, self.sources, released=False, scm_version=scm_version)
+        metadata = project.metadata(self.plan, self.sources, released=False, locked=locked)
+        own = self.plan.profile.project
+        if own and own.path == root:
+            metadata = replace(metadata, requires=_as_the_profile_has_them(metadata.requires))
         package = self.with_metadata(unnamed_package(SourceKind.PATH, location), metadata, requirement)
-        return self._to_build(package, project, "", redirects(root, self.platform))
+        redirected = redirects(root, self.platform, chosen=own if own and own.path == root else None)
+        return _with_git_answers(self._to_build(package, project, "", redirected), metadata)
 
     def repository(self, requirement: Requirement, *, extension: bool, commit: str) -> Resolved:
         """A project in a git repository, at this commit, or at the URL's ref if `commit` is empty."""
@@ -70,7 +75,7 @@ class SourceTreeReader:
             package = self.with_metadata(package, metadata, requirement)
             declared = redirects(project.root, self.platform, top=clone)
             inside = {name: _inside_repository(redirect, clone, package) for name, redirect in declared.items()}
-            return self._to_build(package, project, _subdirectory(requirement), inside)
+            return _with_git_answers(self._to_build(package, project, _subdirectory(requirement), inside), metadata)
 
     def archive(self, package: Package, url: str, requirement: Requirement, *, extension: bool) -> Resolved:
         """A source archive. Its [tool.uv.sources] are for its developers, and uv ignores them too."""
@@ -118,6 +123,27 @@ class SourceTreeReader:
                 )
         build = SourceBuild(package, extension=project.extension, compiles=project.compiles, subdirectory=subdirectory)
         return Resolved(package, build, tools=tuple(project.build_requires), redirects=redirected)
+
+
+def _as_the_profile_has_them(requires: tuple[str, ...]) -> tuple[str, ...]:
+    """The requirements of the profile's `project`: with no say on torch, and with no path of this host.
+
+    The profile lists those folders itself.
+    """
+    lines = []
+    for dependency in parse_dependencies(requires):
+        if dependency.name in (*TORCH_FAMILY, "triton"):
+            lines.append(dependency.name + (f" ; {dependency.marker}" if dependency.marker else ""))
+        elif dependency.url.startswith(("file:", ".", "{root")):
+            lines.append(dependency.without_url)
+        elif not comes_with_torch(dependency.name):
+            lines.append(dependency.line)
+    return tuple(lines)
+
+
+def _with_git_answers(resolved: Resolved, metadata: Metadata) -> Resolved:
+    assert resolved.build
+    return replace(resolved, build=replace(resolved.build, git_answers=metadata.git_answers))
 
 
 def _subdirectory(requirement: Requirement) -> str:

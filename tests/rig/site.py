@@ -52,6 +52,7 @@ class Site:
         self.env |= {
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
             "XDG_CONFIG_HOME": str(folder / ".config"),
+            "XDG_CACHE_HOME": str(folder.with_name(f"{folder.name}-caches")),
             "ENVBUILD_CACHE_DIR": str(folder / ".cache"),
             "ENVBUILD_TORCH_INDEX_URL": f"http://{NOWHERE}",
             "ENVBUILD_REGISTRY_MIRROR": NOWHERE,

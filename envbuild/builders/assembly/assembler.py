@@ -128,6 +128,8 @@ class Assembler:
     def own_files(self) -> Layers:
         files: Files = {f"{layout.HOME}/{name}": file for name, file in self.recipe.own_files.items()}
         files[layout.VALIDATOR] = self.recipe.validator
+        site = layout.site_packages(self.recipe.python.version)
+        files |= {f"{site}/{name}": file for name, file in self.recipe.site_files.items()}
         return self._announced({"envbuild": self._files_layer(files, private=True)})
 
     def other_layer(self, name: str, inputs: object, write: Callable[[LayerWriter], None]) -> Layers:
@@ -147,8 +149,9 @@ class Assembler:
         files, python = self.sources.store, self.recipe.python
         compiler = () if self.lacks_bytecode else (python,)
         if isinstance(step, InstallConda):
-            compiler = compiler if python in step.packages else ()
-            return [_Job(hash_of((step, compiler)), step.packages, partial(write_conda, step, files, self._bytecode))]
+            compiler = compiler if python in step.all_packages else ()
+            write = partial(write_conda, step, files, self._bytecode)
+            return [_Job(hash_of((step, compiler)), step.all_packages, write)]
         return [
             _Job(
                 hash_of((wheel, python.version, compiler)),

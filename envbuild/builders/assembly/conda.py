@@ -1,13 +1,17 @@
-"""Layers of conda-forge's packages: Python, and the compiler."""
+"""Layers of conda-forge's packages: Python, the compiler, and those that a profile adds."""
 
 import fnmatch
+import json
 import os
 import re
 import stat
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from envbuild.builders.assembly.bytecode import Bytecode, Source
 from envbuild.common.errors import EnvbuildError
@@ -17,6 +21,8 @@ from envbuild.oci.layer_writer import LayerWriter, blocks_of
 from envbuild.recipe.steps import InstallConda
 from envbuild.store.downloads import Store
 from envbuild.store.workspace import scratch_folder
+
+_DISTRIBUTION = re.compile(r"lib/python3[\d.]+/site-packages/[^/]+\.(dist|egg)-info")
 
 
 def install_conda(packages: Sequence[Package], store: Store, scratch: Path, prefix: str = "") -> Path:
@@ -41,7 +47,9 @@ def install_conda(packages: Sequence[Package], store: Store, scratch: Path, pref
 
 def write_conda(step: InstallConda, store: Store, bytecode: Bytecode, writer: LayerWriter) -> None:
     with scratch_folder(store.cache_dir) as scratch:
-        folder = install_conda(step.packages, store, scratch, step.prefix)
+        folder = install_conda(step.all_packages, store, scratch, step.prefix)
+        if step.beside:
+            _keep_only_what_is_added(folder, step)
         for name, text in step.files.items():
             (folder / name).write_bytes(text.content)
         paths = {f"{step.prefix}/{path.relative_to(folder)}": path for path in _walk(folder, folder, step.left_out)}
@@ -52,6 +60,32 @@ def write_conda(step: InstallConda, store: Store, bytecode: Bytecode, writer: La
                 _add(name, path, writer)
             for name, content in compiled:
                 writer.add_bytes(name, content)
+
+
+def _keep_only_what_is_added(folder: Path, step: InstallConda) -> None:
+    """Remove Python, and each package that a wheel stands in for. List the rest, since conda-meta does not stay."""
+    lists = folder / "share/envbuild/conda"
+    lists.mkdir(parents=True, exist_ok=True)
+    for path in sorted(folder.glob("conda-meta/*.json")):
+        record = json.loads(path.read_bytes())
+        files = record["files"]
+        metadata = sorted({found[0] for file in files if (found := _DISTRIBUTION.match(file))})
+        names = {canonicalize_name(re.split(r"-|\.egg-info", os.path.basename(name))[0]) for name in metadata}
+        listed = [*(file for file in files if os.path.dirname(file) == "bin"), *metadata]
+        if record["name"] == "python" or not names.isdisjoint(step.wheels):
+            _remove_files(folder, files, keeps_libraries=record["name"] != "python")
+            listed = []
+        (lists / record["name"]).write_text("".join(f"{name}\n" for name in sorted(listed)), "utf-8")
+
+
+def _remove_files(folder: Path, files: list[str], *, keeps_libraries: bool) -> None:
+    """With `keeps_libraries`, only modules and programs go: other packages may link to the rest."""
+    for file in files:
+        if not keeps_libraries or file.startswith(("bin/", "lib/python3")):
+            (folder / file).unlink(missing_ok=True)
+    for parent in sorted({parent for file in files for parent in Path(file).parents[:-1]}, reverse=True):
+        with suppress(OSError):  # it still holds something
+            (folder / parent).rmdir()
 
 
 def _walk(folder: Path, top: Path, left_out: Sequence[str]) -> Iterator[Path]:

@@ -70,10 +70,13 @@ def _runtime(recipe: Recipe, of_base: dict[str, Any]) -> dict[str, Any]:
     for name, folder in config.last.items():
         env[name] += f":{folder}"
     env |= {**config.env, "NVIDIA_VISIBLE_DEVICES": config.visible_devices}
-    kept = ("ExposedPorts", "Volumes", "WorkingDir", "StopSignal", "Healthcheck", "Shell")
+    kept = ("Volumes", "WorkingDir", "StopSignal", "Healthcheck", "Shell")
+    ports = {**(of_base.get("ExposedPorts") or {}), **{port: {} for port in config.ports}}
+    own = {"ExposedPorts": ports, "WorkingDir": config.workdir, "Entrypoint": list(config.entrypoint)}
     return {
         **{name: of_base[name] for name in kept if of_base.get(name)},
-        "User": "root",
+        **{name: value for name, value in own.items() if value},
+        "User": config.user or "root",
         "Env": [f"{name}={value}" for name, value in env.items()],
         "Labels": {**(of_base.get("Labels") or {}), **config.labels, INPUT_HASH: recipe.input_hash},
         "Cmd": list(config.command),

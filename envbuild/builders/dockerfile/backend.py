@@ -1,6 +1,6 @@
 """What envbuild needs of a program that builds Dockerfiles."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -19,6 +19,7 @@ class BuildRequest:
     compression: str = "gzip"
     arguments: Mapping[str, str] = field(default_factory=dict)
     secrets: Mapping[str, Path] = field(default_factory=dict)
+    secret_variables: Sequence[str] = ()  # the names of secrets that are in this process's environment
     no_cache: bool = False
 
 

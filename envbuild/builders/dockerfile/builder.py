@@ -11,6 +11,7 @@ from envbuild.builders.assembly.assembler import Assembler, Layers
 from envbuild.builders.assembly.built_wheels import step_for_wheels
 from envbuild.builders.assembly.copies import Tree, first_new_folder
 from envbuild.builders.dockerfile.rendering import Rendering
+from envbuild.builders.dockerfile.secrets import require_secrets
 from envbuild.builders.dockerfile.stages import Stages, stage_tag
 from envbuild.common.archives import unpack
 from envbuild.engine.containers import container
@@ -46,6 +47,7 @@ class DockerfileBuilder:
     def build(self) -> EngineImage:
         recipe, stages = self.recipe, self.stages
         recipe.require_few_layers()
+        require_secrets(recipe, stages.backend)
         self._require_space()
         assembly = self._start_assembly()
         stack = stages.once(recipe, Stage.STACK, lambda tag: self._make_stack(assembly, tag))
@@ -59,6 +61,7 @@ class DockerfileBuilder:
 
     def build_from_scratch(self, tag: str) -> EngineImage:
         """Build the whole Dockerfile under this tag, with no stage and no cache of an earlier build."""
+        require_secrets(self.recipe, self.stages.backend)
         rendering = Rendering(Stage.IMAGE, self.macros, compiles_bytecode=bool(self.assembler.lacks_bytecode))
         self.stages.run(self.recipe, rendering, tag, context_layers(self.assembler), no_cache=True)
         return self.stages.image(tag)

@@ -70,4 +70,6 @@ def _arguments(engine: Engine, request: BuildRequest) -> list[str]:
         arguments.append(f"--build-arg={name}={value}")
     for name, path in request.secrets.items():
         arguments.append(f"--secret=id={name},src={os.path.relpath(path, request.context)}")
+    for name in request.secret_variables:
+        arguments.append(f"--secret=id={name},env={name}")
     return [*arguments, "."]

@@ -11,6 +11,7 @@ _NO_NETWORK = re.compile(
 )
 # What a log says, and the remedy. The first that matches counts.
 _HINTS = (
+    ("the step left the secret", "have the same step remove that file, since a layer would keep it"),
     ("No module named 'torch'", "move that package from `packages` to `extensions`"),
     ("No module named|Could not find a version", "add the missing package to `build_packages`"),
     ("Unable to locate package", "check the name under `apt`, for this base's release"),

@@ -84,6 +84,7 @@ def _dockerfile(recipe: Recipe, rendering: Rendering) -> str:
         compiles_bytecode=rendering.compiles_bytecode,
         builds=builds,
         own_layers=OWN_LAYERS,
+        site_packages=layout.site_packages(recipe.python.version),
         labels=labels,
     )
     return re.sub(r"\n{3,}", "\n\n", text)
@@ -115,6 +116,9 @@ def source_entries(recipe: Recipe) -> dict[str, Entry]:
 def _file_entries(recipe: Recipe) -> dict[str, Entry]:
     entries: dict[str, Entry] = {f"envbuild/{name}": file for name, file in recipe.own_files.items()}
     entries["validate"] = recipe.validator
+    entries |= {f"site-packages/{name}": file for name, file in recipe.site_files.items()}
+    if recipe.secrets:
+        entries["with-secrets"] = recipe.secrets.wrapper
     for index, copy in enumerate(recipe.copies):
         entries |= _copy_entries(copy, f"files/{index}" if index < OWN_LAYERS else f"more-files/{index}")
     if len(recipe.copies) > OWN_LAYERS:

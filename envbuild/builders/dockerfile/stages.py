@@ -49,6 +49,11 @@ def stage_tag(recipe: Recipe, stage: Stage) -> str:
     return tag_for_hash(stage, recipe.hash(stage))
 
 
+def working_tag(recipe: Recipe) -> str:
+    """The tag of the newest good image that differs from the recipe's only in editable code."""
+    return f"{STAGE_PREFIX}working:{recipe.working_hash[:24]}"
+
+
 def tag_for_hash(stage: Stage, stage_hash: str) -> str:
     return f"{STAGE_PREFIX}{stage}:{stage_hash[:24]}"
 
@@ -136,6 +141,7 @@ class Stages:
                 compression=self.options.compression if rendering.stage is Stage.IMAGE else "gzip",
                 arguments=mirror.arguments,
                 secrets=mirror.write_secrets(folder.parent),
+                secret_variables=recipe.secrets.names if recipe.secrets and rendering.stage is Stage.IMAGE else (),
                 no_cache=no_cache,
             )
             self._follow(request)

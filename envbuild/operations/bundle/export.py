@@ -81,6 +81,8 @@ def _users_files(locked: LockedProfile) -> dict[Path, Local]:
     profile = locked.profile
     locations = [requirement.location for requirement in (*profile.packages, *profile.extensions)]
     named = [*(source for source, _ in profile.copy), *profile.checks]
+    if profile.project:
+        named += profile.project.files
     named += [Path(place) for place in (*locations, *profile.find_links) if place and not is_url(place)]
     files: dict[Path, Local] = {}
     for listing in locked.listings.values():

@@ -14,6 +14,7 @@ from envbuild.common.errors import InputError
 from envbuild.common.files import display_path, real_path
 from envbuild.common.local_files import Local
 from envbuild.profile.folders import recognition
+from envbuild.profile.folders.editable import PackageParts
 from envbuild.profile.folders.patterns import Patterns
 from envbuild.profile.model import Profile
 
@@ -25,7 +26,7 @@ _STORE_FOLDERS = ("files", "partial", "hashes", "tools", "locks", "scratch", "re
 
 
 class Purpose(Enum):
-    """Why a folder is listed: `copy` names it, or a package is built from it."""
+    """Why a folder is listed: `copy` names it, or a package is built from it, which may be editable."""
 
     COPY = "copy"
     PACKAGE = "package"
@@ -37,6 +38,7 @@ class Remark(Enum):
     SECRET = "secrets"
     LOGIN = "files that hold an index's login"
     ENVIRONMENT = "virtual environments"
+    NOT_OF_THE_PACKAGE = "what is no part of its editable package"
     SPECIAL = "sockets, FIFOs and devices"
     LINK_TO_DATA = "links to folders outside it that hold no code"
     # These two go in all the same.
@@ -94,6 +96,8 @@ class _Walk:
         self.own_files = _identities([profile.path, profile.lock_path, cache_dir]) | _our_logs()
         if real_path(cache_dir) == real_path(folder):
             self.own_files |= _identities([cache_dir / name for name in _STORE_FOLDERS])
+        is_editable = purpose is Purpose.PACKAGE and profile.is_editable(folder)
+        self.package_parts = PackageParts(folder) if is_editable else None
         self.entries_seen = 0
 
     def enter(self, current: _Folder) -> bool:
@@ -137,6 +141,10 @@ class _Walk:
         remark = None
         if not asked_for:
             remark = self._reason_to_leave_out(path, name, head, follow=follow, secrets_wanted=secrets_wanted)
+        if not (asked_for or remark) and self._is_beside_the_package(name, match, is_folder=is_folder):
+            if base_name.startswith("."):  # .github and its like are not worth a word
+                return False
+            remark = Remark.NOT_OF_THE_PACKAGE
         if remark:
             if not ignored:
                 self.listing.remarks[remark].append(name)
@@ -167,6 +175,13 @@ class _Walk:
     def _is_own(self, path: Path, head: bytes) -> bool:
         """Whether this is the profile, its lock, the store, this command's log, or a file that envbuild wrote."""
         return bool(_identities([path]) & self.own_files) or recognition.is_own_output(path, head)
+
+    def _is_beside_the_package(self, name: str, match: int, *, is_folder: bool) -> bool:
+        """Whether this is in an editable folder, and is data or a result. Those must not change the image."""
+        if self.package_parts is None or (is_folder and self.patterns.has_exception_inside(name, match)):
+            return False
+        is_inside_exception = match >= 0 and not self.patterns.excludes(match)
+        return not is_inside_exception and not self.package_parts.counts(name, is_folder=is_folder)
 
     def _is_by_product(self, base_name: str, name: str) -> bool:
         """Whether git, Python or a build tool made this. Such files stay out without a remark."""

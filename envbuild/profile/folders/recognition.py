@@ -51,6 +51,8 @@ _OUTPUT_HEADS = {
     "dotenv": rb"IMAGE=\S+\r?\nIMAGE_TAG=\S+\r?\nIMAGE_PASSED_ON=",
     "job script": rb"#!/bin/bash.*\n(#SBATCH .*\n)+# Written by `envbuild job`",
     "pipeline": rb"# Written by `envbuild ci gitlab`",
+    "pylock": rb"# Written by `envbuild export pylock`",
+    "devcontainer": rb'\{\s*"name": ".* \(envbuild\)",\s*"image":',
     "requirements": rb"# For Python [\d.]+ on Linux x86-64, with glibc",
 }
 _OUTPUT_HEAD = re.compile(b"|".join(b"(?:" + head + b")" for head in _OUTPUT_HEADS.values()))

@@ -25,7 +25,7 @@ def context_of(profile, stage=Stage.IMAGE, **options):
 def test_a_change_to_the_dockerfile_is_weighed_against_the_recipes_revision():
     """Images are named by their recipe. If this fails, and images would now differ, raise REVISION too."""
     reviewed = b"".join((ROOT / f"tests/data/Dockerfile.{name}").read_bytes() for name in ("buildkit", "classic"))
-    assert (REVISION, hashlib.sha256(reviewed).hexdigest()[:12]) == (2, "06e477001761")
+    assert (REVISION, hashlib.sha256(reviewed).hexdigest()[:12]) == (2, "35aec0d47a1e")
 
 
 def test_a_stack_that_exists_is_not_sent_again(golden):

@@ -48,7 +48,7 @@ def test_an_option_that_is_not_followed_is_reported(read):
 
 
 def test_a_bare_word_after_e_is_a_folder(read):
-    assert texts(read("-e distiller[dev]\n")) == ["./distiller[dev]"]
+    assert texts(read("-e distiller[dev]\n")) == ["-e ./distiller[dev]"]
 
 
 @pytest.mark.parametrize("options", ["--no-index --find-links ./w", f"--index-url {INDEX}"])

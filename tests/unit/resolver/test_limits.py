@@ -2,7 +2,7 @@
 
 import pytest
 
-from envbuild.resolver.setup_script import setup_imports
+from envbuild.profile.projects.setup_script import setup_imports
 from tests.rig import packages
 from tests.rig.binaries import NUMPY_1, NUMPY_2, binary
 

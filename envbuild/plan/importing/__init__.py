@@ -1,0 +1,1 @@
+"""`init --from`: the files that a project has, as a profile."""

@@ -1,0 +1,40 @@
+"""Where a profile and its `project` disagree. The profile's torch, CUDA and Python stand."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from envbuild.common.markers import holds
+from envbuild.common.versions import cuda_named_in
+from envbuild.oci.platform import LINUX_AMD64
+from envbuild.plan.model import Finding, Level, Plan
+from envbuild.plan.pins import conflicting_pins
+from envbuild.profile.model import admits
+
+
+def project_findings(plan: Plan) -> Iterator[Finding]:
+    profile, project = plan.profile, plan.profile.project
+    if project is None:
+        return
+    fix = "make the two agree, unless you mean them to differ"
+    asked = [entry for entry in project.set_aside if holds(entry.marker, plan.python, LINUX_AMD64.machine)]
+    as_packages = tuple(dict.fromkeys(replace(entry, marker="") for entry in asked))
+    for conflict in conflicting_pins(replace(profile, packages=as_packages, constraints=(), overrides=()), plan.build):
+        pin = conflict.requirement
+        message = f"the project asks for {pin.name}{pin.specifier}, but the image follows the profile: {plan.build}"
+        yield Finding(Level.WARNING, "project-torch", message, fix, pin.place)
+    cuda = cuda_named_in(project.torch_index)
+    if cuda not in ("", "cpu", plan.build.cuda):
+        message = f"the project takes torch for CUDA {cuda}, but the image follows the profile: {plan.build}"
+        yield Finding(Level.WARNING, "project-cuda", message, fix, profile.place("project"))
+    if not admits_python(project.requires_python, profile.python):
+        message = f"the project needs Python {project.requires_python}, and the profile has {profile.python}"
+        yield Finding(Level.ERROR, "project-python", message, "change `python`", profile.place("python"))
+
+
+def admits_python(specifier: str, python: str) -> bool:
+    """Whether some patch release of this Python may do. pip, too, ignores a specifier that it cannot read."""
+    releases = [python] if python.count(".") == 2 else [f"{python}.{patch}" for patch in range(30)]
+    with suppress(ValueError):
+        return any(admits(specifier, release) for release in releases)
+    return True

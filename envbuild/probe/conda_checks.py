@@ -1,0 +1,50 @@
+"""Checks of the packages that the profile takes from conda-forge."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from typing import Iterable
+
+from .findings import few
+from .installed import canonical
+from .outcomes import Context, NotApplicable, require
+
+# It has a file for each conda package, which lists its programs and its Python distributions.
+_LISTS = os.path.join(sys.prefix, "share", "envbuild", "conda")
+_FROM_THE_DRIVER = re.compile(r"lib(cuda|nvidia-[\w-]+|nvcuvid)\.so")
+
+
+def _listed(package: str) -> list[str]:
+    with open(os.path.join(_LISTS, package), encoding="utf-8") as stream:
+        return stream.read().splitlines()
+
+
+def conda_distributions(packages: Iterable[str] | None = None) -> set[str]:
+    """The Python distributions that these conda packages hold, or that all of them do."""
+    present = os.listdir(_LISTS) if os.path.isdir(_LISTS) else []
+    wanted = present if packages is None else [package for package in packages if package in present]
+    found: set[str] = set()
+    for package in wanted:
+        folders = [os.path.basename(path) for path in _listed(package) if path.endswith("-info")]
+        found.update(canonical(re.split(r"-|\.egg-info", folder)[0]) for folder in folders)
+    return found
+
+
+def check_conda_package(context: Context, name: str) -> str:
+    """Each of its programs finds its libraries."""
+    require(os.path.isfile(os.path.join(_LISTS, name)), "it is not installed")
+    programs = [os.path.join(sys.prefix, path) for path in _listed(name) if path.startswith("bin/")]
+    if not programs:
+        raise NotApplicable("it has no program")
+    if not shutil.which("ldd"):
+        raise NotApplicable("the base has no ldd")
+    for program in programs:
+        listing = subprocess.run(["ldd", program], stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
+        missing = re.findall(r"(\S+) => not found|version `(\S+)' not found", listing.decode(errors="replace"))
+        lacking = [library or version for library, version in missing if not _FROM_THE_DRIVER.match(library)]
+        require(not lacking, f"{program} cannot start without {few(lacking)}; add what has it under `conda` or `apt`")
+    return f"{few(map(os.path.basename, programs))} can be loaded"
