@@ -144,6 +144,7 @@ def conda_channel():
         # The first release, which some tests run, also locks micromamba.
         wanted = [["python 3.7.* *_cpython"], ["python 3.11.* *_cpython"], ["micromamba"]]
         wanted += [compiler_specs("2.35"), compiler_specs("2.36")]
+        wanted.append(["python 3.11.* *_cpython", "jq", "annotated-types"])  # a program, and modules that need another
         solved = subprocess.check_output([sys.executable, "-c", _SOLVE, json.dumps(wanted)], text=True)
         for line in dict.fromkeys(solved.splitlines()):
             url, name, record = json.loads(line)
@@ -155,4 +156,4 @@ def conda_channel():
         for subdir, index in indexes.items():
             (folder / subdir / "repodata.json").write_text(json.dumps({"info": {"subdir": subdir}, **index}))
 
-    return once("conda-channel-with-gcc", copy)
+    return once("conda-channel-with-jq", copy)

@@ -16,7 +16,7 @@ from scripts.private_engine import wait_until
 from tests.rig import registries
 from tests.rig.nvidia import gpu_report
 from tests.rig.packages import commit_all
-from tests.rig.site import SMALL, Site
+from tests.rig.site import SMALL, SMALL_2, Site
 from tests.rig.slurm import slurm_cluster
 
 USER = "envbuild-tests"
@@ -272,3 +272,25 @@ def test_site_settings_shape_the_script(laptop):
     )
     laptop.shell("shellcheck", "--severity=warning", laptop.write("job.sh", script))
     assert "not a name" in laptop("job", "a.sif", "--partition", "x\n#SBATCH --evil", "--", "true", status=2).err
+
+
+@pytest.mark.large
+def test_a_job_takes_an_editable_package_from_its_folder_and_no_entrypoint_gets_in_its_way(site, login, apptainer):
+    inside, _ = login
+    site.env |= apptainer
+    site.write("../library/src/shapes/__init__.py", "sides = 3\n")
+    site.write("../library/setup.py", "import setuptools\nsetuptools.setup(name='shapes', version='1')\n")
+    site.build(SMALL_2 + "packages: [-e ../library]\nconda: [jq]\nentrypoint: 'false'\nuser: nobody\nworkdir: /srv\n")
+    command = ["sh", "-c", "python -c 'import shapes; print(shapes.sides)' | jq '. * 10' >answer"]
+    for sides in (4, 5):
+        site.write("../library/src/shapes/__init__.py", f"sides = {sides}\n")
+        site("job", "p.yaml", "--gpus=0", "--submit", "--", *command, prefix=inside)
+        wait_until(lambda: not site.shell(*inside, "squeue", "-h").out, "the job to end", 300)
+        assert (site.folder / "answer").read_text() == f"{sides}0\n"
+    assert len(list(site.folder.glob("*.sif"))) == 1
+
+
+@pytest.mark.large
+def test_conda_packages_on_the_direct_route(site, apptainer):
+    done = site.build(SMALL_2 + "conda: [jq]\n", "--builder=direct", **apptainer)
+    assert done.check("conda:jq") == "pass: jq can be loaded"

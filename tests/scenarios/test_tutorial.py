@@ -28,7 +28,8 @@ def comparable(line):
 @pytest.mark.large
 def test_the_tutorial(engine, gpu_host, docker, hub, scratch, apptainer):
     site = Site(scratch / "tutorial", **engine, **apptainer, ENVBUILD_CACHE_DIR=str(DEV_CACHE / "store"))
-    site.write("train.py", re.search(r"```python\n(.*?)```", TUTORIAL, re.DOTALL)[1])
+    for name, language in {"pyproject.toml": "toml", "src/lab/train.py": "python"}.items():
+        site.write(name, re.search(rf"```{language}\n(.*?)```", TUTORIAL, re.DOTALL)[1])
     missing = []
     with slurm_cluster(scratch / "tutorial-slurm") as login_node:
         for command, shown in steps():

@@ -73,6 +73,8 @@ def _says_something(path: Path) -> bool:
         return lists_dependencies(toml) or "pixi" in toml.table("tool")
     if path.name in ("setup.py", "setup.cfg"):
         return has_setup_files(path.parent)
+    if path.is_file() and path.suffix in (".yml", ".yaml") and path.name != "cog.yaml":
+        return "dependencies" in read_text(path).lower()  # a profile may have such a name too
     return path.is_file() and path.stat().st_size > 0
 
 
