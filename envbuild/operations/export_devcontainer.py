@@ -52,6 +52,9 @@ def _for_profile(context: Context, profile: Profile, workspace: Path) -> dict[st
     # On the host, before the container starts. Without it, an engine that lacks the image would ask Docker Hub.
     build = ["envbuild", "build", relative(profile.path, workspace), "--name", profile.name, "--no-gpu"]
     configuration: dict[str, Any] = {"image": locked.local_name, "initializeCommand": build}
+    user = locked.profile.user.partition(":")[0]
+    if user and not user.isdigit():  # only a user who is named here gets the caller's uid
+        configuration["containerUser"] = user
     variables, mounts = {}, []
     for package, folder in locked.checkouts.items():
         if folder.is_relative_to(workspace):
