@@ -13,9 +13,9 @@ from envbuild.plan.alternatives import describe_move
 from envbuild.probe.findings import few
 from envbuild.profile.model import admits
 from envbuild.resolver.conflicts import plans_that_meet, unmet_wants
-from envbuild.resolver.index_packages import PARALLEL_REQUESTS
+from envbuild.resolver.index_packages import PARALLEL_REQUESTS, Pins
 from envbuild.resolver.releases import Releases
-from envbuild.resolver.solver import Pins, Solver
+from envbuild.resolver.solver import Solver
 
 # A release that is this much older than the image's torch was never tried with it.
 _FAR_OLDER = timedelta(days=60)

@@ -8,13 +8,16 @@ from dataclasses import replace
 from packaging.version import Version
 
 from envbuild.catalog import COMPANIONS
-from envbuild.common.errors import InputError
+from envbuild.common.errors import EnvbuildError, InputError
 from envbuild.lock.model import Package, SourceKind
 from envbuild.resolver import uv
 from envbuild.resolver.selection import WheelPlatform, by_version
 from envbuild.sources.indexes import PYPI, Link, Source, Sources
 
 PARALLEL_REQUESTS = 6
+_MOST_PINS_RETRIED = 50  # each costs a run of uv
+
+Pins = dict[str, uv.Pin]
 
 
 class IndexPackages:
@@ -41,11 +44,31 @@ class IndexPackages:
         earlier = {name: package.version for name, package in self.previous.items()}
         question = replace(question, preferred={**earlier, **self.pinned})
         pins = uv.resolve(self.sources, self.platform, question)
+        question, pins = self._insisting_on_pinned(question, pins)
         if unfit := self._with_unfit_wheels(pins):
             with suppress(InputError):  # no older wheel fits either
                 stricter = replace(question, wheels_only=[*question.wheels_only, *unfit])
                 return uv.resolve(self.sources, self.platform, stricter)
         return pins
+
+    def _insisting_on_pinned(self, question: uv.Question, pins: Pins) -> tuple[uv.Question, Pins]:
+        """Ask again for each pinned version that uv passed over, and keep it if it does fit.
+
+        A preference alone yields to any release in a site's extra index, and to the newest of an unpinned package.
+        """
+        moved = [
+            name for name, pin in pins.items() if pin.version and self.pinned.get(name, pin.version) != pin.version
+        ]
+        for name in moved[:_MOST_PINS_RETRIED]:
+            version = self.pinned[name]
+            files = self.files(name, version)
+            can_be_installed = self.platform.best_wheel(files) or (files and not any(link.is_wheel for link in files))
+            if name in pins and pins[name].version != version and can_be_installed:
+                stricter = replace(question, constraints=[*question.constraints, f"{name}=={version}"])
+                with suppress(EnvbuildError):
+                    pins = uv.resolve(self.sources, self.platform, stricter)
+                    question = stricter
+        return question, pins
 
     def _with_unfit_wheels(self, pins: Mapping[str, uv.Pin]) -> list[str]:
         """The packages whose pinned release has wheels, but none for this image."""

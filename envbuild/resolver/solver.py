@@ -11,13 +11,11 @@ from envbuild.plan.model import ALWAYS_INSTALLED, Plan, undeclared_constraints
 from envbuild.profile.model import Requirement
 from envbuild.resolver import uv
 from envbuild.resolver.direct_packages import DirectPackages
-from envbuild.resolver.index_packages import IndexPackages
+from envbuild.resolver.index_packages import IndexPackages, Pins
 from envbuild.resolver.inherited import Inherited
 from envbuild.resolver.metadata import write_empty_stubs
 from envbuild.resolver.requested import Requested, line_for_uv
 from envbuild.store.workspace import scratch_folder
-
-Pins = dict[str, uv.Pin]
 
 _NEVER = 'sys_platform == "never"'
 

@@ -59,7 +59,7 @@ def test_a_bundle_carries_the_projects_files(site):
 def test_uv_installs_an_exported_pylock(site):
     packages.project(site.folder / "library", "library")
     packages.commit_all(packages.project(site.folder / "repository", "cloned"))
-    packages.wheel(site.folder / "wheels", "handed")
+    packages.wheel(site.folder / "wheels", "handed", "1.0")
     entries = [
         "tiny",
         "-e ./library",

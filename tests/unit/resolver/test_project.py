@@ -77,6 +77,13 @@ def test_the_image_holds_what_the_projects_lock_pins(site, lab, kind):
     assert site.told.warnings == []
 
 
+def test_a_newer_copy_in_a_sites_extra_index_does_not_move_a_pin(site, lab):
+    uv(site, lab, "lock")
+    site.private.add("below", "2.0")
+    site.configure(extra_index_urls=(site.private.url,))
+    assert versions(site.lock("project: ."))["below"] == "1.0"
+
+
 def test_a_change_to_the_projects_files_makes_the_lock_stale_and_their_pins_win(site, lab):
     uv(site, lab, "lock")
     first = site.lock("project: .")
