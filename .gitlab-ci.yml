@@ -1,5 +1,6 @@
 # The image jobs are generated:
-#   envbuild ci gitlab profiles --runner gpu-a100=A100 --runner gpu-v100=V100 --install . -o .ci/images.yml
+#   envbuild ci gitlab profiles --runner gpu-a100=A100 --runner gpu-v100=V100 --install . \
+#     --needs lint --needs test -o .ci/images.yml
 include:
   - local: .ci/images.yml
 

@@ -1,6 +1,13 @@
 # Written by `envbuild ci gitlab`. Run it again when profiles are added or removed.
 # The validate jobs need a shell runner, or the host's Docker socket, on a GPU host: docker:dind has no GPUs.
 
+workflow:
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+    - if: $CI_COMMIT_BRANCH && $CI_OPEN_MERGE_REQUESTS && $CI_PIPELINE_SOURCE == "push"
+      when: never
+    - when: always
+
 stages:
   - check
   - build
@@ -39,21 +46,22 @@ check:
   script:
     - envbuild check ./profiles
 
-relock:
-  extends: .envbuild-engine
+outdated:
+  extends: .envbuild
   stage: check
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule"
   script:
-    - envbuild lock --upgrade --dry-run ./profiles
+    - envbuild outdated ./profiles
 
 build:cu102:
-  extends: .envbuild-engine
+  extends: .envbuild
   stage: build
   needs:
     - check
   script:
-    - envbuild build ./profiles/cu102.yaml --name cu102 --no-gpu --push --candidate --skip-published --junit reports/junit.xml --dotenv reports/image.env --to "$CI_REGISTRY_IMAGE/cu102"
+    - review= sign=; if [ "$CI_COMMIT_BRANCH" = "$CI_DEFAULT_BRANCH" ]; then true; else review=-review; fi
+    - envbuild build ./profiles/cu102.yaml --name cu102 --builder direct --no-validate --push --candidate --skip-published --junit reports/junit.xml --dotenv reports/image.env --to "$CI_REGISTRY_IMAGE/cu102$review" ${sign:+"$sign"}
   artifacts:
     when: always
     reports:
@@ -68,7 +76,8 @@ validate:cu102:gpu-v100:
   needs:
     - build:cu102
   script:
-    - if echo ",$IMAGE_PASSED_ON," | grep -qF ,7.0,; then echo "$IMAGE has passed already"; else envbuild validate "$IMAGE" --attach --junit reports/junit.xml; fi
+    - review= sign=; if [ "$CI_COMMIT_BRANCH" = "$CI_DEFAULT_BRANCH" ]; then true; else review=-review; fi
+    - if echo ",$ENVBUILD_PASSED_ON," | grep -qF ,7.0,; then echo "it has passed already"; else envbuild validate "$ENVBUILD_IMAGE" --attach --junit reports/junit.xml ${sign:+"$sign"}; fi
   artifacts:
     when: always
     reports:
@@ -80,21 +89,24 @@ promote:cu102:
   needs:
     - build:cu102
     - validate:cu102:gpu-v100
+    - lint
+    - test
   resource_group: promote-cu102
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule"
       when: never
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   script:
-    - envbuild promote "$IMAGE" --tag stable --tag "$IMAGE_TAG"
+    - envbuild promote "$ENVBUILD_IMAGE" --tag stable --tag "$ENVBUILD_IMAGE_TAG" --sequence "$CI_PIPELINE_IID"
 
 build:cu111:
-  extends: .envbuild-engine
+  extends: .envbuild
   stage: build
   needs:
     - check
   script:
-    - envbuild build ./profiles/cu111.yaml --name cu111 --no-gpu --push --candidate --skip-published --junit reports/junit.xml --dotenv reports/image.env --to "$CI_REGISTRY_IMAGE/cu111"
+    - review= sign=; if [ "$CI_COMMIT_BRANCH" = "$CI_DEFAULT_BRANCH" ]; then true; else review=-review; fi
+    - envbuild build ./profiles/cu111.yaml --name cu111 --builder direct --no-validate --push --candidate --skip-published --junit reports/junit.xml --dotenv reports/image.env --to "$CI_REGISTRY_IMAGE/cu111$review" ${sign:+"$sign"}
   artifacts:
     when: always
     reports:
@@ -109,7 +121,8 @@ validate:cu111:gpu-a100:
   needs:
     - build:cu111
   script:
-    - if echo ",$IMAGE_PASSED_ON," | grep -qF ,8.0,; then echo "$IMAGE has passed already"; else envbuild validate "$IMAGE" --attach --junit reports/junit.xml; fi
+    - review= sign=; if [ "$CI_COMMIT_BRANCH" = "$CI_DEFAULT_BRANCH" ]; then true; else review=-review; fi
+    - if echo ",$ENVBUILD_PASSED_ON," | grep -qF ,8.0,; then echo "it has passed already"; else envbuild validate "$ENVBUILD_IMAGE" --attach --junit reports/junit.xml ${sign:+"$sign"}; fi
   artifacts:
     when: always
     reports:
@@ -121,21 +134,24 @@ promote:cu111:
   needs:
     - build:cu111
     - validate:cu111:gpu-a100
+    - lint
+    - test
   resource_group: promote-cu111
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule"
       when: never
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   script:
-    - envbuild promote "$IMAGE" --tag stable --tag "$IMAGE_TAG"
+    - envbuild promote "$ENVBUILD_IMAGE" --tag stable --tag "$ENVBUILD_IMAGE_TAG" --sequence "$CI_PIPELINE_IID"
 
 build:cu115:
-  extends: .envbuild-engine
+  extends: .envbuild
   stage: build
   needs:
     - check
   script:
-    - envbuild build ./profiles/cu115.yaml --name cu115 --no-gpu --push --candidate --skip-published --junit reports/junit.xml --dotenv reports/image.env --to "$CI_REGISTRY_IMAGE/cu115"
+    - review= sign=; if [ "$CI_COMMIT_BRANCH" = "$CI_DEFAULT_BRANCH" ]; then true; else review=-review; fi
+    - envbuild build ./profiles/cu115.yaml --name cu115 --builder direct --no-validate --push --candidate --skip-published --junit reports/junit.xml --dotenv reports/image.env --to "$CI_REGISTRY_IMAGE/cu115$review" ${sign:+"$sign"}
   artifacts:
     when: always
     reports:
@@ -150,7 +166,8 @@ validate:cu115:gpu-a100:
   needs:
     - build:cu115
   script:
-    - if echo ",$IMAGE_PASSED_ON," | grep -qF ,8.0,; then echo "$IMAGE has passed already"; else envbuild validate "$IMAGE" --attach --junit reports/junit.xml; fi
+    - review= sign=; if [ "$CI_COMMIT_BRANCH" = "$CI_DEFAULT_BRANCH" ]; then true; else review=-review; fi
+    - if echo ",$ENVBUILD_PASSED_ON," | grep -qF ,8.0,; then echo "it has passed already"; else envbuild validate "$ENVBUILD_IMAGE" --attach --junit reports/junit.xml ${sign:+"$sign"}; fi
   artifacts:
     when: always
     reports:
@@ -162,21 +179,24 @@ promote:cu115:
   needs:
     - build:cu115
     - validate:cu115:gpu-a100
+    - lint
+    - test
   resource_group: promote-cu115
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule"
       when: never
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   script:
-    - envbuild promote "$IMAGE" --tag stable --tag "$IMAGE_TAG"
+    - envbuild promote "$ENVBUILD_IMAGE" --tag stable --tag "$ENVBUILD_IMAGE_TAG" --sequence "$CI_PIPELINE_IID"
 
 build:cu118:
-  extends: .envbuild-engine
+  extends: .envbuild
   stage: build
   needs:
     - check
   script:
-    - envbuild build ./profiles/cu118.yaml --name cu118 --no-gpu --push --candidate --skip-published --junit reports/junit.xml --dotenv reports/image.env --to "$CI_REGISTRY_IMAGE/cu118"
+    - review= sign=; if [ "$CI_COMMIT_BRANCH" = "$CI_DEFAULT_BRANCH" ]; then true; else review=-review; fi
+    - envbuild build ./profiles/cu118.yaml --name cu118 --builder direct --no-validate --push --candidate --skip-published --junit reports/junit.xml --dotenv reports/image.env --to "$CI_REGISTRY_IMAGE/cu118$review" ${sign:+"$sign"}
   artifacts:
     when: always
     reports:
@@ -191,7 +211,8 @@ validate:cu118:gpu-a100:
   needs:
     - build:cu118
   script:
-    - if echo ",$IMAGE_PASSED_ON," | grep -qF ,8.0,; then echo "$IMAGE has passed already"; else envbuild validate "$IMAGE" --attach --junit reports/junit.xml; fi
+    - review= sign=; if [ "$CI_COMMIT_BRANCH" = "$CI_DEFAULT_BRANCH" ]; then true; else review=-review; fi
+    - if echo ",$ENVBUILD_PASSED_ON," | grep -qF ,8.0,; then echo "it has passed already"; else envbuild validate "$ENVBUILD_IMAGE" --attach --junit reports/junit.xml ${sign:+"$sign"}; fi
   artifacts:
     when: always
     reports:
@@ -203,21 +224,24 @@ promote:cu118:
   needs:
     - build:cu118
     - validate:cu118:gpu-a100
+    - lint
+    - test
   resource_group: promote-cu118
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule"
       when: never
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   script:
-    - envbuild promote "$IMAGE" --tag stable --tag "$IMAGE_TAG"
+    - envbuild promote "$ENVBUILD_IMAGE" --tag stable --tag "$ENVBUILD_IMAGE_TAG" --sequence "$CI_PIPELINE_IID"
 
 build:cu121:
-  extends: .envbuild-engine
+  extends: .envbuild
   stage: build
   needs:
     - check
   script:
-    - envbuild build ./profiles/cu121.yaml --name cu121 --no-gpu --push --candidate --skip-published --junit reports/junit.xml --dotenv reports/image.env --to "$CI_REGISTRY_IMAGE/cu121"
+    - review= sign=; if [ "$CI_COMMIT_BRANCH" = "$CI_DEFAULT_BRANCH" ]; then true; else review=-review; fi
+    - envbuild build ./profiles/cu121.yaml --name cu121 --builder direct --no-validate --push --candidate --skip-published --junit reports/junit.xml --dotenv reports/image.env --to "$CI_REGISTRY_IMAGE/cu121$review" ${sign:+"$sign"}
   artifacts:
     when: always
     reports:
@@ -232,7 +256,8 @@ validate:cu121:gpu-a100:
   needs:
     - build:cu121
   script:
-    - if echo ",$IMAGE_PASSED_ON," | grep -qF ,8.0,; then echo "$IMAGE has passed already"; else envbuild validate "$IMAGE" --attach --junit reports/junit.xml; fi
+    - review= sign=; if [ "$CI_COMMIT_BRANCH" = "$CI_DEFAULT_BRANCH" ]; then true; else review=-review; fi
+    - if echo ",$ENVBUILD_PASSED_ON," | grep -qF ,8.0,; then echo "it has passed already"; else envbuild validate "$ENVBUILD_IMAGE" --attach --junit reports/junit.xml ${sign:+"$sign"}; fi
   artifacts:
     when: always
     reports:
@@ -244,21 +269,24 @@ promote:cu121:
   needs:
     - build:cu121
     - validate:cu121:gpu-a100
+    - lint
+    - test
   resource_group: promote-cu121
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule"
       when: never
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   script:
-    - envbuild promote "$IMAGE" --tag stable --tag "$IMAGE_TAG"
+    - envbuild promote "$ENVBUILD_IMAGE" --tag stable --tag "$ENVBUILD_IMAGE_TAG" --sequence "$CI_PIPELINE_IID"
 
 build:cu128:
-  extends: .envbuild-engine
+  extends: .envbuild
   stage: build
   needs:
     - check
   script:
-    - envbuild build ./profiles/cu128.yaml --name cu128 --no-gpu --push --candidate --skip-published --junit reports/junit.xml --dotenv reports/image.env --to "$CI_REGISTRY_IMAGE/cu128"
+    - review= sign=; if [ "$CI_COMMIT_BRANCH" = "$CI_DEFAULT_BRANCH" ]; then true; else review=-review; fi
+    - envbuild build ./profiles/cu128.yaml --name cu128 --builder direct --no-validate --push --candidate --skip-published --junit reports/junit.xml --dotenv reports/image.env --to "$CI_REGISTRY_IMAGE/cu128$review" ${sign:+"$sign"}
   artifacts:
     when: always
     reports:
@@ -273,7 +301,8 @@ validate:cu128:gpu-a100:
   needs:
     - build:cu128
   script:
-    - if echo ",$IMAGE_PASSED_ON," | grep -qF ,8.0,; then echo "$IMAGE has passed already"; else envbuild validate "$IMAGE" --attach --junit reports/junit.xml; fi
+    - review= sign=; if [ "$CI_COMMIT_BRANCH" = "$CI_DEFAULT_BRANCH" ]; then true; else review=-review; fi
+    - if echo ",$ENVBUILD_PASSED_ON," | grep -qF ,8.0,; then echo "it has passed already"; else envbuild validate "$ENVBUILD_IMAGE" --attach --junit reports/junit.xml ${sign:+"$sign"}; fi
   artifacts:
     when: always
     reports:
@@ -285,21 +314,24 @@ promote:cu128:
   needs:
     - build:cu128
     - validate:cu128:gpu-a100
+    - lint
+    - test
   resource_group: promote-cu128
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule"
       when: never
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   script:
-    - envbuild promote "$IMAGE" --tag stable --tag "$IMAGE_TAG"
+    - envbuild promote "$ENVBUILD_IMAGE" --tag stable --tag "$ENVBUILD_IMAGE_TAG" --sequence "$CI_PIPELINE_IID"
 
 build:cu132:
-  extends: .envbuild-engine
+  extends: .envbuild
   stage: build
   needs:
     - check
   script:
-    - envbuild build ./profiles/cu132.yaml --name cu132 --no-gpu --push --candidate --skip-published --junit reports/junit.xml --dotenv reports/image.env --to "$CI_REGISTRY_IMAGE/cu132"
+    - review= sign=; if [ "$CI_COMMIT_BRANCH" = "$CI_DEFAULT_BRANCH" ]; then true; else review=-review; fi
+    - envbuild build ./profiles/cu132.yaml --name cu132 --builder direct --no-validate --push --candidate --skip-published --junit reports/junit.xml --dotenv reports/image.env --to "$CI_REGISTRY_IMAGE/cu132$review" ${sign:+"$sign"}
   artifacts:
     when: always
     reports:
@@ -314,7 +346,8 @@ validate:cu132:gpu-a100:
   needs:
     - build:cu132
   script:
-    - if echo ",$IMAGE_PASSED_ON," | grep -qF ,8.0,; then echo "$IMAGE has passed already"; else envbuild validate "$IMAGE" --attach --junit reports/junit.xml; fi
+    - review= sign=; if [ "$CI_COMMIT_BRANCH" = "$CI_DEFAULT_BRANCH" ]; then true; else review=-review; fi
+    - if echo ",$ENVBUILD_PASSED_ON," | grep -qF ,8.0,; then echo "it has passed already"; else envbuild validate "$ENVBUILD_IMAGE" --attach --junit reports/junit.xml ${sign:+"$sign"}; fi
   artifacts:
     when: always
     reports:
@@ -326,10 +359,12 @@ promote:cu132:
   needs:
     - build:cu132
     - validate:cu132:gpu-a100
+    - lint
+    - test
   resource_group: promote-cu132
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule"
       when: never
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   script:
-    - envbuild promote "$IMAGE" --tag stable --tag "$IMAGE_TAG"
+    - envbuild promote "$ENVBUILD_IMAGE" --tag stable --tag "$ENVBUILD_IMAGE_TAG" --sequence "$CI_PIPELINE_IID"

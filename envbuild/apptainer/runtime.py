@@ -10,12 +10,14 @@ from pathlib import Path
 
 from envbuild.common.errors import EnvbuildError, HostError
 from envbuild.probe.outcomes import last_lines
+from envbuild.settings.cluster import require_known_runtime
 
 _PREFIXES = ("APPTAINER", "SINGULARITY")
 
 
 def find_runtime(preferred: str) -> str:
     """The path of the site's runtime, or else of whichever is installed."""
+    require_known_runtime(preferred)
     names = [preferred] if preferred else ["apptainer", "singularity"]
     for name in names:
         if path := shutil.which(name):

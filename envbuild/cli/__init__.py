@@ -1,6 +1,7 @@
 """The command line. It parses and prints; commands import what they need only when they run."""
 
 import io
+import os
 import signal
 import sys
 from contextlib import suppress
@@ -9,6 +10,7 @@ from typing import NoReturn
 import click
 
 from envbuild.cli import clusters, console, host, images, locks, profiles, publishing, running, validation
+from envbuild.common.errors import HostError
 from envbuild.common.version import __version__
 
 
@@ -33,6 +35,11 @@ def _interrupt(number: int, frame: object) -> NoReturn:
 
 
 def main() -> NoReturn:
+    if os.name == "nt":
+        error = HostError(
+            "envbuild does not run on Windows itself", "install it in WSL2, where Docker Desktop works too"
+        )
+        sys.exit(console.show_error(error).status)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # under nohup, the work is meant to go on

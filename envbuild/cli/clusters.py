@@ -104,10 +104,15 @@ def devcontainer_command(context: Context, target: str, name: str | None, no_gpu
 )
 @click.option("--array", metavar="RANGE", help="A job array, such as 0-9%2.")
 @click.option("--gpu-check/--no-gpu-check", default=None, help="Run kernels on every card first. Default: on.")
+@click.option("--no-network-check", "skip_network_check", is_flag=True, default=None, help="Do not try NCCL first.")
+@click.option("--requeue/--no-requeue", default=None, help="Start again if the command ends after its warning signal.")
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), help="Seed random, numpy and torch.")
 @click.option("--deterministic", is_flag=True, default=None, help="Use deterministic kernels only.")
 @click.option("--signal", metavar="SIG@SECONDS", help="Warn the command before the time limit, as USR1@120.")
 @click.option("--env", "-e", multiple=True, metavar="NAME=VALUE", help="A variable for the command. It is recorded.")
+@click.option(
+    "--forward", multiple=True, metavar="NAME", help="A variable of yours, such as a token. It is not recorded."
+)
 @click.option("--bind", "binds", multiple=True, metavar="PATH[:PATH]", help="One more folder to mount.")
 @click.option("--partition", "-p", help="This and the next five override the `cluster` settings.")
 @click.option("--account")
@@ -145,14 +150,17 @@ def job_command(
 
 
 def _job_flags(values: dict[str, Any]) -> "JobFlags":
-    from envbuild.operations.job import JobFlags
+    from envbuild.operations.job import SECRET_NAME, JobFlags
 
     given = {flag: value for flag, value in values.items() if value is not None}
-    env, binds = assignments(given.pop("env")), given.pop("binds")
+    # `-e HF_TOKEN` is how `run` takes a secret, so here too its value is not written down.
+    secrets = [typed for typed in given["env"] if "=" not in typed and SECRET_NAME.search(typed)]
+    env = assignments([typed for typed in given.pop("env") if typed not in secrets])
+    binds, forward = given.pop("binds"), (*given.pop("forward"), *secrets)
     resources = {flag: given.pop(flag) for flag in _RESOURCES if flag in given}
     if "job_name" in given:
         given["name"] = given.pop("job_name")
-    return JobFlags(given, env, binds, {flag: value for flag, value in resources.items() if value})
+    return JobFlags(given, env, binds, {flag: value for flag, value in resources.items() if value}, forward)
 
 
 COMMANDS = (export_group, job_command)

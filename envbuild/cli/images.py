@@ -59,6 +59,7 @@ class _BuildFlags:
     to: str | None
     allow_unverified: bool
     candidate: bool
+    sign: str | None
     skip_published: bool
     as_json: bool
     junit: Path | None
@@ -132,8 +133,8 @@ def _release_request(flags: _BuildFlags) -> "ReleaseRequest | None":
         raise InputError("an image that is not validated can be pushed only as a candidate", "add --candidate")
     if flags.push:
         policy = Policy(allow_unverified=flags.allow_unverified, candidate=flags.candidate)
-        return ReleaseRequest(policy, to=flags.to, skip_published=flags.skip_published, dotenv=flags.dotenv)
-    for flag in ("to", "allow_unverified", "candidate", "skip_published", "dotenv"):
+        return ReleaseRequest(policy, flags.to, flags.skip_published, flags.dotenv, flags.sign)
+    for flag in ("to", "allow_unverified", "candidate", "sign", "skip_published", "dotenv"):
         if getattr(flags, flag):
             raise InputError(f"--{flag.replace('_', '-')} has no effect without --push", "add --push")
     return None

@@ -1,9 +1,19 @@
-"""The `lock` command."""
+"""Commands for locks: lock and outdated."""
+
+from dataclasses import asdict
+from typing import Any
 
 import click
 
-from envbuild.cli.console import show_error
-from envbuild.cli.options import ALL_SITE_FLAGS, name_option, readable_profiles, with_context
+from envbuild.cli.console import show_error, show_json
+from envbuild.cli.options import (
+    ALL_SITE_FLAGS,
+    json_option,
+    name_option,
+    profiles_argument,
+    readable_profiles,
+    with_context,
+)
 from envbuild.cli.publishing import show_changes
 from envbuild.common.errors import worst_status
 from envbuild.common.files import display_path
@@ -22,7 +32,7 @@ from envbuild.profile.model import Profile
     is_flag=False,
     flag_value="",
     metavar="[PACKAGE]",
-    help="Upgrade one package, python, compiler, conda, base, from, or everything.",
+    help="Upgrade one package, python, compiler, conda, rdma, apt, base, from, or everything.",
 )
 @click.option("--dry-run", is_flag=True, help="Show what would change, and write nothing.")
 @with_context(*ALL_SITE_FLAGS)
@@ -75,4 +85,35 @@ def _lock(context: Context, profile: Profile, *, upgrade: bool | list[str], dry_
         show_changes(compare(summarize(before), summarize(lock)), "  ")
 
 
-COMMANDS = (lock_command,)
+@click.command("outdated")
+@profiles_argument
+@name_option
+@json_option
+@with_context(*ALL_SITE_FLAGS)
+def outdated_command(context: Context, paths: tuple[str, ...], name: str | None, as_json: bool) -> int:
+    """Say what has moved since each lock was made. The status is 1 if anything has."""
+    from envbuild.operations.outdated import outdated
+
+    profiles, status = readable_profiles(paths, name)
+    results: list[dict[str, Any]] = []
+    for profile in profiles:
+        try:
+            changes = outdated(context, profile)
+        except Exception as error:
+            failure = show_error(error, profile.name if len(profiles) > 1 else "")
+            status = worst_status([status, failure.status])
+            details = {"status": failure.status, "message": failure.message, "fix": failure.fix}
+            results.append({"name": profile.name, "outdated": None, "changes": [], "error": details})
+            continue
+        status = worst_status([status, 1 if changes else 0])
+        results.append({"name": profile.name, "outdated": bool(changes), "changes": list(map(asdict, changes))})
+        if not as_json:
+            state = "is outdated; `envbuild lock --upgrade` moves these" if changes else "has the newest of everything"
+            click.echo(f"{display_path(profile.lock_path)} {state}")
+            show_changes(changes, "  ")
+    if as_json and results:
+        show_json(results)
+    return status
+
+
+COMMANDS = (lock_command, outdated_command)

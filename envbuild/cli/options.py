@@ -37,6 +37,7 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 profiles_argument = click.argument("paths", metavar="PROFILE...", nargs=-1, required=True, type=click.Path())
 name_option = click.option("--name", help="One image of a matrix or a folder.")
+sign_option = click.option("--sign", metavar="KEY", help="Sign with cosign: a private key's file, or a KMS URI.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -93,6 +94,7 @@ def push_options(command: Command) -> Command:
         click.option(
             "--candidate", is_flag=True, help="Push an image that has yet to pass, under its immutable tag alone."
         ),
+        sign_option,
     ]
     return with_options(command, options)
 

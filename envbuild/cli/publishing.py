@@ -41,6 +41,7 @@ def push_command(
     to: str | None,
     allow_unverified: bool,
     candidate: bool,
+    sign: str | None,
     as_json: bool,
 ) -> None:
     """Push the validated image, with its evidence."""
@@ -48,7 +49,7 @@ def push_command(
     from envbuild.publish.gate import Policy
 
     policy = Policy(allow_unverified=allow_unverified, candidate=candidate)
-    pushed = push_target(context, parse_target(target, name), to, policy)
+    pushed = push_target(context, parse_target(target, name), to, policy, context.signer(sign))
     if as_json:
         show_json([asdict(pushed)])
     else:
@@ -64,28 +65,25 @@ def push_command(
 @click.option("--to", metavar="REPOSITORY", help="Another repository of the same registry.")
 @click.option("--report", "reports", multiple=True, type=FILE, help="A report to attach first.")
 @click.option("--require-targets", is_flag=True, help="Refuse unless it has passed on every target.")
+@click.option("--verify", metavar="KEY", help="Count only the passes that are signed with this public key.")
+@click.option(
+    "--sequence", type=click.IntRange(1), help="A pipeline's number. A later one's tag, or a roll-back, then stays."
+)
 @json_option
 @with_context()
-def promote_command(
-    context: Context,
-    reference: str,
-    tags: tuple[str, ...],
-    to: str | None,
-    reports: tuple[Path, ...],
-    require_targets: bool,
-    as_json: bool,
-) -> None:
+def promote_command(context: Context, reference: str, as_json: bool, **options: Any) -> None:
     """Move a tag to a digest that has passed on a GPU."""
     from envbuild.operations.promote import promote
 
-    done = promote(reference, context.settings, tags=tags, to=to, reports=reports, require_targets=require_targets)
+    done = promote(reference, context.settings, **options)
     if as_json:
         show_json([asdict(done)])
         return
-    click.echo(f"{', '.join(done.tags)} -> {done.reference}")
+    click.echo(f"{', '.join(done.tags) or 'no tag'} -> {done.reference}")
     lists = {"passed on": done.passed_on, "targets run": done.targets_run, "targets NOT run": done.targets_not_run}
     rows = [(label, ", ".join(names)) for label, names in lists.items() if names]
     rows += [(f"{tag} was", digest) for tag, digest in done.previous.items()]
+    rows += [(f"{tag} stays", reason) for tag, reason in done.kept.items()]
     show_table(rows, "  ")
 
 
@@ -153,22 +151,27 @@ def ci_group() -> None:
 @click.option(
     "--runner", "runners", multiple=True, default=["gpu"], metavar="TAG[=GPU]", help="A GPU runner. May be repeated."
 )
-@click.option("--engine", type=click.Choice(["dind", "runner"]), default="dind", help="Where build jobs find Docker.")
+@click.option(
+    "--engine",
+    type=click.Choice(["auto", "dind", "runner"]),
+    default="auto",
+    help="Where build jobs find Docker. auto uses none where the profile allows, and else dind.",
+)
+@click.option("--build-runner", "build_tags", multiple=True, metavar="TAG", help="A tag for the build jobs.")
+@click.option("--needs", multiple=True, metavar="JOB", help="A job of your own that promotion waits for.")
+@click.option("--verify", "public_key", default="", metavar="KEY", help="Sign, and promote only what this key signed.")
 @click.option(
     "--install", default="", metavar="SPEC", help="What jobs pip-install to get envbuild: a git URL or a wheel."
 )
 @click.option("-o", "--output", type=FILE, help="Write the pipeline here instead of printing it.")
 @with_context()
-def gitlab_command(
-    context: Context, paths: tuple[str, ...], runners: tuple[str, ...], engine: str, install: str, output: Path | None
-) -> None:
+def gitlab_command(context: Context, output: Path | None, **options: Any) -> None:
     """Check, build, validate on a GPU runner, and promote. Run it in the repository's root."""
     from envbuild.operations.gitlab import PipelineRequest, pipeline, require_replaceable
 
     if output:
         require_replaceable(output)
-    request = PipelineRequest(paths, runners, uses_dind=engine == "dind", install=install)
-    print_or_write(pipeline(context, request), output)
+    print_or_write(pipeline(context, PipelineRequest(**options)), output)
 
 
 COMMANDS = (push_command, promote_command, inspect_command, diff_command, ci_group)

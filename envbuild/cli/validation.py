@@ -13,6 +13,7 @@ from envbuild.cli.options import (
     json_option,
     name_option,
     readable_profiles,
+    sign_option,
     with_context,
 )
 from envbuild.cli.results import Output, Result, result_of, show_results
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 @click.option("--slurm", is_flag=True, help="Validate in a Slurm job.")
 @click.option("--partition", "-p", "partitions", multiple=True, help="With --slurm. May be repeated.")
 @click.option("--attach", is_flag=True, help="Attach the report to the image in its registry.")
+@sign_option
 @click.option("--reports", "folder", type=FOLDER, help="Also write each report there, for `promote --report`.")
 @json_option
 @click.option("--junit", type=FILE, help="Also write JUnit XML.")
@@ -45,6 +47,7 @@ def validate_command(
     slurm: bool,
     partitions: tuple[str, ...],
     attach: bool,
+    sign: str | None,
     folder: Path | None,
     as_json: bool,
     junit: Path | None,
@@ -52,7 +55,9 @@ def validate_command(
     """Validate a profile's image, any image by name, or a SIF."""
     from envbuild.operations.validate import ValidateRequest, validate_on_partitions
 
-    request = ValidateRequest(gpus=gpus, attach=attach, reports_folder=folder)
+    if sign is not None and not attach:
+        raise InputError("--sign has no effect without --attach", "add --attach")
+    request = ValidateRequest(gpus=gpus, attach=attach, reports_folder=folder, sign=sign)
     output = Output(gpu_wanted=bool(gpus), as_json=as_json, junit=junit)
     if not slurm:
         if partitions:

@@ -6,6 +6,7 @@ ENV = "/opt/env"
 ENV_BIN = f"{ENV}/bin"
 NVIDIA_LIBRARIES = f"{ENV}/nvidia"  # a link to each library in NVIDIA's wheels
 COMPILER = "/opt/compiler"
+RDMA = "/opt/rdma"
 HOME = "/opt/envbuild"
 VALIDATOR = "/usr/local/bin/envbuild-validate"
 APT_INSTALLER = "/usr/local/bin/envbuild-apt-install"

@@ -21,6 +21,8 @@ from envbuild.engine.streams import watched
 
 T = TypeVar("T")
 
+_ANY_VERSION = "1.41"
+_SYSTEM_CONTAINERD = Path("/var/lib/containerd")
 _CONNECT_TIMEOUT = 20
 _REQUEST_TIMEOUT = 1800  # committing or removing a layer of several GB is silent for minutes
 _SILENCE_BEFORE_PING = 10
@@ -60,15 +62,29 @@ def connect(timeout: int) -> "Engine":
         environment["DOCKER_HOST"] = endpoint.host
     try:
         uses_ssh = endpoint.host.startswith("ssh:")
-        client = docker.from_env(environment=environment, timeout=_CONNECT_TIMEOUT, use_ssh_client=uses_ssh)
-    except docker.errors.DockerException as error:
+        # With a version given, the SDK sends nothing yet.
+        options: dict[str, Any] = {"version": _ANY_VERSION, "timeout": _CONNECT_TIMEOUT, "use_ssh_client": uses_ssh}
+        api: Any = docker.from_env(environment=environment, **options).api
+        _keep_own_certificates(api)
+        api._version = api.version(api_version=False)["ApiVersion"]
+    except (docker.errors.DockerException, OSError, KeyError) as error:
+        if isinstance(error, requests.exceptions.SSLError):
+            fix = "check ca.pem, cert.pem and key.pem in DOCKER_CERT_PATH"
+            raise HostError(f"TLS to the engine at {endpoint.host} fails: {error}", fix) from error
         if "Permission" in str(error):
             fix = "join the `docker` group, or use a rootless engine"
             raise HostError(f"you may not use the engine at {endpoint.host}", fix) from error
         fix = "install and start Docker, or set DOCKER_HOST"
         raise HostError(f"no container engine answers at {endpoint.host}", fix) from error
-    client.api.timeout = _REQUEST_TIMEOUT
-    return Engine(client.api, endpoint, timeout)
+    api.timeout = _REQUEST_TIMEOUT
+    return Engine(api, endpoint, timeout)
+
+
+def _keep_own_certificates(api: Any) -> None:
+    """requests lets REQUESTS_CA_BUNDLE, which is for indexes, take the place of the engine's own ca.pem."""
+    merge = api.merge_environment_settings
+    if isinstance(api.verify, str):
+        api.merge_environment_settings = lambda *arguments: {**merge(*arguments), "verify": api.verify}
 
 
 class Engine:
@@ -145,6 +161,10 @@ class Engine:
     def data_root(self) -> Path | None:
         """The folder that holds the engine's images, if it can be seen from here."""
         root = self.info.get("DockerRootDir")
+        # From Docker 29, a new install keeps images with the system's containerd, which may be on another disk.
+        address = (self.info.get("Containerd") or {}).get("Address", "")
+        if self.uses_containerd_store and address == "/run/containerd/containerd.sock" and _SYSTEM_CONTAINERD.is_dir():
+            root = _SYSTEM_CONTAINERD
         if root and self.endpoint.host.startswith("unix:") and os.path.isdir(root):
             return Path(root)
         return None

@@ -46,7 +46,8 @@ def _attached(running: Container, *, is_terminal: bool) -> int:
     stream = running.api.attach_socket(running.id, params={"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
     running.start()
     connection = getattr(stream, "_sock", stream)
-    connection.settimeout(None)
+    if isinstance(connection, socket.socket):
+        connection.settimeout(None)
     threading.Thread(target=_forward_input, args=(connection,), daemon=True).start()
     with _raw_terminal(running) if is_terminal else nullcontext():
         try:
@@ -57,11 +58,14 @@ def _attached(running: Container, *, is_terminal: bool) -> int:
     return running.wait(SILENT) or 0
 
 
-def _forward_input(connection: socket.socket) -> None:
+def _forward_input(connection: Any) -> None:
     with suppress(OSError):
         while data := os.read(0, 1 << 16):
             connection.sendall(data)
-        connection.shutdown(socket.SHUT_WR)
+        if hasattr(connection, "proc"):  # the SDK's socket over the `ssh` command
+            connection.proc.stdin.close()
+        else:  # a TLS socket's own shutdown would also stop decrypting what comes back
+            socket.socket.shutdown(connection, socket.SHUT_WR)
 
 
 def _forward_output(stream: Any, *, is_terminal: bool) -> None:

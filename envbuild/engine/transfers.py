@@ -2,10 +2,12 @@
 
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import docker.errors
+import requests
 
 from envbuild.common.errors import EnvbuildError, HostError
 from envbuild.common.files import human_size
@@ -14,7 +16,7 @@ from envbuild.engine.client import Engine
 from envbuild.engine.errors import engine_errors, out_of_space
 from envbuild.engine.streams import watched
 from envbuild.oci.connection import AccessDenied
-from envbuild.oci.logins import find_login
+from envbuild.oci.logins import find_logins
 from envbuild.oci.platform import LINUX_AMD64
 from envbuild.oci.reference import Reference
 
@@ -34,38 +36,59 @@ def error_in(event: Event) -> str:
     return str(event.get("errorDetail", {}).get("message") or event.get("error") or "")
 
 
-def _login(reference: Reference) -> dict[str, str]:
-    return find_login(reference.registry).for_engine(reference.registry)
+def _with_each_login(reference: Reference, transfer: Callable[[dict[str, str]], str]) -> str:
+    """Try the transfer with one login after another, until the registry takes one."""
+    logins = find_logins(reference.registry)
+    for login in logins.found[:-1]:
+        with suppress(AccessDenied):
+            return transfer(login.for_engine(reference.registry))
+    try:
+        return transfer(logins.found[-1].for_engine(reference.registry))
+    except AccessDenied as error:
+        raise AccessDenied(error.message, logins.fix(reference.registry)) from error
+
+
+def _events(start: Callable[[], Iterable[Event]]) -> Iterator[Event]:
+    """The transfer's events, with a failure before the first as an event too."""
+    try:
+        yield from start()
+    except docker.errors.APIError as error:
+        yield {"error": str(error.explanation)}
+    except KeyError as error:
+        # From 4.9, Podman sends its event with an error's status, and the SDK looks there for a `message`.
+        if not isinstance(error.__context__, requests.HTTPError):
+            raise
+        yield error.__context__.response.json()
 
 
 def registry_digest(engine: Engine, reference: Reference) -> str:
     """Have the engine look a tag up. It may have a proxy or a mirror that this process lacks."""
+    login = find_logins(reference.registry).found[0].for_engine(reference.registry)
     with engine_errors():
-        answer = engine.api.inspect_distribution(str(reference), auth_config=_login(reference))
+        answer = engine.api.inspect_distribution(str(reference), auth_config=login)
     return str(answer["Descriptor"]["digest"])
 
 
 def pull(engine: Engine, reference: Reference, progress: Progress) -> None:
     progress.step(f"pulling {reference}")
-    options = {"stream": True, "decode": True, "auth_config": _login(reference), "platform": str(LINUX_AMD64)}
 
-    def events() -> Iterator[Event]:
-        try:
-            yield from engine.api.pull(reference.repository, reference.version, **options)
-        except docker.errors.APIError as error:
-            yield {"error": str(error.explanation)}
+    def transfer(login: dict[str, str]) -> str:
+        options = {"stream": True, "decode": True, "auth_config": login, "platform": str(LINUX_AMD64)}
+        events = _events(lambda: engine.api.pull(reference.repository, reference.version, **options))
+        return follow_transfer(events, reference, engine.timeout, progress)
 
-    follow_transfer(events(), reference, engine.timeout, progress)
+    _with_each_login(reference, transfer)
 
 
 def push(engine: Engine, reference: Reference, progress: Progress) -> str:
     """Push a tag. Return the digest that the engine says it pushed."""
-    options = {"stream": True, "decode": True, "auth_config": _login(reference)}
 
-    def events() -> Iterator[Event]:
-        yield from engine.api.push(reference.repository, reference.tag, **options)
+    def transfer(login: dict[str, str]) -> str:
+        options = {"stream": True, "decode": True, "auth_config": login}
+        events = _events(lambda: engine.api.push(reference.repository, reference.tag, **options))
+        return follow_transfer(events, reference, engine.timeout, progress)
 
-    digests = _DIGEST.findall(follow_transfer(events(), reference, engine.timeout, progress))
+    digests = _DIGEST.findall(_with_each_login(reference, transfer))
     if not digests:
         raise HostError(f"the engine ended the push of {reference} with no digest", "push the image again")
     return str(digests[-1])

@@ -9,6 +9,7 @@ from envbuild.common import documents
 from envbuild.common.errors import InputError
 from envbuild.common.files import display_path, read_document
 from envbuild.common.versions import numbers
+from envbuild.jobs.launchers import Way, launch_of
 from envbuild.settings.cluster import VARIABLE_NAME
 
 _ARRAY_RANGE = r"\d+(-\d+(:\d+)?)?"
@@ -34,6 +35,15 @@ class Job:
     resources: dict[str, str] = field(default_factory=dict)
     # The folder of each editable package, relative to the job's own, by the variable that names it to Python.
     editable: dict[str, str] = field(default_factory=dict, metadata=documents.OPTIONAL)
+    # The names of the host's variables that the command gets. Their values are not recorded.
+    forward: tuple[str, ...] = field(default=(), metadata=documents.OPTIONAL)
+    requeue: bool = field(default=False, metadata=documents.OPTIONAL)
+    skip_network_check: bool = field(default=False, metadata=documents.OPTIONAL)
+
+    @property
+    def warning(self) -> str:
+        """The signal before the time limit, as SIG@SECONDS. A job that is to be requeued needs one."""
+        return self.signal or ("USR1@120" if self.requeue else "")
 
 
 @dataclass(frozen=True)
@@ -52,6 +62,10 @@ class JobRecord:
     ended: str = ""
     exit_status: int | None = None
     format: int = field(default=1)
+    attempt: int = field(default=0, metadata=documents.OPTIONAL)
+    partition: str = field(default="", metadata=documents.OPTIONAL)
+    # For each node, the `transport` that NCCL chose, and the adapters of its `fabric`.
+    network: tuple[dict[str, str], ...] = field(default=(), metadata=documents.OPTIONAL)
 
 
 def read_job_record(path: Path) -> JobRecord:
@@ -69,9 +83,14 @@ def require_valid(job: Job, image: SifRecord) -> None:
         raise InputError(f"{job.signal!r} is not a warning signal", "write it as USR1@120")
     if not all(re.fullmatch(VARIABLE_NAME, name, re.ASCII) for name in (*job.env, *job.editable)):
         raise InputError("--env takes NAME=VALUE", "use letters, digits and _ in the name")
-    if job.nodes > 1 and not job.torchrun:
+    if not all(re.fullmatch(rf"{VARIABLE_NAME}\*?", name, re.ASCII) for name in job.forward):
+        raise InputError("--forward takes a variable's name", "write only the name, such as HF_TOKEN or WANDB_*")
+    if job.requeue and job.signal.startswith("INT"):
+        raise InputError("--requeue cannot follow INT", "use --signal USR1@120")
+    launch = launch_of(job.command, nodes=job.nodes, each_gpu=job.torchrun)
+    if job.nodes > 1 and not job.torchrun and not launch.is_users_launcher:
         raise InputError("several nodes need torchrun", "leave out --no-torchrun")
-    if job.torchrun and image.torch and numbers(image.torch) < (1, 9):
+    if launch.way in (Way.EACH_GPU, Way.TORCHRUN) and image.torch and numbers(image.torch) < (1, 9):
         raise InputError("torchrun came in torch 1.9", "use one GPU, or pass --no-torchrun")
     is_seeded = job.seed is not None or job.deterministic
     if is_seeded and not image.lock_hash:

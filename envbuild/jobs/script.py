@@ -10,10 +10,11 @@ from typing import Any
 from envbuild.apptainer.record import Sif
 from envbuild.common import documents
 from envbuild.common.files import display_path
-from envbuild.common.shipped import load_template
+from envbuild.common.shipped import PAYLOAD, load_template
 from envbuild.common.yamltext import Node
 from envbuild.jobs.job import Job, require_valid
-from envbuild.settings.cluster import READERS, Cluster
+from envbuild.jobs.launchers import Way, launch_of
+from envbuild.settings.cluster import READERS, Cluster, require_known_runtime
 
 # The host's variables that every container gets.
 _FORWARDED = (
@@ -25,6 +26,14 @@ _FORWARDED = (
     "TORCH_NCCL_*",
     "GLOO_*",
     "MASTER_*",
+    "FI_*",
+    "OFI_NCCL_*",
+    "UCX_*",
+    "PYTORCH_*",
+    "TORCH_DISTRIBUTED_DEBUG",
+    "HF_HUB_OFFLINE",
+    "HF_DATASETS_OFFLINE",
+    "TRANSFORMERS_OFFLINE",
 )
 _VARIABLE = re.compile(r"(\$\{[A-Za-z_]\w*\}|\$[A-Za-z_]\w*)")
 
@@ -33,13 +42,22 @@ def job_script(job: Job, sif: Sif, cluster: Cluster, workdir: Path | None = None
     """Write the script. With no `workdir` it runs where it is submitted, so it can be written on another machine."""
     require_valid(job, sif.record)
     cluster = _with_overrides(cluster, job)
-    processes = max(job.gpus, 1)
+    require_known_runtime(cluster.runtime)
+    launch = launch_of(job.command, nodes=job.nodes, each_gpu=job.torchrun)
+    has_launcher = launch.is_users_launcher or launch.way is Way.EACH_GPU
     job_fields, image_fields = documents.as_fields(job), documents.as_fields(sif.record)
     description = f'"job": {json.dumps(job_fields)},\n "image": {json.dumps(image_fields)}'
     return load_template("job.sh.j2", {}).render(
         job=job,
-        directives=_directives(job, cluster, cpus=cluster.cpus_per_gpu * processes),
-        processes=processes,
+        directives=_directives(job, cluster, cpus=cluster.cpus_per_gpu * max(job.gpus, 1)),
+        processes=max(job.gpus, 1) if has_launcher else 1,
+        launch=launch,
+        has_launcher=has_launcher,
+        launcher=(PAYLOAD / "job_launcher.py").read_text(),
+        checks_network=job.nodes > 1 and job.gpus > 0 and not job.skip_network_check,
+        network_check=(PAYLOAD / "job_network.py").read_text(),
+        network_libraries=[_site_path(folder) for folder in cluster.network_libraries],
+        warning=job.warning.partition("@")[0],
         sif=str(sif.path) if workdir else display_path(sif.path),
         image=sif.record,
         workdir=str(workdir or ""),
@@ -48,7 +66,7 @@ def job_script(job: Job, sif: Sif, cluster: Cluster, workdir: Path | None = None
         cache_dir=_site_path(cluster.cache_dir),
         env={"PYTHONUNBUFFERED": "1", **cluster.env, **job.env},
         seeding=_seeding_variables(job),
-        forwarded=[*_FORWARDED, *cluster.forward],
+        forwarded=[*_FORWARDED, *cluster.forward, *job.forward],
         description=description,
     )
 
@@ -84,12 +102,14 @@ def _directives(job: Job, cluster: Cluster, cpus: int) -> list[str]:
         "ntasks-per-node": 1,
         "cpus-per-task": cpus,
         "array": job.array,
-        "signal": job.signal,
+        "signal": job.warning,
+        "open-mode": "append",  # or a requeue would erase the log
     }
     if job.gpus and cluster.gpu_flag != "none":
         wanted = f"{cluster.gpu_type}:{job.gpus}" if cluster.gpu_type else str(job.gpus)
         options[cluster.gpu_flag] = f"gpu:{wanted}" if cluster.gpu_flag == "gres" else wanted
-    return [*(f"--{key}={value}" for key, value in options.items() if value), *cluster.directives]
+    flags = ["--requeue"] if job.requeue else []
+    return [*(f"--{key}={value}" for key, value in options.items() if value), *flags, *cluster.directives]
 
 
 def _site_path(text: str) -> str:

@@ -1,5 +1,7 @@
 """The few Slurm commands that envbuild runs."""
 
+import os
+import re
 import subprocess
 import time
 from pathlib import Path
@@ -8,15 +10,28 @@ from envbuild.common.errors import HostError, InputError
 from envbuild.probe.outcomes import last_lines
 
 _LONGEST_PAUSE = 30  # seconds between two looks at the queue
+_LONGEST_SILENCE = 900  # a busy controller fails some calls, and a restart takes minutes
+_VARIABLE_OF_OPTION = {"time": "TIMELIMIT", "mem": "MEM_PER_NODE", "array": "ARRAY_INX", "requeue": "NO_REQUEUE"}
 
 
 def _run(command: list[str], folder: Path | None = None, script: str = "") -> subprocess.CompletedProcess[str]:
     try:
-        return subprocess.run(command, input=script, cwd=folder, capture_output=True, text=True)
+        return subprocess.run(
+            command, input=script, cwd=folder, env=_environment(script), capture_output=True, text=True
+        )
     except FileNotFoundError as error:
         raise HostError(
             f"{command[0]} is not installed here", "run this on a login node, or copy the script there"
         ) from error
+
+
+def _environment(script: str) -> dict[str, str]:
+    """Ours, without the variables that would outrank one of the script's #SBATCH lines, or filter squeue's list."""
+    options = re.findall(r"^#SBATCH --([\w-]+)", script, re.MULTILINE)
+    outranking = {"SBATCH_" + _VARIABLE_OF_OPTION.get(option, option.upper().replace("-", "_")) for option in options}
+    return {
+        name: value for name, value in os.environ.items() if name not in outranking and not name.startswith("SQUEUE_")
+    }
 
 
 def submit(script: str, folder: Path) -> str:
@@ -33,14 +48,16 @@ def submit(script: str, folder: Path) -> str:
 
 def wait_for(job_ids: list[str]) -> None:
     """Wait until the jobs have ended. They are cancelled if the wait is interrupted."""
-    pause = 1.0
+    pause, last_answer = 1.0, time.monotonic()
     try:
         while job_ids:
             done = _run(["squeue", "--noheader", "--format=%i", "--jobs", ",".join(job_ids)])
-            if done.returncode and "Invalid job id" not in done.stderr:
+            if not done.returncode or "Invalid job id" in done.stderr:
+                last_answer = time.monotonic()
+                if not done.stdout.strip():
+                    return
+            elif time.monotonic() - last_answer > _LONGEST_SILENCE:
                 raise HostError(f"Slurm does not answer: {last_lines(done.stderr)}", "try again later")
-            if not done.stdout.strip():
-                return
             pause = min(pause * 1.2, _LONGEST_PAUSE)
             time.sleep(pause)
     except BaseException:

@@ -45,6 +45,10 @@ def lock_inputs(profile: Profile) -> dict[str, tuple[str, ...]]:
     for key in ("find_links", "indexes"):
         inputs[key] = tuple(portable(location, folder) for location in getattr(profile, key))
     inputs["conda"] = tuple(sorted(profile.conda))
+    if profile.apt_upgrade:
+        inputs["apt_upgrade"] = ("true",)
+    if profile.rdma is not None:
+        inputs["rdma"] = (str(profile.rdma).lower(),)
     if profile.project:
         inputs["project"] = _project_inputs(profile.project, folder)
     inputs["local files"] = tuple(

@@ -120,6 +120,7 @@ class LockedParent:
     # The packages that a `project` installed, whose demands on torch the image does not follow.
     projects: tuple[str, ...] = field(default=(), metadata=documents.OPTIONAL)
     conda: tuple[Package, ...] = field(default=(), metadata=documents.OPTIONAL)
+    rdma: tuple[Package, ...] = field(default=(), metadata=documents.OPTIONAL)
     # How it starts, if its profile says.
     user: str = field(default="", metadata=documents.OPTIONAL)
     entrypoint: tuple[str, ...] = field(default=(), metadata=documents.OPTIONAL)
@@ -159,6 +160,11 @@ class Lock:
     compiler: tuple[Package, ...] = field(default=(), metadata=documents.OPTIONAL)
     # What the profile's `conda` adds to `interpreter`. One that has Python modules `requires` python.
     conda: tuple[Package, ...] = field(default=(), metadata=documents.OPTIONAL)
+    # The InfiniBand and RoCE libraries, from conda-forge.
+    rdma: tuple[Package, ...] = field(default=(), metadata=documents.OPTIONAL)
+    # The time that apt's archive is pinned to, from the site's setting; and that of the updates which the base gets.
+    apt_snapshot: str = field(default="", metadata=documents.OPTIONAL)
+    apt_upgrade: str = field(default="", metadata=documents.OPTIONAL)
     # With a parent, `base` and `interpreter` are the parent's, and `wheels` and `builds` are only what is added.
     parent: LockedParent | None = field(default=None, metadata=documents.OPTIONAL)
 
@@ -169,6 +175,8 @@ class Lock:
     def _check_versions(self) -> None:
         _require(r"2\.\d+", self.base.glibc, "a glibc version")
         _require(r"\d+\.\d+(\.\d+)*", self.torch, "a version of torch")
+        for date in (self.apt_snapshot, self.apt_upgrade):
+            _require(r"(\d{8}T\d{6}Z)?", date, "a time for apt")
         _require(r"cu\d+", self.variant, "a CUDA variant")
         _require(r"\d+\.\d+", self.cuda, "a version of CUDA")
         _require(r"3\.\d+[\w.]*", self.python, "a version of Python")
@@ -212,7 +220,11 @@ class Lock:
 
     @property
     def from_conda_forge(self) -> list[Package]:
-        return [*self.interpreter, *self.compiler, *self.conda]
+        return [*self.interpreter, *self.compiler, *self.rdma, *self.conda]
+
+    @property
+    def all_rdma(self) -> tuple[Package, ...]:
+        return self.rdma or (self.parent.rdma if self.parent else ())
 
     @property
     def all_conda(self) -> tuple[Package, ...]:
@@ -238,6 +250,7 @@ class Lock:
             interpreter=_by_name(self.interpreter),
             compiler=_by_name(self.compiler),
             conda=_by_name(self.conda),
+            rdma=_by_name(self.rdma),
             installers=_by_name(self.installers),
             wheels=_by_name(self.wheels),
             builds=tuple(sorted(self.builds, key=lambda build: build.package.name)),

@@ -1,63 +1,113 @@
 """Files that are attached to an image in its registry, as OCI referrers.
 
-Where a registry has no referrers API, the list of them is an index under the tag sha256-DIGEST.
+Where a registry has no referrers API, the list of them is an index under the tag sha256-DIGEST. Two hosts that write it
+at once can lose an entry, and a registry with immutable tags takes it only once. So each artifact also gets a tag
+sha256-DIGEST.SUFFIX. The suffix is the start of its digest; or, if it could not be listed, the next free number, which
+is found without the list of tags that some logins may not read.
 """
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 
-from envbuild.oci.manifest import OCI_INDEX, OCI_MANIFEST, Descriptor, Manifest
+from envbuild.common import limits
+from envbuild.common.errors import HostError
+from envbuild.oci.connection import AccessDenied, Rejected
+from envbuild.oci.manifest import ARTIFACT_KIND, OCI_INDEX, OCI_MANIFEST, Descriptor, Manifest
 from envbuild.oci.remote import RemoteImage
 
 _EMPTY = "application/vnd.oci.empty.v1+json"
 _TITLE = "org.opencontainers.image.title"
+# GitLab's registry takes only the media types on its list, so an annotation tells our own kinds apart.
+_OWN_KINDS = "application/vnd.envbuild."
+_JSON = "application/json"
+_BYTES = "application/octet-stream"
 
 
 def artifacts_of(image: RemoteImage) -> list[Manifest]:
     repository = image.repository
     digests = [entry.digest for entry in (*repository.referrers(image.id), *_fallback_entries(image))]
+    try:
+        own = re.compile(rf"{_fallback_tag(image)}\.[0-9a-f]+")
+        tags = [tag for tag in repository.tags() if own.fullmatch(tag)]
+    except AccessDenied:
+        tags = list(_numbered_tags(image))
     listed = {_own_tag(image, digest) for digest in digests}
-    unlisted = [tag for tag in repository.tags() if tag.startswith(_fallback_tag(image) + ".") and tag not in listed]
-    manifests = [repository.manifest(version) for version in dict.fromkeys([*digests, *unlisted])]
-    return [manifest for manifest in manifests if manifest and manifest.subject == image.id]
+    manifests = [repository.manifest(version) for version in dict.fromkeys([*digests, *tags]) if version not in listed]
+    attached = [manifest for manifest in manifests if manifest and manifest.subject == image.id]
+    return list({manifest.digest: manifest for manifest in attached}.values())
+
+
+def files_of(image: RemoteImage, artifact: Manifest) -> dict[str, bytes]:
+    """An attachment's files, by name."""
+    return {layer.annotations.get(_TITLE, ""): image.repository.blob(layer.digest) for layer in artifact.layers}
 
 
 def attachments_of(image: RemoteImage, kind: str) -> list[dict[str, bytes]]:
     """Each attachment of this kind, as its files by name."""
-    attachments = []
-    for artifact in artifacts_of(image):
-        if artifact.artifact_type == kind:
-            names = {layer.annotations.get(_TITLE, ""): layer.digest for layer in artifact.layers}
-            attachments.append({name: image.repository.blob(digest) for name, digest in names.items()})
-    return attachments
+    return [files_of(image, artifact) for artifact in artifacts_of(image) if artifact.kind == kind]
 
 
-def attach(image: RemoteImage, kind: str, files: Mapping[str, bytes]) -> None:
-    layers = [
-        Descriptor(kind, image.repository.put_blob(data), len(data), {_TITLE: name}) for name, data in files.items()
-    ]
+def attach(image: RemoteImage, kind: str, files: Mapping[str, bytes]) -> Manifest:
+    artifact_type = _JSON if kind.startswith(_OWN_KINDS) else kind
+    layers = []
+    for name, data in files.items():
+        media_type = artifact_type if name.endswith(".json") else _BYTES
+        layers.append(Descriptor(media_type, image.repository.put_blob(data), len(data), {_TITLE: name}))
     image.repository.put_blob(b"{}")
     artifact = Manifest.of(
         OCI_MANIFEST,
-        artifactType=kind,
+        artifactType=artifact_type,
         config=Descriptor.of(_EMPTY, b"{}").as_json(),
         layers=[layer.as_json() for layer in layers],
         subject=image.manifest.descriptor.as_json(),
+        annotations={ARTIFACT_KIND: kind},
     )
     put_artifact(image, artifact)
+    return artifact
 
 
 def put_artifact(image: RemoteImage, artifact: Manifest) -> None:
     """Upload the manifest of an artifact whose blobs the repository has, and list it under the image."""
     repository = image.repository
-    if repository.put_manifest(artifact.digest, artifact):
+    repository.put_manifest(artifact.digest, artifact)
+    # A registry may confirm the subject and still have no referrers API, so only its list is believed.
+    if artifact.digest in (entry.digest for entry in repository.referrers(image.id)):
         return
-    # Two hosts that update the fallback index at once can lose an entry, so each artifact gets a tag as well.
-    repository.put_manifest(_own_tag(image, artifact.digest), artifact)
-    entries = [entry for entry in _fallback_entries(image) if entry.digest != artifact.digest]
+    repository.put_tag(_own_tag(image, artifact.digest), artifact)
+    entries = _fallback_entries(image)
+    if artifact.digest in (entry.digest for entry in entries):
+        return
     entries.append(replace(artifact.descriptor, artifact_type=artifact.artifact_type))
     index = Manifest.of(OCI_INDEX, manifests=[entry.as_json() for entry in entries])
-    repository.put_manifest(_fallback_tag(image), index)
+    try:
+        repository.put_manifest(_fallback_tag(image), index)
+    except (AccessDenied, Rejected):  # each registry has another status for a tag that is immutable
+        _put_under_a_number(image, artifact)
+
+
+def _put_under_a_number(image: RemoteImage, artifact: Manifest) -> None:
+    for number in range(1, limits.LIST_ENTRIES + 1):
+        tag = f"{_fallback_tag(image)}.{number}"
+        if image.repository.digest_of(tag) is None:
+            with suppress(AccessDenied, Rejected):  # another host may have taken it just now
+                image.repository.put_manifest(tag, artifact)
+        holder = image.repository.digest_of(tag)
+        if holder == artifact.digest:
+            return
+        if holder is None:
+            break
+    message = f"{image.repository.reference} takes no more evidence for {image.id}"
+    raise HostError(message, "allow tags that start with sha256- to be written and overwritten")
+
+
+def _numbered_tags(image: RemoteImage) -> Iterator[str]:
+    for number in range(1, limits.LIST_ENTRIES + 1):
+        tag = f"{_fallback_tag(image)}.{number}"
+        if image.repository.digest_of(tag) is None:
+            return
+        yield tag
 
 
 def is_artifact_tag(tag: str) -> bool:

@@ -3,24 +3,31 @@
 import base64
 import ipaddress
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cached_property, partial
+from http import HTTPStatus
 from typing import Any
-from urllib.parse import urljoin
+from urllib.parse import urljoin, urlsplit
 
 import requests
 
 from envbuild.common.errors import HostError
-from envbuild.oci.logins import Login, find_login
+from envbuild.oci.logins import Login, Logins, find_logins
 from envbuild.oci.reference import DOCKER_HUB, Reference
 from envbuild.settings.parts import Network
 from envbuild.store.net import certificates, new_session, read_whole, unreachable
 
 _LONGEST_WAIT = 60
+_REFUSALS = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 _LOGIN_ATTEMPTS = 2  # a token may lack the scope that is needed, or have expired
 
 
 class AccessDenied(HostError):
     """The registry refuses the login, or there is none."""
+
+
+class Rejected(HostError):
+    """The registry takes the login, but not this request. Sending it again will not help."""
 
 
 def is_insecure(registry: str, network: Network) -> bool:
@@ -38,9 +45,20 @@ class Connection:
     def __init__(self, reference: Reference, network: Network) -> None:
         self.reference = reference
         self.network = network
+        self._will_push = False
         self._session = new_session()
         self._scheme = "https"
         self._authorization = ""
+        self._login: Login | None = None
+
+    @cached_property
+    def _logins(self) -> Logins:
+        return find_logins(self.reference.registry)
+
+    @property
+    def login(self) -> Login:
+        """The login that the registry took last."""
+        return self._login or self._logins.found[0]
 
     def call(
         self,
@@ -59,18 +77,53 @@ class Connection:
         """
         if extra_scope:  # a mount without read access is not challenged, only declined
             self._authorization = ""
-        options = {"headers": headers, "data": data}
-        response = self._send(method, path, stream, options)
-        for _ in range(_LOGIN_ATTEMPTS):
-            if response.status_code == 401:
-                self._log_in(response.headers.get("WWW-Authenticate", ""), extra_scope)
-                response = self._send(method, path, stream, options)
-        if response.status_code in (401, 403):
-            raise self._denied()
-        if not response.ok and response.status_code not in allow:
-            message = f"{self.reference} answers HTTP {response.status_code}: {' '.join(response.text.split())[:300]}"
-            raise HostError(message, "try again later, or have the registry checked")
+        send = partial(self._send, method, path, stream, {"headers": headers, "data": data})
+        response = send()
+        if response.status_code in _REFUSALS:
+            response = self._with_each_login(send, response, extra_scope)
+        if response.ok or response.status_code in allow:
+            return response
+        said = f"HTTP {response.status_code}{_words_of(response)}"
+        if response.status_code in _REFUSALS:
+            message = f"{self.reference} refuses access to {method} {_subject_of(path)}: {said}"
+            raise AccessDenied(message, self._logins.fix(self.reference.registry))
+        if response.status_code == HTTPStatus.TOO_MANY_REQUESTS:
+            fix = "log in, which raises Docker Hub's limit; or use a mirror (ENVBUILD_REGISTRY_MIRROR); or wait"
+            raise HostError(f"{self.reference} answers {said}", fix)
+        kind = Rejected if response.status_code < HTTPStatus.INTERNAL_SERVER_ERROR else HostError
+        message = f"{self.reference} answers {method} {_subject_of(path)} with {said}"
+        raise kind(message, "try again later, or have the registry checked")
+
+    def _with_each_login(
+        self, send: Callable[[], requests.Response], response: requests.Response, extra_scope: str
+    ) -> requests.Response:
+        """Send the request again with each login. Return the first answer that is no refusal, or else the last."""
+        if "WWW-Authenticate" not in response.headers and self._authorization:  # only a stranger is told how to log in
+            self._authorization = ""
+            response = send()
+        challenge = response.headers.get("WWW-Authenticate", "")
+        if not challenge:
+            return response
+        for login in dict.fromkeys([self.login, *self._logins.found]):
+            for _ in range(_LOGIN_ATTEMPTS):
+                refusal = self._log_in(challenge, extra_scope, login)
+                if refusal is not None:
+                    response = refusal
+                    break
+                response = send()
+                if response.status_code not in _REFUSALS:
+                    self._login = login
+                    return response
+                if response.status_code == HTTPStatus.FORBIDDEN:
+                    break
+                challenge = response.headers.get("WWW-Authenticate", challenge)
         return response
+
+    def ask_for_push_rights(self) -> None:
+        """Have every token allow a push from now on. Quay shows a new repository to no other token."""
+        if not self._will_push:
+            self._will_push = True
+            self._authorization = ""
 
     def _send(self, method: str, path: str, stream: bool, options: Mapping[str, Any]) -> requests.Response:
         registry = self.reference.registry
@@ -79,7 +132,7 @@ class Connection:
         url = urljoin(f"{root}v2/{self.reference.path}/", path)
 
         def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
-            if self._authorization and url.startswith(root):  # an upload may go to another host
+            if self._authorization and origin_of(url) == origin_of(root):  # an upload may go to another host
                 request.headers["Authorization"] = self._authorization
             return request
 
@@ -98,37 +151,58 @@ class Connection:
         verify = certificates(self.network) or True
         return self._session.request(method, url, timeout=timeout, verify=verify, stream=True, **options)
 
-    def _log_in(self, challenge: str, extra_scope: str) -> None:
-        login = find_login(self.reference.registry)
-        if challenge.lower().startswith("bearer"):
-            self._authorization = "Bearer " + self._token(challenge, extra_scope, login)
-        elif login.username:
-            self._authorization = "Basic " + base64.b64encode(f"{login.username}:{login.password}".encode()).decode()
-        else:
-            raise self._denied()
-
-    def _token(self, challenge: str, extra_scope: str, login: Login) -> str:
+    def _log_in(self, challenge: str, extra_scope: str, login: Login) -> requests.Response | None:
+        """Answer the challenge. Return the token service's answer if that refuses."""
+        if not challenge.lower().startswith("bearer"):
+            pair = base64.b64encode(f"{login.username}:{login.password}".encode()).decode()
+            self._authorization = f"Basic {pair}" if login.username else ""
+            return None
         fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
         realm = fields.get("realm", "")
         if not realm.startswith(("https://", f"{self._scheme}://")):
             raise HostError(f"{self.reference.registry} names no safe place to log in", "have the registry checked")
-        query = {"service": fields.get("service", ""), "scope": f"{fields.get('scope', '')} {extra_scope}".split()}
+        scopes = f"{fields.get('scope', '')} {extra_scope}".split()
+        if self._will_push:
+            own = f"repository:{self.reference.path}:"
+            scopes = [f"{own}pull,push", *(scope for scope in scopes if not scope.startswith(own))]
         try:
-            if login.identity_token:
-                grant = {"grant_type": "refresh_token", "refresh_token": login.identity_token, "client_id": "envbuild"}
-                response = self._request("POST", realm, data=query | grant)
-            else:
-                basic = (login.username, login.password) if login.username else None
-                response = self._request("GET", realm, params=query, auth=basic)
-            if not read_whole(response).ok:
-                raise self._denied()
-            answer = response.json()
+            response = read_whole(self._ask_for_token(realm, fields.get("service", ""), scopes, login))
+            answer = response.json() if response.ok else {}
         except requests.RequestException as error:
             raise unreachable(realm, error) from error
-        return str(answer.get("token") or answer.get("access_token", ""))
+        if response.status_code in _REFUSALS:
+            return response
+        if not response.ok:
+            message = f"the login service of {self.reference.registry} answers HTTP {response.status_code}"
+            raise HostError(message + _words_of(response), "try again later, or have the registry checked")
+        self._authorization = f"Bearer {answer.get('token') or answer.get('access_token', '')}"
+        return None
 
-    def _denied(self) -> AccessDenied:
-        return AccessDenied(
-            f"{self.reference} refuses access: the login is missing, wrong or expired",
-            f"run `docker login {self.reference.registry}`, and check the repository's name",
-        )
+    def _ask_for_token(self, realm: str, service: str, scopes: list[str], login: Login) -> requests.Response:
+        if login.identity_token:  # OAuth has one `scope`, with spaces between its parts
+            grant = {"grant_type": "refresh_token", "refresh_token": login.identity_token, "client_id": "envbuild"}
+            return self._request("POST", realm, data={"service": service, "scope": " ".join(scopes), **grant})
+        basic = (login.username, login.password) if login.username else None
+        return self._request("GET", realm, params={"service": service, "scope": scopes}, auth=basic)
+
+
+def origin_of(url: str) -> tuple[str, str | None, int]:
+    """The scheme, the host and the port, whether or not the URL spells out its scheme's usual one."""
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+
+
+def _subject_of(path: str) -> str:
+    """What a request is about, without the state that an upload's address holds."""
+    return "an upload" if "uploads" in path or "://" in path else path.partition("?")[0][:80]
+
+
+def _words_of(response: requests.Response) -> str:
+    """What the registry says of an error, to follow its status."""
+    try:
+        errors = response.json()["errors"]
+        texts = [str(error[key]) for error in errors for key in ("code", "message", "detail") if error.get(key)]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        texts = [response.text]
+    said = " ".join(": ".join(texts).split())[:400]
+    return f", {said}" if said else ""

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import shutil
+import sys
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +13,11 @@ from envbuild.common.errors import EnvbuildError
 from envbuild.oci import file_system
 from envbuild.oci.image import Contents, Layer, diff_ids_in, labels_in
 from envbuild.oci.manifest import OCI_CONFIG, OCI_MANIFEST, Descriptor, Manifest
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 _LAYER = "application/vnd.oci.image.layer.v1.tar"
 _COMPRESSION_BY_MAGIC = {b"\x1f\x8b": "+gzip", b"\x28\xb5": "+zstd"}
@@ -60,7 +67,7 @@ class LayoutImage:
 
 
 def write_layout(contents: Contents, folder: Path) -> LayoutImage:
-    """Copy an image into a new folder. Its layers stay compressed as they are."""
+    """Copy an image into a new folder. Layers stay as they are, except that zstd is undone: Apptainer 1.1 lacks it."""
     (folder / "blobs/sha256").mkdir(parents=True)
     layers = [_copy_layer(layer, folder).as_json() for layer in contents.layers]
     config = _write_blob(OCI_CONFIG, contents.config, folder)
@@ -92,5 +99,11 @@ def _copy_layer(layer: Layer, folder: Path) -> Descriptor:
         compression = _COMPRESSION_BY_MAGIC.get(target.read(2), "")
     if f"sha256:{found.hexdigest()}" != layer.digest:
         raise EnvbuildError(f"the layer {layer.digest} arrived damaged", "try again, or have its registry checked")
+    if compression == "+zstd":
+        plain = _blob_path(folder, layer.diff_id)
+        with zstd.open(pending) as source, plain.open("wb") as target:
+            shutil.copyfileobj(source, target, 1 << 20)
+        pending.unlink()
+        return Descriptor(_LAYER, layer.diff_id, plain.stat().st_size)
     pending.replace(_blob_path(folder, layer.digest))
     return Descriptor(_LAYER + compression, layer.digest, layer.size)

@@ -14,6 +14,9 @@ DOCKER_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
 DOCKER_INDEX = "application/vnd.docker.distribution.manifest.list.v2+json"
 
 
+ARTIFACT_KIND = "envbuild.kind"
+
+
 def digest_of(data: bytes) -> str:
     return "sha256:" + hashlib.sha256(data).hexdigest()
 
@@ -97,6 +100,18 @@ class Manifest:
     @property
     def artifact_type(self) -> str:
         return str(self.body.get("artifactType", ""))
+
+    @property
+    def kind(self) -> str:
+        """What an artifact holds. The first release said so in its type, and later ones in an annotation."""
+        return str((self.body.get("annotations") or {}).get(ARTIFACT_KIND, self.artifact_type))
+
+    def with_layers_of(self, other: "Manifest") -> "Manifest":
+        """The other manifest, with those of this one's layers that it lacks."""
+        added = [layer for layer in self.body["layers"] if layer not in other.body["layers"]]
+        if not added:
+            return other
+        return Manifest(json.dumps({**other.body, "layers": other.body["layers"] + added}).encode(), other.media_type)
 
     @property
     def subject(self) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from envbuild.common.errors import InputError
 
 DOCKER_HUB = "docker.io"
+_NAMES_OF_DOCKER_HUB = (DOCKER_HUB, "index.docker.io", "registry-1.docker.io")
 _LONGEST = 500  # a name, a tag and a digest, each as long as a registry allows
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 TAG = r"\w[\w.-]{0,127}"
@@ -35,13 +36,23 @@ class Reference:
     def registry(self) -> str:
         first, slash, _ = self.repository.partition("/")
         looks_like_host = "." in first or ":" in first or first == "localhost"
-        return first if slash and looks_like_host else DOCKER_HUB
+        return first if slash and looks_like_host and first not in _NAMES_OF_DOCKER_HUB else DOCKER_HUB
 
     @property
     def path(self) -> str:
         """The repository's name inside its registry."""
-        path = self.repository.removeprefix(self.registry + "/")
+        first, slash, rest = self.repository.partition("/")
+        path = rest if slash and first in (self.registry, *_NAMES_OF_DOCKER_HUB) else self.repository
         return f"library/{path}" if self.registry == DOCKER_HUB and "/" not in path else path
+
+    @property
+    def home(self) -> tuple[str, str]:
+        """The registry and the path, which are the same for nvidia/cuda and docker.io/nvidia/cuda."""
+        return self.registry, self.path
+
+    @property
+    def is_nvidias(self) -> bool:
+        return self.home == (DOCKER_HUB, "nvidia/cuda")
 
     @property
     def version(self) -> str:

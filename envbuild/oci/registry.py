@@ -1,7 +1,7 @@
 """A client for the parts of the OCI distribution API that envbuild uses."""
 
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO, Any, cast
 
 import urllib3
@@ -24,6 +24,7 @@ from envbuild.store.net import unreachable
 
 # Without all four, a registry may convert the manifest, which changes its digest.
 _ACCEPT = ", ".join([OCI_MANIFEST, OCI_INDEX, DOCKER_MANIFEST, DOCKER_INDEX])
+_ANY_ANSWER = range(400, 500)
 
 
 class Repository:
@@ -32,8 +33,26 @@ class Repository:
     def __init__(self, reference: Reference, network: Network) -> None:
         self.reference = Reference(reference.repository)
         self.connection = Connection(self.reference, network)
+        self._by_digest: dict[str, Manifest] = {}
+
+    def for_pushing(self) -> "Repository":
+        """The same repository, which may not exist yet."""
+        self.connection.ask_for_push_rights()
+        return self
+
+    def digest_of(self, version: str) -> str | None:
+        """Where a tag points, or None if there is none. Docker Hub counts a GET as a pull, and this HEAD not."""
+        response = self.connection.call("HEAD", f"manifests/{version}", headers={"Accept": _ACCEPT}, allow=_ANY_ANSWER)
+        if response.status_code == 404:
+            return None
+        if response.ok and (digest := response.headers.get("Docker-Content-Digest")):
+            return digest
+        manifest = self.manifest(version)  # an answer to HEAD has no words for an error
+        return manifest.digest if manifest else None
 
     def manifest(self, version: str) -> Manifest | None:
+        if version in self._by_digest:
+            return self._by_digest[version]
         response = self.connection.call("GET", f"manifests/{version}", headers={"Accept": _ACCEPT}, allow=[404])
         if response.status_code == 404:
             return None
@@ -43,6 +62,7 @@ class Repository:
         if not is_json or has_other_digest:
             message = f"{self.reference.registry} sent something else for {version}"
             raise HostError(message, "check the address and any proxy")
+        self._by_digest[manifest.digest] = manifest
         return manifest
 
     def existing(self, version: str) -> Manifest:
@@ -59,11 +79,15 @@ class Repository:
                 return self.existing(child.digest)
         raise InputError(f"{self.reference} has no {platform} image", f"envbuild builds for {platform} only")
 
-    def put_manifest(self, version: str, manifest: Manifest) -> bool:
-        """Upload the manifest. Return whether the registry lists it under its subject, through the referrers API."""
+    def put_manifest(self, version: str, manifest: Manifest) -> None:
         headers = {"Content-Type": manifest.media_type}
-        response = self.connection.call("PUT", f"manifests/{version}", headers=headers, data=manifest.data)
-        return "OCI-Subject" in response.headers
+        self.connection.call("PUT", f"manifests/{version}", headers=headers, data=manifest.data)
+        self._by_digest[manifest.digest] = manifest
+
+    def put_tag(self, tag: str, manifest: Manifest) -> None:
+        """Point the tag at the manifest, unless it does. A tag that is immutable refuses even the same bytes."""
+        if self.digest_of(tag) != manifest.digest:
+            self.put_manifest(tag, manifest)
 
     def blob(self, digest: str) -> bytes:
         """A small blob, such as a configuration or a report."""
@@ -96,19 +120,23 @@ class Repository:
         headers = {"Content-Type": "application/octet-stream"}
         self.connection.call("PUT", f"{location}{separator}digest={digest}", headers=headers, data=body)
 
-    def mount(self, digest: str, source: Reference) -> None:
-        """Share a blob of another repository of this registry, without transferring it."""
+    def mount(self, digest: str, source: Reference) -> bool:
+        """Share a blob of another repository of this registry, without transferring it. Return whether that worked."""
         if self.has_blob(digest):
-            return
+            return True
         path = f"blobs/uploads/?mount={digest}&from={source.path}"
-        response = self.connection.call("POST", path, extra_scope=f"repository:{source.path}:pull")
-        if response.status_code != 201:
-            message = f"{self.reference.registry} will not share layers with {source}"
-            raise HostError(message, "promote within one repository")
+        response = self.connection.call("POST", path, extra_scope=f"repository:{source.path}:pull", allow=_ANY_ANSWER)
+        if response.status_code == 202 and "Location" in response.headers:  # it has begun an upload instead
+            with suppress(HostError):
+                self.connection.call("DELETE", response.headers["Location"])
+        return response.status_code == 201
 
     def referrers(self, digest: str) -> list[Descriptor]:
-        """The artifacts that are attached to a manifest. Empty if the registry has no referrers API."""
-        entries = self._listing(f"referrers/{digest}", "manifests", absent=[400, 404, 405])
+        """The artifacts that are attached to a manifest. Empty if the registry has no referrers API.
+
+        Harbor before 2.8 says that with 401, and a proxy in front of a registry may say it with 403.
+        """
+        entries = self._listing(f"referrers/{digest}", "manifests", absent=[400, 401, 403, 404, 405, 406])
         return [Descriptor.from_json(entry) for entry in entries]
 
     def tags(self) -> list[str]:

@@ -82,14 +82,14 @@ class Uploads:
 
     def _send(self, layer: Layer) -> None:
         if not hasattr(self._threads, "repository"):  # a connection has one token, so threads cannot share it
-            self._threads.repository = Repository(self.destination, self.network)
+            self._threads.repository = Repository(self.destination, self.network).for_pushing()
         repository: Repository = self._threads.repository
         if repository.has_blob(layer.digest):
             return
         if isinstance(layer, BaseLayer) and layer.home.registry == self.destination.registry:
             with suppress(HostError):  # some registries mount nothing
-                repository.mount(layer.digest, layer.home)
-                return
+                if repository.mount(layer.digest, layer.home):
+                    return
         with layer.open():  # so that it is fetched or repaired before the registry waits for it
             pass
         for attempt in range(1, _ATTEMPTS + 1):

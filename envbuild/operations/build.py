@@ -135,12 +135,14 @@ def lock_if_needed(context: Context, profile: Profile, request: BuildRequest) ->
 
 def make_stages(context: Context, profile: Profile, *, offline: bool = False) -> Stages:
     settings = context.settings
-    uses_own_archive = settings.apt_mirror or settings.apt_snapshot
+    lock = context.locked(profile).lock
+    uses_own_archive = settings.apt_mirror or settings.apt_snapshot or lock.apt_snapshot or lock.apt_upgrade
     options = BuildOptions(
         builder=settings.builder,
         network=settings.build_network,
         compression=settings.compression,
         apt_mirror=AptMirror(settings.apt_mirror, certificates(settings.network) if uses_own_archive else ""),
+        apt_snapshot=settings.apt_snapshot,
         offline=offline,
     )
     return Stages(context.engine, context.sources(profile), context.bases, options)
@@ -175,6 +177,8 @@ def _refuse_what_needs_a_network(stages: Stages, locked: LockedProfile) -> None:
     # A custom base may well have the compiler already.
     if recipe.foundation.apt_packages and not locked.profile.base and not has_foundation:
         problems.append("the compiler comes from apt; `envbuild export bundle` carries a base that has it")
+    if recipe.foundation.upgrade and not has_foundation:
+        problems.append("`apt_upgrade` downloads updates; `envbuild export bundle` carries a base that has them")
     if problems:
         raise InputError("this cannot be built offline:\n  " + "\n  ".join(problems), OFFLINE_REMEDY)
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from envbuild.oci.registry import Repository
     from envbuild.oci.remote import RemoteImage
     from envbuild.operations.locked import LockedProfile
+    from envbuild.publish.signing import Signer
     from envbuild.sources.base import Bases
     from envbuild.sources.indexes import Sources
     from envbuild.store.downloads import Store
@@ -31,6 +32,7 @@ class Context:
         self.settings = settings or load_settings()
         self.progress = progress
         self._repositories: dict[str, Repository] = {}
+        self._signers: dict[str, Signer] = {}
         self._sources: dict[Path, Sources] = {}
         self._locked: dict[Path, LockedProfile] = {}
 
@@ -73,6 +75,15 @@ class Context:
         if reference.repository not in self._repositories:
             self._repositories[reference.repository] = Repository(reference, self.settings.network)
         return self._repositories[reference.repository]
+
+    def signer(self, key: str | None) -> "Signer | None":
+        from envbuild.publish.signing import Cosign, Signer
+
+        if key is None:
+            return None
+        if key not in self._signers:
+            self._signers[key] = Signer(Cosign(self.settings.network, self.settings.rekor_url), key)
+        return self._signers[key]
 
     def remote_image(self, reference: Reference) -> "RemoteImage":
         """The image in its registry, which must have it."""

@@ -48,6 +48,7 @@ class Value:
 
 
 Summary = dict[Kind, dict[str, Value]]
+FILE_SIZES = "size of the files"
 # These are known only of images, so they are compared only when both sides have them.
 _IMAGE_SIZE, _PULL_SIZE = "image size", "size to pull"
 
@@ -68,10 +69,15 @@ def summarize(lock: Lock, reports: Iterable[Report] = ()) -> Summary:
         "architectures": Value(" ".join(found.architectures or lock.architectures) or "unknown"),
         "Python": Value(lock.python),
         "base": Value(lock.base.name, lock.base.digest.removeprefix("sha256:")),
-        "size of the files": Value(human_size(sum(package.size for package in files))),
+        FILE_SIZES: Value(human_size(sum(package.size for package in files))),
     }
     if lock.parent:
         stack["from"] = Value(lock.parent.name, lock.parent.digest.removeprefix("sha256:"))
+    for name, date in {"apt_snapshot": lock.apt_snapshot, "apt_upgrade": lock.apt_upgrade}.items():
+        if date:
+            stack[name] = Value(date)
+    for package in lock.all_rdma:
+        stack[package.name] = Value(package.version, package.sha256)
     for package in lock.compiler:
         if package.name == "gcc":
             stack["compiler"] = Value(f"gcc {package.version}", package.sha256)

@@ -23,7 +23,7 @@ from envbuild.recipe.model import Stage
 from envbuild.resolver.local_projects import require_current_projects
 from envbuild.store.workspace import scratch_folder
 
-_ENGINE_KEYS = ("run", "apt", "extensions")
+_ENGINE_KEYS = ("run", "apt", "apt_upgrade", "extensions")
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,20 @@ def _require_fit_host(context: Context) -> None:
     if reason := why_not_runnable(LINUX_AMD64, context.cache_dir):
         message = f"the direct builder runs the image's Python to compile its bytecode, but {reason}"
         raise HostError(message, f"set ENVBUILD_CACHE_DIR elsewhere if that helps, or {NEEDS_AN_ENGINE}")
+
+
+def can_go_direct(context: Context, profile: Profile) -> bool:
+    """Whether the profile needs no engine, as far as it and its lock show."""
+    if any(getattr(profile, key) for key in _ENGINE_KEYS):
+        return False
+    if not profile.lock_path.exists():  # a local package may have code to compile
+        return not any(entry.local_path for entry in profile.packages)
+    try:
+        locked = context.locked(profile)
+        _refuse_what_needs_an_engine(locked)
+    except InputError:
+        return False
+    return not any(build.compiles for build in locked.lock.builds)
 
 
 def _refuse_what_needs_an_engine(locked: LockedProfile) -> None:

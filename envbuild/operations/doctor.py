@@ -176,7 +176,7 @@ def _try_torch_index(indexes: Indexes, network: Network) -> str:
 
 def _try_registry(network: Network) -> str:
     reference = Reference("nvidia/cuda").through(network.registry_mirror)
-    Repository(reference, network).manifest("latest")
+    Repository(reference, network).digest_of("latest")
     return str(reference)
 
 

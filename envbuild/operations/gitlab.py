@@ -16,6 +16,7 @@ from envbuild.common.urls import credentials_in, encode_login
 from envbuild.operations.check import check_profile
 from envbuild.operations.collisions import refuse_shared_tags
 from envbuild.operations.context import Context
+from envbuild.operations.direct import can_go_direct
 from envbuild.plan.advice import accepted_plan
 from envbuild.plan.model import Plan
 from envbuild.probe.architectures import kernels_for
@@ -36,27 +37,42 @@ _DIND = {
         "DOCKER_TLS_VERIFY": "1",
         "DOCKER_CERT_PATH": "/certs/client",
     },
-    "before_script": [
-        "apt-get update -qq && apt-get install -y -qq --no-install-recommends docker-cli docker-buildx",
-        _INSTALL,
-    ],
 }
+_INSTALL_DOCKER = "apt-get update -qq && apt-get install -y -qq --no-install-recommends docker-cli docker-buildx"
 MARK = "# Written by `envbuild ci gitlab`."
 _HEADER = f"""\
 {MARK} Run it again when profiles are added or removed.
 # The validate jobs need a shell runner, or the host's Docker socket, on a GPU host: docker:dind has no GPUs.
 """
 _SCHEDULED = '$CI_PIPELINE_SOURCE == "schedule"'
+_ON_DEFAULT_BRANCH = "$CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH"
+# A push to a merge request's branch would start two pipelines, which would race for one tag.
+_WORKFLOW = [
+    {"if": '$CI_PIPELINE_SOURCE == "merge_request_event"'},
+    {"if": '$CI_COMMIT_BRANCH && $CI_OPEN_MERGE_REQUESTS && $CI_PIPELINE_SOURCE == "push"', "when": "never"},
+    {"when": "always"},
+]
+# What other branches build goes to a repository that nothing is promoted from, and is not signed.
+_CHOOSE_BY_BRANCH = 'if [ "$CI_COMMIT_BRANCH" = "$CI_DEFAULT_BRANCH" ]; then {trusted}; else review=-review; fi'
+_SIGN = 'sign="--sign=${ENVBUILD_SIGNING_KEY:?set it as a protected variable of the type File}"'
+_INSTALL_COSIGN = "command -v cosign || { apt-get update -qq && apt-get install -y -qq cosign; }"
 
 
 @dataclass(frozen=True)
 class PipelineRequest:
-    """`runners` are TAG or TAG=GPU. `install` is what jobs pip-install to get envbuild."""
+    """`runners` are TAG or TAG=GPU. `install` is what jobs pip-install to get envbuild.
+
+    `engine` is auto, dind or runner. `needs` are the project's own jobs that promotion waits for. With a `public_key`,
+    the default branch signs, and promotes only what it signed.
+    """
 
     paths: Sequence[str]
     runners: Sequence[str]
-    uses_dind: bool = True
+    engine: str = "auto"
     install: str = ""
+    build_tags: Sequence[str] = ()
+    needs: Sequence[str] = ()
+    public_key: str = ""
 
 
 @dataclass(frozen=True)
@@ -81,6 +97,7 @@ def pipeline(context: Context, request: PipelineRequest) -> str:
     runners = [_parse_runner(typed, context.catalog) for typed in request.runners]
     profiles = load_profiles(*request.paths)
     jobs = _shared_jobs(request)
+    remarks = ""
     images_by_repository = Counter(profile.image for profile in profiles if profile.image)
     for profile in profiles:
         plan = accepted_plan(check_profile(context, profile), context.progress)
@@ -88,15 +105,20 @@ def pipeline(context: Context, request: PipelineRequest) -> str:
         if f"build:{name}" in jobs:
             message = f"two profiles would both be called {name}"
             raise InputError(message, "give each a `name` of its own", profile.place("name"))
-        validations = {
-            f"validate:{name}:{runner.tag}": _validate_job(name, runner) for runner in _runners_for(plan, runners)
-        }
+        chosen = _runners_for(plan, runners)
+        validations = {f"validate:{name}:{runner.tag}": _validate_job(name, runner, request) for runner in chosen}
         stable = f"stable-{name}" if images_by_repository[profile.image] > 1 else "stable"
-        jobs[f"build:{name}"] = _build_job(profile, name)
+        is_direct = request.engine == "auto" and can_go_direct(context, profile)
+        jobs[f"build:{name}"] = _build_job(profile, name, request, is_direct=is_direct)
         jobs |= validations
-        jobs[f"promote:{name}"] = _promote_job(name, stable, list(validations))
+        jobs[f"promote:{name}"] = _promote_job(name, stable, list(validations), request)
+        covered = {runner.gpu.capability for runner in chosen if runner.gpu}
+        if not_run := [gpu.name for gpu in plan.targets if gpu.capability not in covered]:
+            problem = f"{profile.name} is promoted without having run on {', '.join(not_run)}, which no runner has"
+            context.progress.warn(f"{problem}\n  fix: name a runner for each, as --runner TAG=GPU")
+            remarks += f"# {problem}.\n"
     refuse_shared_tags(context, profiles)
-    return _HEADER + "".join("\n" + to_yaml({key: value}) for key, value in jobs.items())
+    return _HEADER + remarks + "".join("\n" + to_yaml({key: value}) for key, value in jobs.items())
 
 
 def _parse_runner(typed: str, catalog: Catalog) -> Runner:
@@ -127,23 +149,24 @@ def _runners_for(plan: Plan, runners: Sequence[Runner]) -> list[Runner]:
 def _shared_jobs(request: PipelineRequest) -> dict[str, Any]:
     """The stages, the templates, and the jobs that cover all profiles."""
     everything = shlex.join(relative(path, Path.cwd()) for path in request.paths)
-    jobs: dict[str, Any] = {"stages": ["check", "build", "validate", "promote"]}
+    jobs: dict[str, Any] = {"workflow": {"rules": _WORKFLOW}, "stages": ["check", "build", "validate", "promote"]}
+    setup = [_INSTALL, _INSTALL_COSIGN] if request.public_key else [_INSTALL]
     if request.install:
         jobs["variables"] = {"ENVBUILD_SOURCE": request.install}
     jobs[".envbuild"] = {
         "image": "python:3.13-trixie",
-        "before_script": [_INSTALL],
+        "before_script": setup,
         "rules": [{"if": _SCHEDULED, "when": "never"}, {"when": "on_success"}],
     }
     jobs[".envbuild-engine"] = {"extends": ".envbuild"}
-    if request.uses_dind:
-        jobs[".envbuild-engine"] |= _DIND
+    if request.engine != "runner":
+        jobs[".envbuild-engine"] |= {**_DIND, "before_script": [_INSTALL_DOCKER, *setup]}
     jobs["check"] = {"extends": ".envbuild", "stage": "check", "script": [f"envbuild check {everything}"]}
-    jobs["relock"] = {
-        "extends": ".envbuild-engine",
+    jobs["outdated"] = {
+        "extends": ".envbuild",
         "stage": "check",
         "rules": [{"if": _SCHEDULED}],
-        "script": [f"envbuild lock --upgrade --dry-run {everything}"],
+        "script": [f"envbuild outdated {everything}"],
     }
     return jobs
 
@@ -152,44 +175,55 @@ def _artifacts(**reports: str) -> dict[str, Any]:
     return {"when": "always", "reports": {"junit": "reports/junit.xml", **reports}}
 
 
-def _build_job(profile: Profile, name: str) -> dict[str, Any]:
+def _by_branch(request: PipelineRequest) -> str:
+    """A line of shell that sets `review` and `sign`."""
+    return "review= sign=; " + _CHOOSE_BY_BRANCH.format(trusted=_SIGN if request.public_key else "true")
+
+
+def _build_job(profile: Profile, name: str, request: PipelineRequest, *, is_direct: bool) -> dict[str, Any]:
+    """The direct builder needs no privileges. Its image is first validated by the job that has a GPU."""
     command = shlex.join(["envbuild", "build", relative(profile.path, Path.cwd()), "--name", profile.name])
     if profile.lock_path.exists():
         command += " --locked"
-    command += " --no-gpu --push --candidate --skip-published --junit reports/junit.xml --dotenv reports/image.env"
-    if not profile.image:
-        command += f' --to "$CI_REGISTRY_IMAGE/{name}"'
-    return {
-        "extends": ".envbuild-engine",
+    command += " --builder direct --no-validate" if is_direct else " --no-gpu"
+    command += " --push --candidate --skip-published --junit reports/junit.xml --dotenv reports/image.env"
+    command += f' --to "{profile.image or "$CI_REGISTRY_IMAGE/" + name}$review" ${{sign:+"$sign"}}'
+    job = {
+        "extends": ".envbuild" if is_direct else ".envbuild-engine",
         "stage": "build",
         "needs": ["check"],
-        "script": [command],
+        "script": [_by_branch(request), command],
         "artifacts": _artifacts(dotenv="reports/image.env"),
     }
+    return {**job, "tags": list(request.build_tags)} if request.build_tags else job
 
 
-def _validate_job(name: str, runner: Runner) -> dict[str, Any]:
+def _validate_job(name: str, runner: Runner, request: PipelineRequest) -> dict[str, Any]:
     if runner.gpu:
-        passed = f'echo ",$IMAGE_PASSED_ON," | grep -qF ,{runner.gpu.capability},'
+        passed = f'echo ",$ENVBUILD_PASSED_ON," | grep -qF ,{runner.gpu.capability},'
     else:
-        passed = '[ -n "$IMAGE_PASSED_ON" ]'
-    validate = 'envbuild validate "$IMAGE" --attach --junit reports/junit.xml'
+        passed = '[ -n "$ENVBUILD_PASSED_ON" ]'
+    validate = 'envbuild validate "$ENVBUILD_IMAGE" --attach --junit reports/junit.xml ${sign:+"$sign"}'
     return {
         "extends": ".envbuild",
         "stage": "validate",
         "tags": [runner.tag],
         "needs": [f"build:{name}"],
-        "script": [f'if {passed}; then echo "$IMAGE has passed already"; else {validate}; fi'],
+        "script": [_by_branch(request), f'if {passed}; then echo "it has passed already"; else {validate}; fi'],
         "artifacts": _artifacts(),
     }
 
 
-def _promote_job(name: str, stable: str, validations: list[str]) -> dict[str, Any]:
+def _promote_job(name: str, stable: str, validations: list[str], request: PipelineRequest) -> dict[str, Any]:
+    command = f'envbuild promote "$ENVBUILD_IMAGE" --tag {stable} --tag "$ENVBUILD_IMAGE_TAG"'
+    command += ' --sequence "$CI_PIPELINE_IID"'
+    if request.public_key:
+        command += f" --verify {shlex.quote(request.public_key)}"
     return {
         "extends": ".envbuild",
         "stage": "promote",
-        "needs": [f"build:{name}", *validations],
+        "needs": [f"build:{name}", *validations, *request.needs],
         "resource_group": f"promote-{name}",
-        "rules": [{"if": _SCHEDULED, "when": "never"}, {"if": "$CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH"}],
-        "script": [f'envbuild promote "$IMAGE" --tag {stable} --tag "$IMAGE_TAG"'],
+        "rules": [{"if": _SCHEDULED, "when": "never"}, {"if": _ON_DEFAULT_BRANCH}],
+        "script": [command],
     }

@@ -38,7 +38,8 @@ def inspect(context: Context, reference: Reference, extract_to: Path | None = No
     """With `extract_to`, also write the profile, the lock and the SBOM into that folder."""
     image = context.remote_image(reference)
     reports = current_reports(evidence.attached_reports(image))
-    sbom = evidence.attached_files(image, evidence.SBOM)
+    text = evidence.attached_sbom(image)
+    sbom = {evidence.SBOM_FILE: text} if text else {}
     if extract_to:
         _extract(context, image, evidence.attached_files(image, evidence.INPUTS) | sbom, extract_to)
     return Inspection(
@@ -49,7 +50,7 @@ def inspect(context: Context, reference: Reference, extract_to: Path | None = No
         labels=image.labels,
         verdict=overall_verdict(reports),
         reports=reports,
-        sbom=json.loads(next(iter(sbom.values()))) if sbom else None,
+        sbom=json.loads(text) if text else None,
     )
 
 

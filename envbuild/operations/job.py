@@ -1,5 +1,6 @@
 """`job`: the sbatch script for a command in an image, or for a recorded job again."""
 
+import re
 import shutil
 import subprocess
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ from typing import Any
 
 from envbuild.apptainer.record import Sif, read_record
 from envbuild.common.errors import InputError
-from envbuild.common.files import display_path, real_path, relative
+from envbuild.common.files import absolute, display_path, real_path, relative
 from envbuild.jobs import slurm
 from envbuild.jobs.job import Job, JobRecord, read_job_record
 from envbuild.jobs.script import job_script
@@ -20,6 +21,8 @@ from envbuild.operations.targets import SifFile
 from envbuild.profile.model import Profile, image_name
 from envbuild.recipe.checkouts import checkout_variable
 
+SECRET_NAME = re.compile(r"(^|_)(TOKEN|KEY|SECRET|PASSWORD|PASSWD)($|_)")
+
 
 @dataclass(frozen=True)
 class JobFlags:
@@ -29,10 +32,12 @@ class JobFlags:
     env: Mapping[str, str] = field(default_factory=dict)
     binds: tuple[str, ...] = ()
     resources: Mapping[str, str] = field(default_factory=dict)
+    forward: tuple[str, ...] = ()
 
     def applied_to(self, job: Job) -> Job:
         env, resources = {**job.env, **self.env}, {**job.resources, **self.resources}
-        return replace(job, env=env, binds=job.binds + self.binds, resources=resources, **self.fields)
+        forward = tuple(dict.fromkeys(job.forward + self.forward))
+        return replace(job, env=env, binds=job.binds + self.binds, resources=resources, forward=forward, **self.fields)
 
 
 @dataclass(frozen=True)
@@ -59,23 +64,46 @@ def new_job(context: Context, target: Profile | SifFile, command: tuple[str, ...
 def job_again(context: Context, record_path: Path, target: Profile | SifFile | None, flags: JobFlags) -> Script:
     """Repeat a recorded job, or that one task of its array. `target` says where its SIF is now, if it has moved."""
     record = read_job_record(record_path)
-    path = sif_for(context, target, verify=False, to_work_in=True).path if target else Path(record.sif)
+    workdir = _folder_of(context, record, record_path)
+    path = sif_for(context, target, verify=False, to_work_in=True).path if target else _sif_of(record, workdir)
     found = read_record(path, verify=True).sif_sha256
     if found != record.image.sif_sha256:
         raise InputError(
             f"{display_path(path)} has sha256 {found[:12]}, and the job ran in {record.image.sif_sha256[:12]}",
             "name the original SIF after the record; an export of the same image is a different file",
         )
-    workdir = Path(record.workdir)
-    if not workdir.is_dir():
-        context.progress.warn(f"{workdir} is gone, so the job runs in this folder")
-        workdir = Path.cwd()
     _warn_of_other_code(context, record, workdir)
     job = flags.applied_to(replace(record.job, array=record.array_task))
     return Script(_script(context, job, Sif(path, record.image), workdir), workdir)
 
 
+def _folder_of(context: Context, record: JobRecord, record_path: Path) -> Path:
+    """The folder that holds the record's envbuild-jobs, which may have been moved or copied since."""
+    recorded, holder = Path(record.workdir), absolute(record_path).parent
+    if holder.name == "envbuild-jobs":
+        if real_path(holder.parent) != real_path(recorded):
+            context.progress.step(f"the job ran in {recorded}, and now runs where its record is, in {holder.parent}")
+        return holder.parent
+    if recorded.is_dir():
+        return recorded
+    context.progress.warn(f"{recorded} is gone, so the job runs in this folder")
+    return Path.cwd()
+
+
+def _sif_of(record: JobRecord, workdir: Path) -> Path:
+    """A SIF that lay below the job's folder has moved with it."""
+    recorded = Path(record.sif)
+    moved = workdir / recorded.relative_to(record.workdir) if recorded.is_relative_to(record.workdir) else recorded
+    for path in (moved, recorded):
+        if path.is_file():
+            return path
+    fix = f"name that very file after the record; its sha256 starts with {record.image.sif_sha256[:12]}"
+    raise InputError(f"the job's SIF is no longer at {display_path(moved)}", fix)
+
+
 def _script(context: Context, job: Job, sif: Sif, workdir: Path | None) -> str:
+    for name in filter(SECRET_NAME.search, job.env):
+        context.progress.warn(f"the script and the job's record keep the value of {name}\n  fix: use --forward {name}")
     warn_of_failure(context, sif.record.name, failure_of_sif(context, sif.record))
     return job_script(job, sif, context.settings.cluster, workdir)
 

@@ -168,9 +168,8 @@ def _moved_to(context: Context, reference: Reference, image: EngineImage) -> Ref
     """Where the tag points now, if the engine's image is an old copy of what its registry had under that name."""
     network = context.settings.network
     mirrored = reference.through(network.registry_mirror)
-    homes = {(home.registry, home.path) for home in (reference, mirrored)}
     copies = [Reference.parse(name) for name in image.digests]
-    digests = {copy.digest for copy in copies if (copy.registry, copy.path) in homes}
+    digests = {copy.digest for copy in copies if copy.home in (reference.home, mirrored.home)}
     # `build` gives an image its readable tag whether it is pushed or not.
     is_built_here = any(tag.startswith(f"{STAGE_PREFIX}{Stage.IMAGE}:") for tag in image.tags)
     is_own_name = is_built_here and reference.tag == Identity.of(image.labels).readable_tag
@@ -178,13 +177,13 @@ def _moved_to(context: Context, reference: Reference, image: EngineImage) -> Ref
         return None
     repository = Repository(mirrored, replace(network, timeout=min(network.timeout, _LOOKUP_SECONDS)))
     try:
-        current = repository.manifest(reference.version)
-        if current is None or current.digest in digests:
+        current = repository.digest_of(reference.version)
+        if current is None or current in digests:
             return None
-        if is_built_here and not any(map(repository.manifest, digests)):  # some engines give digests before a push
+        if is_built_here and not any(map(repository.digest_of, digests)):  # some engines give digests before a push
             return None
     except HostError as error:
         context.progress.warn(f"using the engine's copy of {reference}, which may be old: {error.message}")
         return None
-    context.progress.step(f"{reference} has moved since the engine got it, so {current.digest[:19]} is used")
-    return mirrored.at(current.digest)
+    context.progress.step(f"{reference} has moved since the engine got it, so {current[:19]} is used")
+    return mirrored.at(current)

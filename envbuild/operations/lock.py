@@ -25,6 +25,7 @@ from envbuild.resolver.freshness import current_lock, faults
 from envbuild.resolver.local_projects import changed_projects, require_current_projects
 from envbuild.resolver.locked_plan import assess_locked
 from envbuild.resolver.locker import make_lock
+from envbuild.resolver.system import with_apt_dates
 from envbuild.settings import Settings
 
 
@@ -38,7 +39,7 @@ def lock_profile(
 ) -> Lock:
     """Write NAME.lock beside the profile. `upgrade` is True for everything, or names: packages, `python`, `base`.
 
-    `compiler`, `conda` and `from` are names too.
+    `compiler`, `conda`, `rdma`, `apt` and `from` are names too.
     """
     return update_lock(Context(settings, progress), profile, upgrade=upgrade, write=write)
 
@@ -60,6 +61,7 @@ def update_lock(
         lock = make_child_lock(profile, bare, catalog, sources, pin_base, previous, names)
     else:
         lock = make_lock(profile, catalog, sources, pin_base, None if previous and previous.parent else previous, names)
+    lock = with_apt_dates(lock, profile, context.settings.apt_snapshot, previous, names)
     if write:
         write_text(profile.lock_path, documents.dump(lock))
     return lock
@@ -106,6 +108,7 @@ def _has_local_projects(lock: Lock) -> bool:
 
 def _require_locked(names: Collection[str], lock: Lock) -> None:
     known = ["base", "from" if lock.parent else "python", "compiler", *(package.name for package in lock.own_packages)]
+    known += ["rdma", "apt"]
     if lock.conda:
         known += ["conda", *(canonicalize_name(package.name) for package in lock.conda)]
     for name in sorted(names):
@@ -127,6 +130,6 @@ def _refuse_the_projects_pins(names: Collection[str], profile: Profile) -> None:
 
 def _still_fits(context: Context, profile: Profile, lock: Lock) -> bool:
     plan = accepted_plan(assess_locked(profile, lock, context.catalog), context.progress)
-    if list(faults(lock, profile)):
+    if list(faults(lock, profile)) or context.settings.apt_snapshot not in ("", lock.apt_snapshot):
         return False
     return not list(changed_projects(plan, lock, context.sources(profile)))

@@ -60,4 +60,11 @@ def read_locked(context: Context, profile: Profile) -> LockedProfile:
         raise
     plan = accepted_plan(assess_locked(profile, lock, context.catalog), context.progress)
     listings = list_folders(profile, lock, context.cache_dir)
-    return LockedProfile(plan, lock, listings, make_recipe(plan, lock, listings, context.settings.apt_snapshot))
+    recipe = make_recipe(plan, lock, listings)
+    snapshot = context.settings.apt_snapshot
+    if snapshot not in ("", lock.apt_snapshot) and recipe.uses_apt:
+        effect = (
+            f"the lock's {lock.apt_snapshot} stands" if lock.apt_snapshot else "it does not change the image's name"
+        )
+        context.progress.warn(f"`apt_snapshot` {snapshot} is not in the lock, so {effect}\n  fix: run `envbuild lock`")
+    return LockedProfile(plan, lock, listings, recipe)

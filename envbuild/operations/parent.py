@@ -49,6 +49,7 @@ def _described(name: str, image: RemoteImage, lock: Lock) -> LockedParent:
         gpus=tuple(target["name"] for target in expected.get("targets", ())),
         projects=tuple(expected.get("projects", ())),
         conda=lock.all_conda,
+        rdma=lock.all_rdma,
         user=start.get("user", ""),
         entrypoint=tuple(start.get("entrypoint", ())),
         command=tuple(start.get("command", ())),

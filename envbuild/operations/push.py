@@ -21,6 +21,7 @@ from envbuild.operations.targets import Target, parse_target
 from envbuild.profile.model import Profile
 from envbuild.publish.evidence import attach_evidence
 from envbuild.publish.gate import Policy, require_allowed
+from envbuild.publish.signing import Signer
 from envbuild.publish.tags import move_tags, require_movable, tags_to_move
 from envbuild.recipe.labels import Identity
 from envbuild.recipe.model import Stage
@@ -47,34 +48,38 @@ def push(
     allow_unverified: bool = False,
     candidate: bool = False,
     progress: Progress = SILENT,
+    sign: str | None = None,
 ) -> Pushed:
     """Push a validated image. `to` is REGISTRY/NAME, with one more tag if wanted.
 
-    A candidate does not get its readable tag.
+    A candidate does not get its readable tag. `sign` is a key for cosign.
     """
     policy = Policy(allow_unverified=allow_unverified, candidate=candidate)
-    return push_target(Context(settings, progress), parse_target(target), to, policy)
+    context = Context(settings, progress)
+    return push_target(context, parse_target(target), to, policy, context.signer(sign))
 
 
-def push_target(context: Context, target: Target, to: str | None, policy: Policy) -> Pushed:
+def push_target(context: Context, target: Target, to: str | None, policy: Policy, signer: Signer | None) -> Pushed:
     if isinstance(target, Profile) and stands_for_direct_image(context, target):
         locked, destination = context.locked(target), parse_destination(to or target.image, target.name)
         with assembled(context, locked) as image, uploads_to(context, destination) as uploads:
-            return push_image(context, Assembled(image, locked.local_name), uploads, policy)
+            return push_image(context, Assembled(image, locked.local_name), uploads, policy, signer)
     local = locate(context, target, Where.ENGINE)
     identity = Identity.of(local.image.labels)
     if not identity.is_envbuilds:
         fix = "push it with docker, then run `envbuild validate --attach`"
         raise InputError(f"envbuild did not build {local.name}", fix)
     with uploads_to(context, parse_destination(to or identity.repository, local.name)) as uploads:
-        return push_image(context, local, uploads, policy)
+        return push_image(context, local, uploads, policy, signer)
 
 
 def uploads_to(context: Context, destination: Reference) -> Uploads:
     return Uploads(destination, context.settings.network, context.progress)
 
 
-def push_image(context: Context, local: LocalImage | Assembled, uploads: Uploads, policy: Policy) -> Pushed:
+def push_image(
+    context: Context, local: LocalImage | Assembled, uploads: Uploads, policy: Policy, signer: Signer | None
+) -> Pushed:
     """`uploads` names the destination, and may have sent some of the layers already."""
     image, destination = local.image, uploads.destination
     identity = Identity.of(image.labels)
@@ -85,11 +90,11 @@ def push_image(context: Context, local: LocalImage | Assembled, uploads: Uploads
     if isinstance(image, EngineImage) and tag_for_hash(Stage.IMAGE, identity.input_hash) not in image.tags:
         fix = "push it with docker, or move it with `envbuild promote --to`"
         raise InputError(f"{local.name} was not built by envbuild on this host", fix)
-    require_movable(moving, context.repository(destination))
+    require_movable(moving, context.repository(destination).for_pushing())
 
     published = _upload(context, image, destination.tagged(identity.immutable_tag), uploads)
-    context.progress.step("attaching the evidence")
-    attach_evidence(published, image, reports)
+    context.progress.step("attaching and signing the evidence" if signer else "attaching the evidence")
+    attach_evidence(published, image, reports, signer)
     verdict = move_tags(published, moving, policy, context.cache_dir)  # another host may have seen it fail
     tags = (identity.immutable_tag, *moving)
     return Pushed(identity.name, image.id, str(published.reference), published.id, tags, verdict)

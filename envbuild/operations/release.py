@@ -20,6 +20,7 @@ from envbuild.operations.validate import validate_target
 from envbuild.profile.model import Profile
 from envbuild.publish.evidence import attach_report, attached_reports, known_reports
 from envbuild.publish.gate import Policy
+from envbuild.publish.signing import Signer
 from envbuild.publish.tags import move_tags, require_movable, tags_to_move
 from envbuild.recipe.labels import Identity
 from envbuild.validation.failures import current_reports, overall_verdict, with_retests
@@ -34,6 +35,7 @@ class ReleaseRequest:
     to: str | None = None
     skip_published: bool = False
     dotenv: Path | None = None
+    sign: str | None = None  # a key; then only what that key has signed counts as published
 
 
 def build_and_release(
@@ -60,20 +62,21 @@ def _release(
     # Before the build, so that a missing destination is said first.
     typed = [release.to] if release.to else build.tags or [profile.image]
     destinations = [parse_destination(place, profile.name) for place in typed]
-    existing = _existing(context, profile, build, destinations) if release.skip_published else []
+    signer = context.signer(release.sign)
+    existing = _existing(context, profile, build, destinations, signer) if release.skip_published else []
     if existing:
-        report = outcome.report = _judge_existing(context, existing, build.gpus if build.validate else False)
+        report = outcome.report = _judge_existing(context, existing, build.gpus if build.validate else False, signer)
         if report.has_failed:
             return
         pairs = zip(existing, destinations, strict=True)
-        pushed = [_tag_existing(context, image, place, report, release.policy) for image, place in pairs]
+        pushed = [_tag_existing(context, image, place, report, release.policy, signer) for image, place in pairs]
     else:
-        pushed = _build_and_push(context, profile, build, destinations, release.policy, outcome)
+        pushed = _build_and_push(context, profile, build, destinations, release, outcome)
     if not pushed:
         return
     outcome.published = asdict(pushed[0])
     if release.dotenv:
-        write_text(release.dotenv, _ci_variables(context.remote_image(Reference.parse(pushed[0].reference))))
+        write_text(release.dotenv, _ci_variables(context.remote_image(Reference.parse(pushed[0].reference)), signer))
 
 
 def _build_and_push(
@@ -81,7 +84,7 @@ def _build_and_push(
     profile: Profile,
     build: BuildRequest,
     destinations: list[Reference],
-    policy: Policy,
+    release: ReleaseRequest,
     outcome: Outcome,
 ) -> list[Pushed]:
     """Blobs go up while the image is built and validated. No manifest does before the gate allows it."""
@@ -97,43 +100,46 @@ def _build_and_push(
         if built.report and built.report.has_failed:
             return []
         local = _as_it_is_now(context, built.local) if isinstance(built.local, LocalImage) else built.local
-        return [push_image(context, local, upload, policy) for upload in uploads]
+        return [push_image(context, local, upload, release.policy, context.signer(release.sign)) for upload in uploads]
 
 
 def _existing(
-    context: Context, profile: Profile, build: BuildRequest, destinations: list[Reference]
+    context: Context, profile: Profile, build: BuildRequest, destinations: list[Reference], signer: Signer | None
 ) -> list[RemoteImage]:
     """The image at each destination, if all of them have it under today's input hash, and with a report."""
     lock_if_needed(context, profile, build)
     images = []
     for destination in destinations:
+        repository = context.repository(destination).for_pushing()
         image = published_image(context, profile, destination)
-        if image is None or not attached_reports(image):
+        if image is None or (signer and not signer.is_signed(repository, image.id)):
+            return []
+        if not attached_reports(image, signer):
             return []
         images.append(image)
     context.progress.step(f"{images[0].reference} has the same input hash, so nothing is built")
     return images
 
 
-def _judge_existing(context: Context, images: list[RemoteImage], gpus: str | bool) -> Report:
+def _judge_existing(context: Context, images: list[RemoteImage], gpus: str | bool, signer: Signer | None) -> Report:
     """The report that decides. An image that has yet to pass is validated now, if a GPU is wanted."""
-    known = known_reports(images[0], context.cache_dir)
+    known = known_reports(images[0], context.cache_dir, signer)
     verdict = overall_verdict(known)
     if verdict == Verdict.PASSED or not gpus:
         return [report for report in current_reports(known) if report.verdict == verdict][-1]
     report = with_retests(validate_target(context, images[0].reference, select_gpus(gpus)), known)
     for image in images:
         if report.image_id in image.ids:
-            attach_report(image, report)
+            attach_report(image, report, signer)
     return report
 
 
 def _tag_existing(
-    context: Context, image: RemoteImage, destination: Reference, report: Report, policy: Policy
+    context: Context, image: RemoteImage, destination: Reference, report: Report, policy: Policy, signer: Signer | None
 ) -> Pushed:
     moving = tags_to_move(Identity.of(image.labels), destination, policy)
     require_movable(moving, image.repository, image.id)
-    verdict = move_tags(image, moving, policy, context.cache_dir)
+    verdict = move_tags(image, moving, policy, context.cache_dir, signer)
     return Pushed(report.name, report.image_id, str(image.reference), image.id, tuple(moving), verdict)
 
 
@@ -145,13 +151,14 @@ def _as_it_is_now(context: Context, local: LocalImage) -> LocalImage:
     return LocalImage(image, local.name)
 
 
-def _ci_variables(image: RemoteImage) -> str:
-    """A dotenv file for the jobs that validate and promote the image."""
-    passes = [report for report in attached_reports(image) if report.verdict == Verdict.PASSED]
+def _ci_variables(image: RemoteImage, signer: Signer | None) -> str:
+    """A dotenv file for the jobs that validate and promote the image.
+
+    Each value has two names, since a project's own variable called IMAGE outranks a dotenv file.
+    """
+    passes = [report for report in attached_reports(image, signer) if report.verdict == Verdict.PASSED]
     capabilities = sorted({card.capability for report in passes for card in report.validated_cards})
-    lines = [
-        f"IMAGE={image.reference}",
-        f"IMAGE_TAG={Identity.of(image.labels).readable_tag}",
-        f"IMAGE_PASSED_ON={','.join(capabilities)}",
-    ]
+    tag, passed_on = Identity.of(image.labels).readable_tag, ",".join(capabilities)
+    lines = [f"IMAGE={image.reference}", f"IMAGE_TAG={tag}", f"IMAGE_PASSED_ON={passed_on}"]
+    lines += [f"ENVBUILD_IMAGE={image.reference}", f"ENVBUILD_IMAGE_TAG={tag}", f"ENVBUILD_PASSED_ON={passed_on}"]
     return "".join(line + "\n" for line in lines)

@@ -1,5 +1,6 @@
 """`render`: the Dockerfile, alone or with a context that plain `docker build` builds."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from envbuild.builders.assembly.assembler import Assembler, Layers
@@ -59,4 +60,4 @@ def _whole_context(recipe: Recipe, settings: Settings, layers: Layers) -> BuildC
     apt_mirror = AptMirror(settings.apt_mirror).public_url
     lacks_bytecode = bool(why_not_runnable(recipe.platform, settings.cache_dir))
     rendering = Rendering(Stage.IMAGE, macros, bases, apt_mirror=apt_mirror, compiles_bytecode=lacks_bytecode)
-    return make_context(recipe, rendering, layers)
+    return make_context(recipe, replace(rendering, apt_snapshot=settings.apt_snapshot), layers)

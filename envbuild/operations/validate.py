@@ -41,6 +41,7 @@ class ValidateRequest:
     gpus: str | bool = True
     attach: bool = False
     reports_folder: Path | None = None
+    sign: str | None = None  # a key, for the report that is attached
 
 
 def validate(
@@ -136,6 +137,7 @@ class _Delivery:
 
     def __init__(self, context: Context, target: Target, request: ValidateRequest) -> None:
         self.folder = request.reports_folder
+        self.signer = context.signer(request.sign)
         self.published: RemoteImage | None = locate(context, target, Where.REGISTRY) if request.attach else None
         self.earlier = known_reports(self.published, context.cache_dir) if self.published else []
 
@@ -144,5 +146,5 @@ class _Delivery:
         if self.folder:
             write_text(self.folder / f"{image_name(outcome.name)}.json", documents.dump(outcome.report))
         if self.published:
-            attach_report(self.published, outcome.report)
+            attach_report(self.published, outcome.report, self.signer)
             outcome.published = {"reference": str(self.published.reference), "digest": self.published.id}

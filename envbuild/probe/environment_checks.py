@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import importlib.util
 import os
@@ -18,6 +17,7 @@ from .architectures import release
 from .conda_checks import conda_distributions
 from .elf import Library, read_architectures, read_library
 from .installed import Distribution, canonical, distributions
+from .inventory import other_python_packages, system_facts
 from .libraries import open_library
 from .modules import top_level_modules
 from .outcomes import NO_GPU, CheckWarning, Context, Failure, NotApplicable, last_lines, require
@@ -67,11 +67,10 @@ def check_packages(context: Context) -> str:
     """The installed packages are those of the lock. They and the system's packages are added to the facts."""
     installed = {name: found.version for name, found in distributions().items()}
     context.facts["packages"] = installed
-    context.facts["apt"] = _apt_packages()
-    with contextlib.suppress(OSError, IndexError), open("/etc/os-release") as system:
-        context.facts["system"] = re.findall(r'^ID="?(\w+)', system.read(), re.MULTILINE)[0]
+    context.facts.update(system_facts())
     if not context.built_by_envbuild:
         raise NotApplicable(f"{len(installed)} installed; there is no lock to compare them with")
+    context.facts["other_packages"] = other_python_packages()
     locked = context.expected["packages"]
     changed = [
         f"{name} is {installed.get(name, 'missing')}, locked as {version}"
@@ -83,13 +82,6 @@ def check_packages(context: Context) -> str:
     if extra:
         raise CheckWarning(f"not in the lock, so not reproducible: {', '.join(extra)}")
     return f"all {len(locked)} are as locked"
-
-
-def _apt_packages() -> dict[str, str]:
-    if not shutil.which("dpkg-query"):
-        return {}
-    _, listing = _run(["dpkg-query", "-W", "-f", "${db:Status-Status} ${Package} ${Version}\\n"])
-    return dict(re.findall(r"^installed (\S+) (\S+)$", listing, re.MULTILINE))
 
 
 def check_requirements(context: Context) -> str:

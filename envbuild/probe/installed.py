@@ -64,12 +64,20 @@ def distributions() -> dict[str, Distribution]:
         if entry.endswith("_vendor"):  # importing setuptools puts its private copies of other packages on sys.path
             continue
         for folder in sorted(glob.glob(os.path.join(glob.escape(entry), "*.*-info"))):
-            metadata = _text(os.path.join(folder, "METADATA")) or _text(os.path.join(folder, "PKG-INFO"))
-            names, versions = _values(metadata, "Name"), _values(metadata, "Version")
-            if names and versions:  # the first of each counts, since its description may hold others
-                name = canonical(names[0])
-                found.setdefault(name, Distribution(name, versions[0], folder, _values(metadata, "Requires-Dist")))
+            distribution = read_distribution(folder) if os.path.isdir(folder) else None
+            if distribution:
+                found.setdefault(distribution.name, distribution)
     return found
+
+
+def read_distribution(path: str) -> Distribution | None:
+    """`path` is a .dist-info or an .egg-info, which may also be one file."""
+    metadata = _text(os.path.join(path, "METADATA")) or _text(os.path.join(path, "PKG-INFO")) or _text(path)
+    names, versions = _values(metadata, "Name"), _values(metadata, "Version")
+    if not (names and versions):
+        return None
+    # The first of each counts, since its description may hold others.
+    return Distribution(canonical(names[0]), versions[0], path, _values(metadata, "Requires-Dist"))
 
 
 def with_dependencies(names: Iterable[str], installed: dict[str, Distribution]) -> set[str]:

@@ -103,6 +103,8 @@ def _static_checks(supervisor: Supervisor, *, quick: bool) -> None:
         steps += _WITHOUT_TORCH
         for name in supervisor.expected.get("conda", []):
             steps.append(Step(f"conda:{name}", "conda_checks.check_conda_package", (name,)))
+        if supervisor.expected.get("rdma"):
+            steps.append(Step("rdma", "rdma.check_rdma"))
         if "start" in supervisor.expected:
             steps.append(Step("start", "start_checks.check_start"))
         if supervisor.expected.get("container", True):

@@ -234,6 +234,8 @@ KEYS = {
     "flavor": Key(_flavor, "text", "The nvidia/cuda flavor: " + ", ".join(FLAVORS) + "."),
     "os": Key(_os, "text", "The base's system, such as ubuntu22.04."),
     "compiler": Key(Node.boolean, "boolean", "Keep gcc and g++ for torch.compile. Default: true from torch 2.0."),
+    "rdma": Key(Node.boolean, "boolean", "Keep the InfiniBand and RoCE libraries. Default: true for a new lock."),
+    "apt_upgrade": Key(Node.boolean, "boolean", "Apply the distribution's updates to the base. Default: false."),
     "nvidia_apt": Key(Node.boolean, "boolean", "Keep NVIDIA's apt source. Default: false."),
     "targets": Key(_targets, "targets", "Where the image must run: gpus and driver."),
     "checks": Key(_checks, "list", "Python scripts that must exit 0."),

@@ -185,6 +185,8 @@ class Profile:
     labels: Mapping[str, str] = field(default_factory=dict)
     project: Project | None = None
     conda: tuple[str, ...] = ()
+    rdma: bool | None = None
+    apt_upgrade: bool = False
 
     @property
     def folder(self) -> Path:

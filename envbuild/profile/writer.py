@@ -53,6 +53,8 @@ def dump_profile(profile: Profile, named: bool = True) -> str:
         "find_links": locations(profile.find_links),
         "indexes": locations(profile.indexes),
         "apt": list(profile.apt),
+        "apt_upgrade": profile.apt_upgrade or None,
+        "rdma": profile.rdma,
         "nvidia_apt": profile.nvidia_apt or None,
         "env": dict(profile.env),
         "copy": [{relative(source, folder): target} for source, target in profile.copy],

@@ -1,38 +1,78 @@
-"""A CycloneDX bill of materials: the base, apt's packages, Python's, and the wheels."""
+"""A CycloneDX bill of materials: the base, its system with apt's packages, Python's, and the wheels."""
 
-from cyclonedx.model import HashAlgorithm, HashType
+import uuid
+from datetime import datetime, timezone
+
+from cyclonedx.model import HashAlgorithm, HashType, Property
 from cyclonedx.model.bom import Bom
 from cyclonedx.model.component import Component, ComponentType
 from cyclonedx.output.json import JsonV1Dot6
 from packageurl import PackageURL
 
+from envbuild.common.files import sha256_of_text
 from envbuild.lock.model import Lock, LockedBase
 from envbuild.oci.reference import Reference
 from envbuild.validation.report import Facts
 
+_TRIVY = "aquasecurity:trivy:"
+
 
 def make_sbom(image: Reference, lock: Lock, facts: Facts) -> bytes:
-    """The SBOM as JSON. apt's packages, and any that a `run` step added, are those that the probe found."""
+    """The SBOM as JSON. apt's packages, and those that the lock does not know, are what the probe found."""
     parts = [_base(lock.base)]
     if lock.parent:
         parts.append(_base(lock.start))
-    for name, version in facts.apt.items():
-        parts.append(_library(PackageURL("deb", facts.system or "debian", name, version)))
-    for package in dict.fromkeys((*lock.interpreter, *lock.compiler, *lock.all_conda)):
+    for package in (*lock.interpreter, *lock.compiler, *lock.all_rdma, *lock.all_conda):
         qualifiers = {"channel": "conda-forge", "subdir": package.location}
         parts.append(_library(PackageURL("conda", None, package.name, package.version, qualifiers), package.sha256))
     for package in lock.packages:
-        parts.append(_library(PackageURL("pypi", None, package.name, package.version), package.sha256))
-    locked = {package.name for package in lock.packages}
-    for name, version in facts.packages.items():
-        if name not in locked:
-            parts.append(_library(PackageURL("pypi", None, name, version)))
+        version = facts.packages.get(package.name, package.version)  # PyPI's file name may lack the +cu121
+        parts.append(_library(PackageURL("pypi", None, package.name, version), package.sha256))
+    for name, version in (*facts.packages.items(), *facts.other_packages):
+        parts.append(_library(PackageURL("pypi", None, name, version)))
+    unique: dict[str, Component] = {}
+    for part in parts:
+        unique.setdefault(str(part.purl), part)
+    system, of_system = _system(facts), [_apt_package(name, facts) for name in facts.apt]
+    direct = [*unique.values(), system] if system else [*unique.values(), *of_system]
 
     url = PackageURL("oci", None, _last_part(image), image.digest)
-    bom = Bom(components=parts)
+    # Neither chance nor a clock goes in, so that a second push attaches nothing new.
+    serial_number = uuid.UUID(sha256_of_text(f"{image.digest} {len(unique)} {len(of_system)}")[:32], version=4)
+    bom = Bom(components=[*direct, *of_system], serial_number=serial_number)
+    bom.metadata.timestamp = datetime.fromtimestamp(0, timezone.utc)
     bom.metadata.component = _container(url, url.name)
-    bom.register_dependency(bom.metadata.component, parts)
+    bom.register_dependency(bom.metadata.component, direct)
+    if system:
+        bom.register_dependency(system, of_system)
     return JsonV1Dot6(bom).output_as_string(indent=1).encode()
+
+
+def _system(facts: Facts) -> Component | None:
+    """Scanners choose their list of advisories by this component, and without one pass over apt's packages."""
+    if not facts.system_version:
+        return None
+    properties = {"syft:distro:id": facts.system, "syft:distro:versionID": facts.system_version}
+    return Component(
+        name=facts.system,
+        version=facts.system_version,
+        type=ComponentType.OPERATING_SYSTEM,
+        bom_ref=f"os:{facts.system}@{facts.system_version}",
+        properties=[Property(name=name, value=value) for name, value in properties.items()],
+    )
+
+
+def _apt_package(name: str, facts: Facts) -> Component:
+    """Advisories are filed under the source package, which Syft reads from `upstream` and Trivy from its properties."""
+    version = facts.apt[name]
+    architecture, source, source_version = facts.apt_origins.get(name, ("", name, version))
+    qualifiers = {"arch": architecture, "distro": facts.system_version and f"{facts.system}-{facts.system_version}"}
+    if (source, source_version) != (name, version):
+        qualifiers["upstream"] = source if source_version == version else f"{source}@{source_version}"
+    component = _library(PackageURL("deb", facts.system or "debian", name, version, qualifiers))
+    component.properties.add(Property(name=f"{_TRIVY}SrcName", value=source))
+    component.properties.add(Property(name=f"{_TRIVY}SrcVersion", value=source_version))
+    return component
 
 
 def _last_part(reference: Reference) -> str:

@@ -26,6 +26,7 @@ _NOT_FOR_THE_COMPILER = (
     "*/lib*san.*",
     "bin/*zstd*",
 )
+_NOT_FOR_RDMA = ("include", "sbin", "libexec", "share", "lib/pkgconfig", "lib/systemd", "lib/udev", "lib/*.a")
 
 
 def python_step(lock: Lock) -> InstallConda:
@@ -33,6 +34,10 @@ def python_step(lock: Lock) -> InstallConda:
     files = {f"{site}/{hook}.py": Text((PAYLOAD / f"{hook}.py").read_bytes()) for hook in _HOOKS}
     files[f"{site}/envbuild.pth"] = Text("".join(f"import {hook}\n" for hook in _HOOKS).encode())
     return InstallConda("python", layout.ENV, lock.interpreter, files, (*_NEVER_NEEDED, *_NOT_FOR_PYTHON))
+
+
+def rdma_step(lock: Lock) -> InstallConda:
+    return InstallConda("rdma", layout.RDMA, lock.rdma, {}, (*_NEVER_NEEDED, *_NOT_FOR_RDMA))
 
 
 def added_step(lock: Lock) -> InstallConda:

@@ -16,7 +16,7 @@ from envbuild.profile.folders.listing import Listing, Purpose, list_folder, name
 from envbuild.profile.model import Profile
 from envbuild.recipe import metadata
 from envbuild.recipe.checkouts import checkout_files
-from envbuild.recipe.conda import added_step, compiler_step, python_step
+from envbuild.recipe.conda import added_step, compiler_step, python_step, rdma_step
 from envbuild.recipe.entries import LocalFolder, Text
 from envbuild.recipe.labels import labels_for
 from envbuild.recipe.layers import group_wheels
@@ -50,13 +50,15 @@ def list_folders(profile: Profile, lock: Lock, cache_dir: Path) -> Listings:
     return {key: list_folder(key[0], key[1], profile, cache_dir) for key in dict.fromkeys(folders)}
 
 
-def make_recipe(plan: Plan, lock: Lock, listings: Listings, apt_snapshot: str = "") -> Recipe:
+def make_recipe(plan: Plan, lock: Lock, listings: Listings) -> Recipe:
     profile, lock = plan.profile, lock.ordered()
     wheels = group_wheels(lock)
     has_locked_compiler = plan.compiler and bool(lock.compiler)
     conda = [] if lock.parent else [python_step(lock)]
     if has_locked_compiler:
         conda.append(compiler_step(lock))
+    if lock.rdma:
+        conda.append(rdma_step(lock))
     added = [added_step(lock)] if lock.conda else []
     is_inherited = lock.parent is not None and lock.parent.has_compiler
     from_apt = COMPILER if plan.compiler and not lock.compiler and not is_inherited else ()
@@ -68,8 +70,8 @@ def make_recipe(plan: Plan, lock: Lock, listings: Listings, apt_snapshot: str = 
     builds = tuple(_build_step(build, plan, lock, listings) for build in lock.builds)
     return Recipe(
         platform=LINUX_AMD64,
-        apt=Apt(Text((PAYLOAD / "apt-install.sh").read_bytes(), 0o755), apt_snapshot),
-        foundation=Foundation(lock.start, from_apt, profile.nvidia_apt, is_parent=lock.parent is not None),
+        apt=Apt(Text((PAYLOAD / "apt-install.sh").read_bytes(), 0o755), lock.apt_snapshot),
+        foundation=Foundation(lock.start, from_apt, profile.nvidia_apt, lock.apt_upgrade, lock.parent is not None),
         devel=Foundation(lock.devel_base, COMPILER, profile.nvidia_apt) if lock.devel_base else None,
         python=_named("python", lock.interpreter),
         stack=(*conda, *wheels.stack, *added),
@@ -102,6 +104,8 @@ def _config(plan: Plan, lock: Lock, *, has_locked_compiler: bool) -> ImageConfig
     # torch finds NVIDIA's libraries by their paths. Other packages, such as CuPy, ask the loader for them by name.
     if any(package.name.startswith(_WHEELS_WITH_LIBRARIES) for package in lock.own_packages):
         first["LD_LIBRARY_PATH"] = layout.NVIDIA_LIBRARIES
+    if lock.rdma:  # NCCL opens libibverbs by its name
+        first["LD_LIBRARY_PATH"] = ":".join(filter(None, [first.get("LD_LIBRARY_PATH"), f"{layout.RDMA}/lib"]))
     # Last, so that a gcc which the base or apt brings is the one that is used.
     last = {"PATH": f"{layout.COMPILER}/bin"} if has_locked_compiler else {}
     users = {name: value for name, value in plan.profile.env.items() if name != _VISIBLE_DEVICES}
@@ -109,6 +113,8 @@ def _config(plan: Plan, lock: Lock, *, has_locked_compiler: bool) -> ImageConfig
         users["PATH"] += f":{layout.COMPILER}/bin"
     if "LD_LIBRARY_PATH" in users and any(package.name.startswith(_WHEELS_WITH_LIBRARIES) for package in lock.packages):
         users["LD_LIBRARY_PATH"] = ":".join(filter(None, [users["LD_LIBRARY_PATH"], layout.NVIDIA_LIBRARIES]))
+    if "LD_LIBRARY_PATH" in users and lock.all_rdma:
+        users["LD_LIBRARY_PATH"] = ":".join(filter(None, [users["LD_LIBRARY_PATH"], f"{layout.RDMA}/lib"]))
     return ImageConfig(
         first=first,
         last=last,

@@ -10,6 +10,7 @@ from envbuild.common.shipped import probe_files
 from envbuild.common.versions import numbers
 from envbuild.lock.inputs import requested_names
 from envbuild.lock.model import Lock, Package, SourceKind
+from envbuild.oci.reference import Reference
 from envbuild.plan.model import Plan, undeclared_constraints
 from envbuild.plan.needs import describe, fix_for
 from envbuild.probe.architectures import needs_numa_calls
@@ -32,7 +33,7 @@ def own_variables(plan: Plan, lock: Lock) -> dict[str, str]:
         "UV_CONSTRAINT": f"{layout.HOME}/{CONSTRAINTS}",
         "LANG": "C.UTF-8",
     }
-    if not lock.base.name.startswith("nvidia/cuda"):  # Enroot's GPU hook looks for it
+    if not Reference.parse(lock.base.name).is_nvidias:  # Enroot's GPU hook looks for it
         variables["NVIDIA_DRIVER_CAPABILITIES"] = "compute,utility"
     if not plan.compiler and numbers(lock.torch) >= (2, 13):  # or some eager operators go to Triton, which needs gcc
         variables["TORCH_DISABLE_NATIVE_JIT"] = "1"
@@ -95,6 +96,8 @@ def _expectations(plan: Plan, lock: Lock, scripts: list[str]) -> str:
     profile = plan.profile
     if projects := _projects(profile, lock):
         expected["projects"] = projects
+    if lock.all_rdma:
+        expected["rdma"] = True
     if lock.conda:
         asked = set(map(conda_name, profile.conda))
         expected["conda"] = [package.name for package in lock.conda if package.name in asked]

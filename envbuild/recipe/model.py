@@ -106,6 +106,11 @@ class Recipe:
         }
         return hash_of(inputs[stage]) if stage in inputs else self.input_hash
 
+    @property
+    def uses_apt(self) -> bool:
+        packages = (*self.foundation.apt_packages, *self.apt_packages, *self.build_apt_packages)
+        return bool(packages or self.foundation.upgrade or self.devel)
+
     def require_few_layers(self) -> None:
         steps = len(self.copies[:OWN_LAYERS]) + len(self.scripts[:OWN_LAYERS])
         count = len(self.stack) + len(self.packages) + steps + _OTHER_LAYERS

@@ -17,6 +17,7 @@ class Foundation:
     base: LockedBase
     apt_packages: tuple[str, ...]
     keeps_nvidia_apt: bool
+    upgrade: str = ""  # the time as of which it gets the distribution's updates, if it does
     is_parent: bool = False  # then it is an image of ours, and has all that a foundation adds
 
 

@@ -73,7 +73,7 @@ def _published_digest(bases: Bases, reference: Reference, local: EngineImage | N
     """The image's digest in its registry, or "" if only the engine has it."""
     if local is None:
         return _look_up(bases, reference)
-    if not any(entry.startswith(reference.repository + "@") for entry in local.digests):
+    if not any(Reference.parse(entry).home == reference.home for entry in local.digests):
         return ""
     try:
         return _look_up(bases, reference)

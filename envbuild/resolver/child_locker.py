@@ -14,12 +14,13 @@ from envbuild.resolver.locked_plan import assess_locked
 from envbuild.resolver.locker import LockBase, finished, lock_devel_base, what_stays
 from envbuild.resolver.packages import PackageResolver
 from envbuild.resolver.selection import WheelPlatform
+from envbuild.resolver.system import rdma_of
 from envbuild.sources.indexes import Sources
 
 
 def bare_child(parents_lock: Lock, parent: LockedParent) -> Lock:
     """The lock of an image that adds nothing to this parent."""
-    return replace(parents_lock, parent=parent, wheels=(), builds=(), devel_base=None, compiler=(), conda=())
+    return replace(parents_lock, parent=parent, wheels=(), builds=(), devel_base=None, compiler=(), conda=(), rdma=())
 
 
 def make_child_lock(
@@ -43,7 +44,11 @@ def make_child_lock(
         devel_base = lock_devel_base(plan, bare.base, lock_base, same_devel)
     compiler = same_parent.compiler if same_parent and "compiler" not in upgrade else ()
     if plan.compiler and not bare.parent.has_compiler and not compiler:
-        _, compiler = lock_conda("", bare.base.glibc, sources, with_compiler=True)
+        compiler = lock_conda("", bare.base.glibc, sources, with_compiler=True).compiler
+    # A child has what its parent has, unless it asks for the libraries itself.
+    rdma = same_parent.rdma if same_parent and profile.rdma and "rdma" not in upgrade else ()
+    if profile.rdma and not bare.parent.rdma and not rdma:
+        rdma = rdma_of(lock_conda("", bare.base.glibc, sources, with_compiler=False, with_rdma=True), profile, sources)
 
     progress.step(f"resolving the packages against the {len(bare.inherited)} of {profile.parent}")
     platform = WheelPlatform(bare.python, bare.base.glibc)
@@ -54,6 +59,7 @@ def make_child_lock(
         inputs=lock_inputs(profile),
         devel_base=devel_base,
         compiler=compiler,
+        rdma=rdma,
         wheels=resolution.wheels,
         builds=resolution.builds,
         gpus={gpu.name: gpu.capability for gpu in plan.targets if gpu.name in {**catalog.gpus, **bare.gpus}},

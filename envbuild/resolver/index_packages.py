@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from envbuild.catalog import COMPANIONS
 from envbuild.common.errors import EnvbuildError, InputError
+from envbuild.common.urls import without_login
 from envbuild.lock.model import Package, SourceKind
 from envbuild.resolver import uv
 from envbuild.resolver.selection import WheelPlatform, by_version
@@ -44,31 +45,40 @@ class IndexPackages:
         earlier = {name: package.version for name, package in self.previous.items()}
         question = replace(question, preferred={**earlier, **self.pinned})
         pins = uv.resolve(self.sources, self.platform, question)
-        question, pins = self._insisting_on_pinned(question, pins)
+        insisted: dict[str, str] = {}
+        for name in self._moved(pins)[:_MOST_PINS_RETRIED]:
+            for constraint in self._ways_to_insist(name):
+                stricter = replace(question, constraints=[*question.constraints, constraint])
+                with suppress(EnvbuildError):
+                    pins, question = uv.resolve(self.sources, self.platform, stricter), stricter
+                    insisted[name] = self.pinned[name]
+                    break
         if unfit := self._with_unfit_wheels(pins):
             with suppress(InputError):  # no older wheel fits either
                 stricter = replace(question, wheels_only=[*question.wheels_only, *unfit])
-                return uv.resolve(self.sources, self.platform, stricter)
-        return pins
+                pins = uv.resolve(self.sources, self.platform, stricter)
+        # uv gives no version for a package that it was told the URL of.
+        return {name: replace(pin, version=insisted.get(name, pin.version)) for name, pin in pins.items()}
 
-    def _insisting_on_pinned(self, question: uv.Question, pins: Pins) -> tuple[uv.Question, Pins]:
-        """Ask again for each pinned version that uv passed over, and keep it if it does fit.
-
-        A preference alone yields to any release in a site's extra index, and to the newest of an unpinned package.
-        """
-        moved = [
-            name for name, pin in pins.items() if pin.version and self.pinned.get(name, pin.version) != pin.version
+    def _moved(self, pins: Pins) -> list[str]:
+        """The pinned versions that uv passed over. A preference yields to any release in a site's extra index."""
+        return [
+            name for name, version in self.pinned.items() if name in pins and pins[name].version not in ("", version)
         ]
-        for name in moved[:_MOST_PINS_RETRIED]:
-            version = self.pinned[name]
-            files = self.files(name, version)
-            can_be_installed = self.platform.best_wheel(files) or (files and not any(link.is_wheel for link in files))
-            if name in pins and pins[name].version != version and can_be_installed:
-                stricter = replace(question, constraints=[*question.constraints, f"{name}=={version}"])
-                with suppress(EnvbuildError):
-                    pins = uv.resolve(self.sources, self.platform, stricter)
-                    question = stricter
-        return question, pins
+
+    def _ways_to_insist(self, name: str) -> list[str]:
+        """The constraints that would get a pinned version, unless it would have to be compiled for want of a wheel.
+
+        If an extra index has that version only for other Pythons, uv looks no further, and must be told the file.
+        """
+        files = self.files(name, self.pinned[name])
+        wheel = self.platform.best_wheel(files)
+        if not files or (not wheel and any(link.is_wheel for link in files)):
+            return []
+        constraints = [f"{name}=={self.pinned[name]}"]
+        if wheel and wheel.source == PYPI and self.sources.site_extras:
+            constraints.append(f"{name} @ {without_login(wheel.url)}")
+        return constraints
 
     def _with_unfit_wheels(self, pins: Mapping[str, uv.Pin]) -> list[str]:
         """The packages whose pinned release has wheels, but none for this image."""

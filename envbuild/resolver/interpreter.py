@@ -26,6 +26,9 @@ from envbuild.store.workspace import scratch_folder, tool_cache_for
 
 Packages = tuple[Package, ...]
 
+RDMA_SPECS = ("rdma-core",)
+# Its other dependencies, such as systemd's library, serve only its daemons.
+_NEEDED_FOR_RDMA = ("rdma-core", "libnl")
 _GCC_BY_GLIBC = (((2, 39), 13), ((2, 36), 12), ((2, 34), 11), ((2, 28), 9), ((2,), 8))
 _LEAST_TIMEOUT_SECONDS = 600  # the channel's index is large
 
@@ -38,16 +41,28 @@ class Environment:
     constraints: Sequence[str] = ()
 
 
-def lock_conda(python: str, glibc: str, sources: Sources, *, with_compiler: bool) -> tuple[Packages, Packages]:
-    """The packages of this Python, if one is named, and those of the compiler, if it is wanted.
+@dataclass(frozen=True)
+class CondaChoice:
+    """Each is empty if it was not asked for. The last two are also empty if the channel lacks them."""
 
-    They are solved apart, so that images with other Pythons share the compiler's layer.
+    interpreter: Packages
+    compiler: Packages
+    rdma: Packages
+
+
+def lock_conda(
+    python: str, glibc: str, sources: Sources, *, with_compiler: bool, with_rdma: bool = False
+) -> CondaChoice:
+    """The packages of this Python, if one is named, and those of the compiler and of RDMA, if they are wanted.
+
+    They are solved apart, so that images with other Pythons share the other two layers.
     """
     # conda-forge also has PyPy, debug and free-threaded builds under the same name.
     build = f"*_cp3{numbers(python)[1]}" if numbers(python) >= (3, 13) else "*_cpython"
     python_specs = [f"python {python}.* {build}"] if python else []
     environments = [Environment(python_specs), Environment(compiler_specs(glibc) if with_compiler else [])]
-    interpreter, compiler = solve_environments(environments, glibc, sources)
+    environments.append(Environment(RDMA_SPECS if with_rdma else ()))
+    interpreter, compiler, rdma = solve_environments(environments, glibc, sources)
     if isinstance(interpreter, str):
         message = f"conda-forge has no Python {python} for glibc {glibc}: {interpreter[:600]}"
         raise InputError(message, "leave out the patch release, or choose another Python")
@@ -57,7 +72,8 @@ def lock_conda(python: str, glibc: str, sources: Sources, *, with_compiler: bool
             f"  fix: mirror {', '.join(compiler_specs(glibc))}, and run `envbuild lock --upgrade compiler`"
         )
         compiler = []
-    return _for_the_lock(interpreter, sources), _for_the_lock(compiler, sources)
+    libraries = [] if isinstance(rdma, str) else [package for package in rdma if package.name in _NEEDED_FOR_RDMA]
+    return CondaChoice(*(_for_the_lock(packages, sources) for packages in (interpreter, compiler, libraries)))
 
 
 def _for_the_lock(packages: list[Package], sources: Sources) -> Packages:

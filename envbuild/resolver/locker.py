@@ -21,6 +21,7 @@ from envbuild.resolver.freshness import rebuilt_files
 from envbuild.resolver.interpreter import lock_conda, lock_uv
 from envbuild.resolver.packages import PackageResolver, Previous
 from envbuild.resolver.selection import WheelPlatform
+from envbuild.resolver.system import rdma_of, wants_rdma
 from envbuild.sources.indexes import Sources
 
 
@@ -35,6 +36,7 @@ class _Python:
     interpreter: tuple[Package, ...]
     installers: tuple[Package, ...]
     compiler: tuple[Package, ...]
+    rdma: tuple[Package, ...]
 
 
 def make_lock(
@@ -68,7 +70,7 @@ def make_lock(
 
     base = _base(plan, lock_base, progress, same_base)
     devel_base = lock_devel_base(plan, base, lock_base, same_base)
-    python = _python(plan, base, sources, same_python, new_compiler="compiler" in upgrade)
+    python = _python(plan, base, sources, same_python, upgrade, with_rdma=wants_rdma(profile, previous, upgrade))
 
     progress.step(f"resolving torch {plan.build} and the packages")
     platform = WheelPlatform(python.version, base.glibc)
@@ -89,6 +91,7 @@ def make_lock(
         interpreter=python.interpreter,
         installers=python.installers,
         compiler=python.compiler,
+        rdma=python.rdma,
         wheels=resolution.wheels,
         builds=resolution.builds,
         companions={name: plan.build.version_of(name) for name in COMPANIONS if plan.build.version_of(name)},
@@ -128,18 +131,26 @@ def lock_devel_base(plan: Plan, base: LockedBase, lock_base: LockBase, previous:
     return lock_base(plan.devel_base, base.glibc, custom=bool(plan.profile.devel_base))
 
 
-def _python(plan: Plan, base: LockedBase, sources: Sources, previous: Lock | None, *, new_compiler: bool) -> _Python:
-    """Python and the compiler. A lock that takes its compiler from apt goes on so, until either is upgraded."""
+def _python(
+    plan: Plan, base: LockedBase, sources: Sources, previous: Lock | None, upgrade: Collection[str], *, with_rdma: bool
+) -> _Python:
+    """Python, the compiler and RDMA. A lock that takes its compiler from apt goes on so, until it is upgraded."""
     with_compiler = plan.compiler and not plan.profile.flavor.endswith("devel")  # those bases have gcc
     if previous and previous.base.glibc == base.glibc:
         compiler = previous.compiler
-        if new_compiler:
-            _, compiler = lock_conda("", base.glibc, sources, with_compiler=with_compiler)
-        return _Python(previous.python, previous.interpreter, previous.installers, compiler)
+        if "compiler" in upgrade:
+            compiler = lock_conda("", base.glibc, sources, with_compiler=with_compiler).compiler
+        rdma = previous.rdma if with_rdma else ()
+        if with_rdma and (not rdma or "rdma" in upgrade):
+            choice = lock_conda("", base.glibc, sources, with_compiler=False, with_rdma=True)
+            rdma = rdma_of(choice, plan.profile, sources)
+        return _Python(previous.python, previous.interpreter, previous.installers, compiler, rdma)
     sources.progress.step(f"solving Python {plan.profile.python}{' and the compiler' if with_compiler else ''}")
-    interpreter, compiler = lock_conda(plan.profile.python, base.glibc, sources, with_compiler=with_compiler)
-    version = next(package.version for package in interpreter if package.name == "python")
-    return _Python(version, interpreter, (lock_uv(WheelPlatform(version, base.glibc), sources),), compiler)
+    choice = lock_conda(plan.profile.python, base.glibc, sources, with_compiler=with_compiler, with_rdma=with_rdma)
+    version = next(package.version for package in choice.interpreter if package.name == "python")
+    installers = (lock_uv(WheelPlatform(version, base.glibc), sources),)
+    rdma = rdma_of(choice, plan.profile, sources) if with_rdma else ()
+    return _Python(version, choice.interpreter, installers, choice.compiler, rdma)
 
 
 def what_stays(

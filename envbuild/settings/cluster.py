@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from envbuild.common.errors import InputError
 from envbuild.common.yamltext import Node
 
 
@@ -30,8 +31,11 @@ class Cluster:
     directives: tuple[str, ...] = ()
     cache_dir: str = ""
     head_suffix: str = ""
+    network_libraries: tuple[str, ...] = ()
+    tcp_fallback: str = "warn"
 
 
+_OTHER_RUNTIMES = ("enroot", "pyxis", "docker", "podman", "podman-hpc", "shifter", "sarus", "ch-run", "charliecloud")
 VARIABLE_NAME = r"[A-Za-z_]\w*"
 
 
@@ -78,7 +82,18 @@ READERS: dict[str, Callable[[Node], Any]] = {
     "directives": lambda node: tuple(_directive(item) for item in node.items()),
     "cache_dir": Node.text,
     "head_suffix": _slurm_name,
+    "network_libraries": lambda node: tuple(item.text() for item in node.split(":")),
+    "tcp_fallback": lambda node: node.one_of(("warn", "error", "allow")),
 }
+
+
+def require_known_runtime(runtime: str) -> None:
+    """Any other name is taken for a site's own wrapper of Apptainer."""
+    if os.path.basename(runtime).lower() in _OTHER_RUNTIMES:
+        message = f"`runtime: {runtime}` is not supported: envbuild runs jobs with Apptainer or Singularity only"
+        raise InputError(
+            message, "name one of those two; or push the image, and start it with your site's own srun flags"
+        )
 
 
 def read_cluster(sections: list[Node]) -> Cluster:

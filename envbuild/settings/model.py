@@ -34,6 +34,7 @@ class Settings:
     extra_index_urls: tuple[str, ...] = field(default=(), repr=False)
     extra_find_links: tuple[str, ...] = field(default=(), repr=False)
     no_index: bool = False
+    rekor_url: str = ""
 
     def __post_init__(self) -> None:
         urls = [self.index_url, self.torch_index_url, self.conda_url, self.apt_mirror, *self.mirrors.values()]

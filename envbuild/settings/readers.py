@@ -58,6 +58,7 @@ READERS: dict[str, Callable[[Node], Any]] = {
     "apt_mirror": _base_url,
     "apt_snapshot": lambda node: node.matching(r"\d{8}T\d{6}Z", "a snapshot time", "write it as 20260131T000000Z"),
     "mirrors": lambda node: {prefix.rstrip("/"): _base_url(url) for prefix, url in node.mapping().items()},
+    "rekor_url": _base_url,
     "ca_bundle": _existing_path,
     "insecure_registries": lambda node: tuple(_registry(item) for item in node.split(r"[,\s]+")),
     "builder": lambda node: node.one_of(("auto", "buildkit", "classic", "direct")),

@@ -88,7 +88,7 @@ class Bases:
 
     def _surviving_tags(self, reference: Reference) -> list[str]:
         """nvidia/cuda tags of the same major release, and best of the same minor one."""
-        if reference.repository != "nvidia/cuda":
+        if not reference.is_nvidias:
             return []
         major, _, rest = reference.tag.partition(".")
         minor = f"{major}.{rest.partition('.')[0]}."

@@ -3,7 +3,7 @@
 import json
 import socket
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -50,7 +50,11 @@ class Card:
 
 @dataclass(frozen=True)
 class Facts:
-    """What the probe found in the image and on the host. `apt` and `packages` have versions by name."""
+    """What the probe found in the image and on the host. `apt` and `packages` have versions by name.
+
+    `apt_origins` has the architecture, the source package and its version for each of `apt`. `other_packages` are the
+    name and version of each Python package that is not on sys.path.
+    """
 
     system: str
     driver: str
@@ -58,6 +62,9 @@ class Facts:
     architectures: tuple[str, ...]
     apt: Mapping[str, str]
     packages: Mapping[str, str]
+    system_version: str
+    apt_origins: Mapping[str, Sequence[str]]
+    other_packages: Sequence[Sequence[str]]
 
     @classmethod
     def of(cls, found: Mapping[str, Any]) -> "Facts":
@@ -68,6 +75,9 @@ class Facts:
             architectures=tuple(found.get("architectures") or ()),
             apt=found.get("apt", {}),
             packages=found.get("packages", {}),
+            system_version=found.get("system_version", ""),
+            apt_origins=found.get("apt_origins", {}),
+            other_packages=found.get("other_packages", ()),
         )
 
 

@@ -10,7 +10,7 @@ import tarfile
 import zipfile
 from importlib.metadata import version as installed_version
 
-from envbuild.resolver.interpreter import compiler_specs
+from envbuild.resolver.interpreter import RDMA_SPECS, compiler_specs
 from scripts.private_engine import once
 
 # Enough of torch for the checks that need no GPU.
@@ -144,6 +144,7 @@ def conda_channel():
         # The first release, which some tests run, also locks micromamba.
         wanted = [["python 3.7.* *_cpython"], ["python 3.11.* *_cpython"], ["micromamba"]]
         wanted += [compiler_specs("2.35"), compiler_specs("2.36")]
+        wanted.append(list(RDMA_SPECS))
         wanted.append(["python 3.11.* *_cpython", "jq", "annotated-types"])  # a program, and modules that need another
         solved = subprocess.check_output([sys.executable, "-c", _SOLVE, json.dumps(wanted)], text=True)
         for line in dict.fromkeys(solved.splitlines()):
@@ -156,4 +157,4 @@ def conda_channel():
         for subdir, index in indexes.items():
             (folder / subdir / "repodata.json").write_text(json.dumps({"info": {"subdir": subdir}, **index}))
 
-    return once("conda-channel-with-jq", copy)
+    return once("conda-channel-with-rdma", copy)

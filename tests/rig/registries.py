@@ -18,8 +18,8 @@ from tests.rig.mirrors import serving
 USER, PASSWORD = "tester", "s3cret-Passw0rd"
 
 
-def auths(registry, password=PASSWORD):
-    return json.dumps({"auths": {registry: {"auth": base64.b64encode(f"{USER}:{password}".encode()).decode()}}})
+def auths(registry, password=PASSWORD, user=USER):
+    return json.dumps({"auths": {registry: {"auth": base64.b64encode(f"{user}:{password}".encode()).decode()}}})
 
 
 def certificate(folder):

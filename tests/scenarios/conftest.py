@@ -21,7 +21,7 @@ from scripts.private_engine import (
 from tests.rig import nvidia
 from tests.rig.gpu_host import GpuHost
 from tests.rig.mirrors import fill, serve_mirrors
-from tests.rig.site import REAL, REAL_2, Site
+from tests.rig.site import NOWHERE, REAL, REAL_2, Site
 
 # With torch 2, these take about as long as the rest do with torch 1.
 FIRST_WORKER = (
@@ -181,6 +181,19 @@ def apptainer(x86_64):
     return {
         "PATH": f"{Path(sys.executable).parent}:{conda_tools('apptainer', 'apptainer')}/bin:{os.environ['PATH']}",
         "APPTAINER_NO_PRIVS": "1",
+    }
+
+
+@pytest.fixture(scope="session")
+def trust(x86_64):
+    """The variables for real cosign, Trivy and Syft. A proxy that is not there keeps them from their makers' hosts."""
+    tools = conda_tools("trust", "cosign", "trivy", "syft")
+    return {
+        "PATH": f"{Path(sys.executable).parent}:{tools}/bin:{os.environ['PATH']}",
+        "COSIGN_PASSWORD": "a-password-for-tests",
+        "SYFT_CHECK_FOR_APP_UPDATE": "false",
+        "HTTPS_PROXY": f"http://{NOWHERE}",
+        "NO_PROXY": "127.0.0.1,localhost",
     }
 
 

@@ -12,7 +12,7 @@ from tests.rig.published import attach, published, tags
 from tests.rig.site import ROOT, SMALL
 from tests.scenarios.test_publish import READABLE
 
-OWN_FLAGS = ["--runner", "gpu-a100=A100", "--runner", "gpu-v100=V100", "--install", "."]
+OWN_FLAGS = ["--runner", "gpu-a100=A100", "--runner", "gpu-v100=V100", "--install", ".", "--needs=lint", "--needs=test"]
 
 
 @pytest.fixture(scope="session")
@@ -44,13 +44,21 @@ def test_the_projects_own_pipeline_is_current_and_valid(laptop, ci_local):
     laptop.shell("check-jsonschema", "--builtin-schema", "vendor.gitlab-ci", ".gitlab-ci.yml", ".ci/images.yml")
     commit_all(laptop.folder)
     jobs = laptop.shell("gitlab-ci-local", "--list-all", PATH=ci_local).out
-    assert all(job in jobs for job in ("lint", "test", "validate:cu102:gpu-v100", "validate:cu115:gpu-a100", "relock"))
+    assert all(
+        job in jobs for job in ("lint", "test", "validate:cu102:gpu-v100", "validate:cu115:gpu-a100", "outdated")
+    )
 
 
 def test_runners_are_matched_to_targets_and_kernels(laptop):
     laptop.write("profiles/a.yaml", SMALL + "targets: {gpus: [V100, A100]}\n")
     jobs = yaml.safe_load(laptop("ci", "gitlab", "profiles", *OWN_FLAGS, "--runner", "big=H100").out)
-    assert jobs["promote:a"]["needs"] == ["build:a", "validate:a:gpu-a100", "validate:a:gpu-v100"]
+    assert jobs["promote:a"]["needs"] == ["build:a", "validate:a:gpu-a100", "validate:a:gpu-v100", "lint", "test"]
+    assert jobs["build:a"]["extends"] == ".envbuild"  # no dind, and so no privileged runner
+    laptop.write("profiles/a.yaml", SMALL + "targets: {gpus: [V100, A100]}\napt: [git]\n")
+    done = laptop("ci", "gitlab", "profiles", "--runner=gpu=A100", "--build-runner=large")
+    assert "a is promoted without having run on V100" in done.err
+    job = yaml.safe_load(done.out)["build:a"]
+    assert (job["extends"], job["tags"]) == (".envbuild-engine", ["large"])
     assert "no runner has a GPU" in laptop("ci", "gitlab", "profiles", "--runner", "big=H100", status=2).err
     assert (
         "did not write it"
@@ -61,7 +69,7 @@ def test_runners_are_matched_to_targets_and_kernels(laptop):
 def test_a_generated_pipeline_promotes_only_what_has_passed(site, hub, ci_local):
     site.write("my profiles/a.yaml", SMALL)
     site("lock", "my profiles")
-    site("ci", "gitlab", "my profiles", "--engine=runner", "--runner=gpu=A100", "-o", ".gitlab-ci.yml")
+    site("ci", "gitlab", "my profiles", "--runner=gpu=A100", "-o", ".gitlab-ci.yml")
     site.shell("check-jsonschema", "--builtin-schema", "vendor.gitlab-ci", ".gitlab-ci.yml")
     commit_all(site.folder)
     repository, path = f"{hub}/group/project/a", f"{site.env['PATH'].split(':')[0]}:{ci_local}"
@@ -69,8 +77,11 @@ def test_a_generated_pipeline_promotes_only_what_has_passed(site, hub, ci_local)
         "gitlab-ci-local",
         "--force-shell-executor",
         "--shell-isolation",
+        "--variable=IMAGE=the-projects-own",
         f"--variable=CI_REGISTRY_IMAGE={hub}/group/project",
     ]
+    site.shell(*run, "--variable=CI_COMMIT_BRANCH=feature", "build:a", PATH=path)
+    assert (tags(repository), len(tags(f"{repository}-review"))) == ([], 1)
     assert "static-only" in site.shell(*run, status=1, PATH=path).text
     (candidate,) = tags(repository)
     image = published(f"{repository}:{candidate}")
@@ -78,4 +89,7 @@ def test_a_generated_pipeline_promotes_only_what_has_passed(site, hub, ci_local)
     second = site.shell(*run, PATH=path).text
     assert "nothing is built" in second and "has passed already" in second
     assert tags(repository) == sorted([candidate, READABLE, "stable"])
-    assert "a.lock is up to date" in site.shell(*run, "--variable=CI_PIPELINE_SOURCE=schedule", PATH=path).text
+    assert (
+        "a.lock has the newest of everything"
+        in site.shell(*run, "--variable=CI_PIPELINE_SOURCE=schedule", PATH=path).text
+    )

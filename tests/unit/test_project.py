@@ -31,7 +31,7 @@ def test_every_library_that_is_imported_is_declared():
     imported = {name for path in sources for name in imports_of(path)} - {*sys.stdlib_module_names, "envbuild"}
     declared = {canonicalize_name(Requirement(line).name) for line in requires("envbuild") if "extra ==" not in line}
     providers = packages_distributions()
-    imported -= {"tomllib", "backports"} - set(providers)  # each is for some Pythons only
+    imported -= {"tomllib", "backports", "compression"} - set(providers)  # each is for some Pythons only
     undeclared = [name for name in imported if not declared & set(map(canonicalize_name, providers.get(name, [name])))]
     assert undeclared == []
 

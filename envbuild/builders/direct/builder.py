@@ -13,6 +13,7 @@ from envbuild.common import layout
 from envbuild.lock.model import Lock
 from envbuild.oci.assembled import AssembledImage
 from envbuild.oci.layer_writer import LayerWriter
+from envbuild.oci.reference import Reference
 from envbuild.recipe.labels import INPUT_HASH
 from envbuild.recipe.model import Recipe
 
@@ -21,7 +22,7 @@ _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"  
 _SYSTEM_FOLDERS = re.compile(
     r"/(s?bin|boot|dev|etc|home|lib\w*|media|mnt|proc|root|run|srv|sys|tmp|usr|var|opt(/nvidia)?)?"
 )
-_NVIDIAS_UBUNTU = re.compile(r"nvidia/cuda:.*-ubuntu(\d\d)\.(\d\d)")
+_UBUNTU_TAG = re.compile(r".*-ubuntu(\d\d)\.(\d\d)")
 
 
 def build_directly(assembler: Assembler, lock: Lock, base: AssembledImage) -> AssembledImage:
@@ -43,7 +44,8 @@ def _foundation(assembler: Assembler) -> Layers:
         return {}
     # The base is not read, so only the names that NVIDIA gives its apt sources can be deleted.
     sources: tuple[str, ...] = ()
-    if (ubuntu := _NVIDIAS_UBUNTU.match(step.base.name)) and not step.keeps_nvidia_apt:
+    base = Reference.parse(step.base.name)
+    if base.is_nvidias and (ubuntu := _UBUNTU_TAG.match(base.tag)) and not step.keeps_nvidia_apt:
         sources = ("cuda.list", "nvidia-ml.list", f"cuda-ubuntu{ubuntu[1]}{ubuntu[2]}-x86_64.list")
 
     def write(writer: LayerWriter) -> None:
@@ -57,7 +59,7 @@ def _foundation(assembler: Assembler) -> Layers:
 def _tree_below(recipe: Recipe, lock: Lock, base: AssembledImage) -> Tree:
     """The base's layers are downloaded and read only if a copy may go into one of its folders."""
     folders = [first_new_folder(copy.destination) for copy in recipe.copies]
-    may_exist = not lock.base.name.startswith("nvidia/cuda:") or any(map(_SYSTEM_FOLDERS.fullmatch, folders))
+    may_exist = not Reference.parse(lock.base.name).is_nvidias or any(map(_SYSTEM_FOLDERS.fullmatch, folders))
     return Tree(base.layers if folders and may_exist else ())
 
 

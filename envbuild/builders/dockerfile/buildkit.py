@@ -32,7 +32,8 @@ class BuildKit:
     has_secrets = True
 
     def build(self, engine: Engine, request: BuildRequest, progress: Progress) -> Iterator[str]:
-        env = {**os.environ, "BUILDX_GIT_INFO": "0"}
+        # Provenance would change the ID on every rebuild. Its flag is unknown before buildx 0.10.
+        env = {**os.environ, "BUILDX_GIT_INFO": "0", "BUILDX_NO_DEFAULT_ATTESTATIONS": "1"}
         if not engine.endpoint.context:
             env["DOCKER_HOST"] = engine.endpoint.host
         process = subprocess.Popen(
@@ -57,8 +58,8 @@ class BuildKit:
 
 
 def _arguments(engine: Engine, request: BuildRequest) -> list[str]:
-    # The engine's own builder sees its local images. Provenance would change the ID on every rebuild.
-    arguments = ["build", "--builder", engine.endpoint.context or "default", "--provenance=false", "--progress=plain"]
+    # The engine's own builder sees its local images.
+    arguments = ["build", "--builder", engine.endpoint.context or "default", "--progress=plain"]
     arguments += ["--platform", str(request.platform), "--tag", request.tag]
     # The containerd store compresses layers as it builds them.
     arguments.append(_EXPORTERS[request.compression] if engine.uses_containerd_store else "--load")

@@ -34,6 +34,7 @@ class Rendering:
     bases: Mapping[Stage, str] = field(default_factory=dict)
     prebuilt: Mapping[Stage, str] = field(default_factory=dict)
     apt_mirror: str = ""
+    apt_snapshot: str = ""  # the site's, which counts if the lock has none
     has_files: bool = False
     compiles_bytecode: bool = False
 
@@ -80,6 +81,7 @@ def _dockerfile(recipe: Recipe, rendering: Rendering) -> str:
         bases=rendering.bases,
         prebuilt=rendering.prebuilt,
         apt_mirror=rendering.apt_mirror,
+        apt_snapshot=recipe.apt.snapshot or rendering.apt_snapshot,
         has_files=rendering.has_files,
         compiles_bytecode=rendering.compiles_bytecode,
         builds=builds,

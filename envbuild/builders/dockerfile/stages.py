@@ -31,6 +31,7 @@ _DESCRIPTIONS = {
     Stage.IMAGE: "the image",
 }
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_WARNING = re.compile(r"^(?:#\d+ [\d.]+ )?envbuild warns: (.*)")
 _LOG_LINES_KEPT = 200
 
 
@@ -42,6 +43,7 @@ class BuildOptions:
     network: str = ""
     compression: str = "gzip"
     apt_mirror: AptMirror = field(default_factory=AptMirror)
+    apt_snapshot: str = ""
     offline: bool = False
 
 
@@ -124,7 +126,10 @@ class Stages:
         if mirror.login and not self.backend.has_secrets:
             message = "the apt mirror has a login, which only BuildKit can keep out of the image"
             raise HostError(message, "install `docker buildx`")
-        rendering = replace(rendering, bases=self._pull_bases(recipe, rendering), apt_mirror=mirror.public_url)
+        bases = self._pull_bases(recipe, rendering)
+        rendering = replace(
+            rendering, bases=bases, apt_mirror=mirror.public_url, apt_snapshot=self.options.apt_snapshot
+        )
         context = make_context(recipe, rendering, layers)
         fetch(context.packages, self.sources, offline=self.options.offline)
         self.progress.step(f"building {_DESCRIPTIONS[rendering.stage]}")
@@ -153,6 +158,8 @@ class Stages:
                 if line := _COLOURS.sub("", coloured).rstrip():
                     log.append(line)
                     self.progress.detail(line)
+                    if warning := _WARNING.search(line):
+                        self.progress.warn(warning[1])
         except StepFailed:
             with engine_errors():
                 self.engine.api.ping()  # an engine that is shutting down looks like a failed step

@@ -1,9 +1,8 @@
 import pytest
 
-from envbuild import HostError
 from envbuild.common.masking import mask
-from envbuild.oci.connection import is_insecure
-from envbuild.oci.logins import Login, find_login
+from envbuild.oci.connection import is_insecure, origin_of
+from envbuild.oci.logins import Login, find_logins
 from envbuild.settings.parts import Network
 from tests.rig.registries import PASSWORD, USER, auths
 
@@ -12,6 +11,11 @@ from tests.rig.registries import PASSWORD, USER, auths
 def no_config(write, monkeypatch):
     monkeypatch.setenv("DOCKER_CONFIG", str(write("docker/config.json", "{}").parent))
     monkeypatch.delenv("CI_REGISTRY", raising=False)
+
+
+def find_login(registry):
+    (login,) = find_logins(registry).found
+    return login
 
 
 def test_there_is_no_login_by_default():
@@ -30,10 +34,29 @@ def test_gitlabs_login_serves_only_gitlabs_registry(monkeypatch):
     assert (find_login("r.invalid").username, find_login("other.invalid").username) == ("job", "")
 
 
-def test_a_broken_variable_is_named(monkeypatch):
+def test_gitlabs_login_comes_before_the_variables(monkeypatch):
+    monkeypatch.setenv("CI_REGISTRY", "r.invalid")
+    monkeypatch.setenv("CI_REGISTRY_USER", "job")
+    monkeypatch.setenv("DOCKER_AUTH_CONFIG", auths("r.invalid"))
+    assert [login.username for login in find_logins("r.invalid").found] == ["job", USER]
+
+
+@pytest.mark.parametrize("file", [".apptainer/docker-config.json", "run/containers/auth.json"])
+def test_apptainers_and_podmans_logins_are_read(write, monkeypatch, tmp_path, file):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path / "run"))
+    write(file, auths("r.invalid"))
+    assert find_login("r.invalid") == Login(USER, PASSWORD)
+
+
+def test_a_broken_variable_is_named_in_the_fix_for_a_refusal(monkeypatch):
     monkeypatch.setenv("DOCKER_AUTH_CONFIG", "{")
-    with pytest.raises(HostError, match="DOCKER_AUTH_CONFIG"):
-        find_login("r.invalid")
+    assert "repair DOCKER_AUTH_CONFIG" in find_logins("r.invalid").fix("r.invalid")
+
+
+def test_the_login_goes_with_an_address_that_leaves_out_the_usual_port():
+    assert origin_of("https://r.invalid/v2/upload") == origin_of("https://R.invalid:443/")
+    assert origin_of("https://r.invalid:5000/") != origin_of("https://r.invalid/")
 
 
 @pytest.mark.parametrize(

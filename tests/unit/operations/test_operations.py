@@ -100,7 +100,7 @@ def test_a_job_warns_of_an_image_that_had_failed_when_it_was_exported(write):
 
 def test_several_gpus_mean_torchrun(write):
     script = new_job(Context(), SifFile(write("a.sif")), ("true",), JobFlags({"gpus": 2}))
-    assert "--nproc_per_node=2" in script.text
+    assert "pass PET_NPROC_PER_NODE 2" in script.text
 
 
 def test_a_login_is_not_written_into_a_pipeline(profile_with):

@@ -22,7 +22,8 @@ from envbuild.probe.worker import run_check
 def test_installed_packages_are_compared_with_the_lock(monkeypatch, installed, status):
     distributions = {name: Distribution(name, version, "", []) for name, version in installed.items()}
     monkeypatch.setattr(environment_checks, "distributions", lambda: distributions)
-    monkeypatch.setattr(environment_checks, "_apt_packages", dict)
+    monkeypatch.setattr(environment_checks, "system_facts", dict)
+    monkeypatch.setattr(environment_checks, "other_python_packages", list)
     context = Context({"packages": {"a": "1.0"}}, {})
     assert run_check(lambda: environment_checks.check_packages(context), on_gpu=False)["status"] == status
 

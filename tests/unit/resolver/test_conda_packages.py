@@ -20,7 +20,7 @@ class Channel:
         self.add("libz", "1")
         self.add("libz", "2")
         self.add("python", "3.11.9", "libz", build="0_cpython")
-        interpreter, _ = lock_conda("3.11", "2.35", site.sources(site.profile()), with_compiler=False)
+        interpreter = lock_conda("3.11", "2.35", site.sources(site.profile()), with_compiler=False).interpreter
         self.bare = replace(GOLDEN, interpreter=interpreter)
 
     def add(self, name, version, *depends, build="0"):

@@ -28,7 +28,7 @@ def sources(site):
 
 
 def test_python_is_the_newest_cpython_for_the_images_glibc(sources):
-    interpreter, _ = lock_conda("3.11", "2.27", sources, with_compiler=False)
+    interpreter = lock_conda("3.11", "2.27", sources, with_compiler=False).interpreter
     assert [package.filename for package in interpreter] == ["python-3.11.9-0_cpython.conda", "zlib-1.3-0.conda"]
 
 
@@ -38,11 +38,12 @@ def test_a_python_that_the_channel_lacks_is_wrong_input(sources):
 
 
 def test_the_compiler_is_no_newer_than_the_bases_own(sources):
-    interpreter, compiler = lock_conda("3.11", "2.35", sources, with_compiler=True)
+    choice = lock_conda("3.11", "2.35", sources, with_compiler=True)
+    interpreter, compiler = choice.interpreter, choice.compiler
     assert {package.version for package in compiler if package.name in ("gcc", "gxx")} == {"11.4"}
     assert [package.name for package in interpreter] == ["python"]
 
 
 def test_a_mirror_without_the_compiler_leaves_it_to_apt_and_says_so(site, sources):
-    assert lock_conda("3.11", "2.36", sources, with_compiler=True)[1] == ()
+    assert lock_conda("3.11", "2.36", sources, with_compiler=True).compiler == ()
     assert "takes gcc from apt" in site.told.warnings[0]

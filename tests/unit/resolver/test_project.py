@@ -80,6 +80,7 @@ def test_the_image_holds_what_the_projects_lock_pins(site, lab, kind):
 def test_a_newer_copy_in_a_sites_extra_index_does_not_move_a_pin(site, lab):
     uv(site, lab, "lock")
     site.private.add("below", "2.0")
+    site.private.add("below", "1.0", tag="cp37-cp37m-linux_x86_64")  # which hides the default index's 1.0 from uv
     site.configure(extra_index_urls=(site.private.url,))
     assert versions(site.lock("project: ."))["below"] == "1.0"
 

@@ -1,0 +1,83 @@
+"""Starts a job's processes on one node, through torchrun or accelerate. It runs on the image's Python.
+
+Its arguments are a folder for notes, the way to start, and that way's own arguments. Slurm signals only a task's top
+process, and a launcher would die of the signal, so this passes it on. It also keeps the status of a rank that failed.
+"""
+
+from __future__ import annotations
+
+import glob
+import os
+import shlex
+import signal
+import sys
+import time
+from typing import Any
+
+NOTES, WAY, *ARGUMENTS = sys.argv[1:]
+NODE = os.environ["SLURMD_NODENAME"]
+
+
+def living_children() -> list[int]:
+    children = []
+    for path in glob.glob("/proc/[0-9]*/stat"):
+        try:
+            with open(path) as stream:
+                state, parent = stream.read().rpartition(")")[2].split()[:2]
+        except (OSError, ValueError):  # it has just ended
+            continue
+        if int(parent) == os.getpid() and state != "Z":
+            children.append(int(path.split("/")[2]))
+    return children
+
+
+def pass_on(number: int, frame: Any) -> None:
+    ranks = living_children()
+    for rank in ranks:
+        os.kill(rank, number)
+    # The job is about to end. Until this returns, the launcher cannot stop one rank because another has finished.
+    while os.environ.get("ENVBUILD_REQUEUE") and set(ranks) & set(living_children()):
+        time.sleep(0.1)
+
+
+def torchrun(arguments: list[str]) -> None:
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+    from torch.distributed.run import main
+
+    try:
+        main(arguments)
+    except ChildFailedError as error:
+        codes = [failure.exitcode for failure in error.failures.values()]
+        status = max(codes) if max(codes) > 0 else 128 - error.get_first_failure()[1].exitcode
+        with open(os.path.join(NOTES, f"status-{NODE}"), "w") as file:
+            print(status, file=file)
+        sys.exit(status)
+
+
+def accelerate(arguments: list[str]) -> None:
+    """It reads no variable for its place among the nodes. Its user's own flags come later, and so win."""
+    from accelerate.commands.launch import main  # type: ignore[import-not-found]
+
+    env = os.environ
+    place = {
+        "num_machines": env["PET_NNODES"],
+        "num_processes": int(env["PET_NNODES"]) * int(env["PET_NPROC_PER_NODE"]),
+        "machine_rank": env["PET_NODE_RANK"],
+        "main_process_ip": env["PET_MASTER_ADDR"],
+        "main_process_port": env["PET_MASTER_PORT"],
+    }
+    sys.argv = ["accelerate", *(f"--{name}={value}" for name, value in place.items()), *arguments]
+    main()
+
+
+signal.signal(signal.SIGUSR1, pass_on)
+signal.signal(signal.SIGUSR2, pass_on)
+if WAY == "accelerate":
+    accelerate(ARGUMENTS)
+elif WAY == "torchrun":
+    torchrun(ARGUMENTS)
+else:
+    # torchrun would rewrite a $ in the arguments. A rank with no handler outlives the signals.
+    os.environ["ENVBUILD_COMMAND"] = " ".join(map(shlex.quote, ARGUMENTS))
+    start = 'trap "" USR1 USR2; eval "exec $ENVBUILD_COMMAND"'
+    torchrun(["--max_restarts=0", "--monitor_interval=0.1", "--no_python", "sh", "-c", start])
