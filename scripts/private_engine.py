@@ -89,7 +89,9 @@ def client(host: str) -> Any:
 
 
 @contextmanager
-def private_engine(folder: Path, path_first: Sequence[Path] = (), containerd_store: bool = False) -> Iterator[str]:
+def private_engine(
+    folder: Path, path_first: Sequence[Path] = (), containerd_store: bool = False, flags: Sequence[str] = ()
+) -> Iterator[str]:
     """Yield its DOCKER_HOST. `path_first` may hold another dockerd, or a GPU hook."""
     folder.mkdir(parents=True, exist_ok=True)
     # A killed engine's containerd may linger as a zombie, which the next one would wait for.
@@ -102,7 +104,7 @@ def private_engine(folder: Path, path_first: Sequence[Path] = (), containerd_sto
     command = [shutil.which("dockerd", path=path) or "dockerd", "--host", host, "--config-file", str(config)]
     command += [f"--data-root={folder}/data", f"--exec-root={folder}/x", f"--pidfile={folder}/pid"]
     command += [f"--containerd-namespace=envbuild{free_port()}", "--exec-opt=native.cgroupdriver=cgroupfs"]
-    command += ["--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"]
+    command += ["--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false", *flags]
     with daemon(command, folder / "log", {"PATH": path}):
         wait_until(lambda: client(host).ping(), "dockerd")
         yield host

@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import sys
 
-from .installed import read_distribution
+from .installed import canonical, read_distribution
 from .outcomes import Json
 
 _DPKG_FIELDS = "${db:Status-Status} ${Package} ${Version} ${Architecture} ${source:Package} ${source:Version}\\n"
@@ -44,4 +44,14 @@ def other_python_packages() -> list[list[str]]:
                 distribution = read_distribution(os.path.join(folder, name)) if is_metadata else None
                 if distribution:
                     found.add((distribution.name, distribution.version))
+                elif name.endswith(".cdx.json"):
+                    found.update(_listed_in_sbom(os.path.join(folder, name)))
     return [list(pair) for pair in sorted(found)]
+
+
+def _listed_in_sbom(path: str) -> list[tuple[str, str]]:
+    """pip lists its copies of other packages in an SBOM, and keeps no metadata of theirs."""
+    with contextlib.suppress(OSError), open(path, errors="replace") as stream:
+        urls = re.findall(r'"purl":\s*"pkg:pypi/([\w.-]+)@([\w.!]+)', stream.read())
+        return [(canonical(name), version) for name, version in urls]
+    return []

@@ -1,6 +1,7 @@
 import os
 import platform
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -19,9 +20,12 @@ from scripts.private_engine import (
     wait_until,
 )
 from tests.rig import nvidia
+from tests.rig.cluster import ALL_REDUCE, CHECKPOINT, USER, Cluster
 from tests.rig.gpu_host import GpuHost
 from tests.rig.mirrors import fill, serve_mirrors
+from tests.rig.packages import commit_all
 from tests.rig.site import NOWHERE, REAL, REAL_2, Site
+from tests.rig.slurm import slurm_cluster
 
 # With torch 2, these take about as long as the rest do with torch 1.
 FIRST_WORKER = (
@@ -234,3 +238,48 @@ def podman(site, scratch, hub):
         wait_until(lambda: client(f"unix://{folder}/sock").ping(), "podman")
         site.env["DOCKER_HOST"] = f"unix://{folder}/sock"
         yield client(site.env["DOCKER_HOST"])
+
+
+@pytest.fixture(scope="session")
+def sif(real, apptainer):
+    real.env |= apptainer
+    real("export", "sif", "p.yaml", "-o", "real.sif")
+    return real.folder / "real.sif"
+
+
+@pytest.fixture(scope="session")
+def login(scratch, apptainer, sif):
+    """The prefix that runs a command on the login node, and the runtime that jobs use."""
+    subprocess.run(["useradd", "--no-create-home", "--home-dir", scratch / "home", USER], capture_output=True)
+    subprocess.run(["usermod", "--home", scratch / "home", USER], check=True, capture_output=True)
+    for place in (".local/lib/python3.7/site-packages", "pythonpath"):
+        (scratch / "home" / place).mkdir(parents=True)
+        (scratch / "home" / place / "torch.py").write_text("raise SystemExit('poisoned')")
+    shutil.chown(scratch / "home", USER)
+    # Where users may not open /dev/fuse, Apptainer unpacks the SIF at every start. Most tests share one unpacked copy.
+    unpacked, runtime = scratch / "home/unpacked", scratch / "apptainer"
+    as_user = ["runuser", "-u", USER, "--", "env", f"PATH={apptainer['PATH']}"]
+    subprocess.run([*as_user, "apptainer", "-q", "build", "--sandbox", unpacked, sif], cwd=scratch, check=True)
+    runtime.write_text(f"""#!/bin/bash
+        PATH={apptainer["PATH"]} sif={sif}
+        [ "$(id -u)" = 0 ] || [ -n "$APPTAINER_UNSQUASH" ] || set -- "${{@/#$sif/{unpacked}}}"
+        exec apptainer "$@"
+    """)
+    runtime.chmod(0o755)
+    with slurm_cluster(scratch / "slurm") as inside:
+        yield inside, runtime
+    subprocess.run(["userdel", "--force", USER], capture_output=True)
+
+
+@pytest.fixture
+def cluster(login, scratch, request):
+    site = Cluster(scratch / f"project {os.urandom(3).hex()}", APPTAINER_NO_PRIVS="1")
+    site.inside, runtime = login
+    site.write(
+        "envbuild.yaml", f"cluster:\n  runtime: {runtime}\n  time: 00:10:00\n  env: {{GLOO_SOCKET_IFNAME: lo}}\n"
+    )
+    site.write("all_reduce.py", ALL_REDUCE)
+    site.write("checkpoint.py", CHECKPOINT)
+    site.commit = commit_all(site.folder)
+    subprocess.run(["chown", "-R", USER, site.folder], check=True)
+    return site

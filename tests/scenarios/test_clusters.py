@@ -1,11 +1,9 @@
 """Real Apptainer and real Slurm, as an ordinary user, with a SIF of the real torch image."""
 
 import json
-import os
 import pwd
 import re
 import shutil
-import subprocess
 
 import pytest
 
@@ -14,108 +12,11 @@ from envbuild.common import documents
 from envbuild.common.files import sha256_of
 from scripts.private_engine import wait_until
 from tests.rig import registries
+from tests.rig.cluster import USER
 from tests.rig.nvidia import gpu_report
-from tests.rig.packages import commit_all
-from tests.rig.site import SMALL, SMALL_2, Site
-from tests.rig.slurm import slurm_cluster
+from tests.rig.site import SMALL, SMALL_2
 
-USER = "envbuild-tests"
 ARGUMENTS = ["two words", 'it\'s "quoted"', "$(touch pwned) `id` $$ ${local_rank} $HOME", "--n", "", "line\nbreak"]
-ALL_REDUCE = """
-import json, os, sys, torch, torch.distributed as dist
-dist.init_process_group("gloo")
-value = torch.tensor([dist.get_rank() + 1.0])
-dist.all_reduce(value)
-seen = dict(sum=value.item(), arguments=sys.argv[1:], env=dict(os.environ), uid=os.getuid(), seed=torch.initial_seed())
-with open(f"rank{dist.get_rank()}.json", "w") as file:
-    json.dump(seen, file)
-"""
-CHECKPOINT = """
-import os, signal, sys, time
-def save(number, frame):
-    signal.signal(number, signal.SIG_IGN)
-    time.sleep(1)
-    open(f"saved-{number}-{os.environ.get('RANK')}", "w").close()
-    time.sleep(1)
-    sys.exit(42)
-signal.signal(signal.SIGUSR1, save)
-signal.signal(signal.SIGTERM, save)
-open(f"ready-{os.environ.get('RANK')}", "w").close()
-time.sleep(200)
-"""
-
-
-@pytest.fixture(scope="session")
-def sif(real, apptainer):
-    real.env |= apptainer
-    real("export", "sif", "p.yaml", "-o", "real.sif")
-    return real.folder / "real.sif"
-
-
-@pytest.fixture(scope="session")
-def login(scratch, apptainer, sif):
-    """The prefix that runs a command on the login node, and the runtime that jobs use."""
-    subprocess.run(["useradd", "--no-create-home", "--home-dir", scratch / "home", USER], capture_output=True)
-    subprocess.run(["usermod", "--home", scratch / "home", USER], check=True, capture_output=True)
-    for place in (".local/lib/python3.7/site-packages", "pythonpath"):
-        (scratch / "home" / place).mkdir(parents=True)
-        (scratch / "home" / place / "torch.py").write_text("raise SystemExit('poisoned')")
-    shutil.chown(scratch / "home", USER)
-    # Where users may not open /dev/fuse, Apptainer unpacks the SIF at every start. Most tests share one unpacked copy.
-    unpacked, runtime = scratch / "home/unpacked", scratch / "apptainer"
-    as_user = ["runuser", "-u", USER, "--", "env", f"PATH={apptainer['PATH']}"]
-    subprocess.run([*as_user, "apptainer", "-q", "build", "--sandbox", unpacked, sif], cwd=scratch, check=True)
-    runtime.write_text(f"""#!/bin/bash
-        PATH={apptainer["PATH"]} sif={sif}
-        [ "$(id -u)" = 0 ] || [ -n "$APPTAINER_UNSQUASH" ] || set -- "${{@/#$sif/{unpacked}}}"
-        exec apptainer "$@"
-    """)
-    runtime.chmod(0o755)
-    with slurm_cluster(scratch / "slurm") as inside:
-        yield inside, runtime
-    subprocess.run(["userdel", "--force", USER], capture_output=True)
-
-
-class Cluster(Site):
-    def submit(self, *flags):
-        """The script is written with envbuild, and submitted by a user who has none."""
-        self("job", "-o", "job.sh", *flags)
-        home = pwd.getpwnam(USER).pw_dir
-        user = [
-            "runuser",
-            "-u",
-            USER,
-            "--",
-            "env",
-            "PATH=/usr/bin:/bin",
-            f"HOME={home}",
-            f"PYTHONPATH={home}/pythonpath",
-            "NCCL_DEBUG=WARN",
-            "PRIVATE=1",
-        ]
-        return self.shell(*self.inside, *user, "sbatch", "--parsable", "job.sh").out.strip()
-
-    def finished(self, job):
-        """The job's record and log."""
-        wait_until(lambda: not self.shell(*self.inside, "squeue", "-h").out, "the job to end", 300)
-        log = "".join(path.read_text() for path in self.folder.glob(f"*-{job}*.out"))
-        record = self.folder / f"envbuild-jobs/{job}.json"
-        assert record.exists(), log
-        return json.loads(record.read_text()), log
-
-
-@pytest.fixture
-def cluster(login, scratch, request):
-    site = Cluster(scratch / f"project {os.urandom(3).hex()}", APPTAINER_NO_PRIVS="1")
-    site.inside, runtime = login
-    site.write(
-        "envbuild.yaml", f"cluster:\n  runtime: {runtime}\n  time: 00:10:00\n  env: {{GLOO_SOCKET_IFNAME: lo}}\n"
-    )
-    site.write("all_reduce.py", ALL_REDUCE)
-    site.write("checkpoint.py", CHECKPOINT)
-    site.commit = commit_all(site.folder)
-    subprocess.run(["chown", "-R", USER, site.folder], check=True)
-    return site
 
 
 def test_a_sif_is_recorded_and_validates_under_apptainer(real, sif, apptainer):

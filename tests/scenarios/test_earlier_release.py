@@ -53,3 +53,16 @@ def test_what_it_published_cached_rendered_and_bundled_still_works(site, earlier
     assert list((site.folder.parent / "earlier-cache/files").iterdir()) == []
     image = site("build", "--offline", "p.tar", "--no-gpu", "--json").report["image"]
     assert site.python(image, "print(open('/opt/note').read())") == "carried"
+    assert site.python(image, "import os; print(os.path.exists('/opt/rdma'))") == "False"
+
+
+@pytest.mark.large
+def test_a_job_that_it_recorded_runs_again(cluster, earlier, sif):
+    command = ["sh", "-c", "echo $RANK >>ranks"]
+    submit = ["job", sif, "--no-gpu-check", "--nodes=2", "--submit", "--", *command]
+    job = cluster(*submit, prefix=cluster.inside, **earlier).out.strip()
+    assert "attempt" not in cluster.finished(job)[0]
+    again = cluster("job", "--again", f"envbuild-jobs/{job}.json", "--submit", prefix=cluster.inside).out.strip()
+    record, log = cluster.finished(again)
+    assert record["exit_status"] == 0, log
+    assert sorted((cluster.folder / "ranks").read_text().split()) == ["0", "0", "1", "1"]

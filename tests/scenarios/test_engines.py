@@ -8,7 +8,8 @@ import sys
 
 import pytest
 
-from scripts.private_engine import client, private_engine
+from scripts.private_engine import client, free_port, private_engine
+from tests.rig.registries import certificate
 from tests.rig.site import SMALL
 
 
@@ -71,6 +72,31 @@ def test_run_on_a_terminal(site):
         subprocess.run(command, cwd=site.folder, env=site.env, stdin=theirs, stdout=theirs, timeout=60).returncode == 0
     )
     assert os.read(ours, 100).startswith(b"/dev/pts/")
+
+
+@pytest.mark.large
+def test_an_engine_behind_tls_keeps_its_own_ca_and_its_output(site, docker, scratch):
+    image = site.build(SMALL).report["image"]
+    authority, (leaf, key) = certificate(site.folder / "tls")
+    for source, name in ((leaf, "cert.pem"), (key, "key.pem")):
+        shutil.copy(source, site.folder / "tls" / name)
+    address = f"tcp://127.0.0.1:{free_port()}"
+    flags = [f"--host={address}", "--tlsverify", f"--tlscacert={authority}", f"--tlscert={leaf}", f"--tlskey={key}"]
+    with private_engine(scratch / "tls", flags=flags) as host:
+        list(client(host).load_image(docker.get_image(image)))
+        site.env |= {"DOCKER_HOST": address, "DOCKER_TLS_VERIFY": "1", "DOCKER_CERT_PATH": str(authority.parent)}
+        site.env["REQUESTS_CA_BUNDLE"] = str(certificate(site.folder / "for-indexes")[0])
+        assert site("run", image, "--no-gpu", "--", "sh", "-c", "cat; sleep 1; echo done").out == "done\n"
+
+
+@pytest.mark.large
+def test_an_engine_behind_ssh_builds_and_runs(site):
+    # In place of a server, this runs here what ssh would run there.
+    site.tool("ssh", f"DOCKER_HOST={site.env['DOCKER_HOST']} exec docker system dial-stdio")
+    site.env["DOCKER_HOST"] = "ssh://me@127.0.0.1"
+    assert site.build(SMALL + "env: {OVER: ssh}\n").report["verdict"] == "static-only"
+    done = site("run", "p.yaml", "--no-gpu", "--", "sh", "-c", "cat; sleep 1; echo $OVER; exit 4", stdin="a ", status=4)
+    assert done.out == "a ssh\n"
 
 
 def test_doctor_gives_a_remedy_for_each_finding(site):

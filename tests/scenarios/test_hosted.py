@@ -2,6 +2,7 @@
 
 import json
 import os
+from urllib.parse import unquote
 
 import pytest
 from packaging.utils import canonicalize_name
@@ -93,7 +94,7 @@ def test_only_a_pass_that_is_signed_with_the_key_for_that_digest_is_promoted(sit
         site.write("docker/config.json", auths(registry))
         verify = ["cosign", "verify", "--insecure-ignore-tlog", f"{registry}/signed/release:stable"]
         site.shell(*verify, "--key=ours.pub", DOCKER_CONFIG=str(site.folder / "docker"))
-        site.shell(*verify, "--key=theirs.pub", DOCKER_CONFIG=str(site.folder / "docker"), status=1)
+        site.shell(*verify, "--key=theirs.pub", DOCKER_CONFIG=str(site.folder / "docker"), status=12)
     assert "COSIGN_PASSWORD" in site("push", "p.yaml", "--sign=ours.key", COSIGN_PASSWORD="wrong", status=2).err
 
 
@@ -113,20 +114,37 @@ attach_report(image, parse_report(open(sys.argv[2]).read(), ""), context.signer(
 def seen_by_trivy(site, *source):
     options = ["--format=json", "--list-all-pkgs", "--scanners=license", "--skip-version-check", "--offline-scan"]
     scanned = site.shell("trivy", source[0], *options, "--disable-telemetry", *source[1:]).json
-    found = {"system": scanned["Metadata"]["OS"], "debian": set(), "python-pkg": set()}
+    system = scanned["Metadata"]["OS"]
+    found = {"system": (system["Family"], system["Name"].split(".")[0]), "debian": set(), "python-pkg": set()}
     for result in scanned["Results"]:
         for package in result.get("Packages", []) if result.get("Type") in found else []:
-            keys = ("Version", "Release", "Epoch", "Arch", "SrcName", "SrcVersion", "SrcRelease", "SrcEpoch")
-            found[result["Type"]].add((canonicalize_name(package["Name"]), *(package.get(key) for key in keys)))
+            source = package.get("SrcName"), whole_version(package, "Src")
+            name = canonicalize_name(package["Name"])
+            found[result["Type"]].add((name, whole_version(package), package.get("Arch"), *source))
     return found
+
+
+def whole_version(package, prefix=""):
+    """Trivy splits a version that it reads from dpkg, and joins the parts before it looks for advisories."""
+    epoch, version, release = (package.get(prefix + part, "") for part in ("Epoch", "Version", "Release"))
+    return f"{epoch}:" * bool(epoch) + version + f"-{release}" * bool(release)
+
+
+def same_spelling(purl):
+    name, _, version = unquote(purl).partition("@")
+    return f"{canonicalize_name(name)}@{version}"
 
 
 def seen_by_syft(site, source):
     scanned = site.shell("syft", "scan", source, "--output=json").json
-    found = {"system": (scanned["distro"]["id"], scanned["distro"]["versionID"]), "deb": set(), "python": set()}
+    found = {
+        "system": (scanned["distro"]["id"], scanned["distro"]["versionID"].split(".")[0]),
+        "deb": set(),
+        "python": set(),
+    }
     for package in scanned["artifacts"]:
         if package["type"] in found:
-            found[package["type"]].add(package["purl"].lower().replace("_", "-"))
+            found[package["type"]].add(same_spelling(package["purl"]))
     return found
 
 
@@ -140,4 +158,6 @@ def test_scanners_find_in_the_sbom_what_they_find_in_the_image(site, hub, trust)
     assert seen_by_trivy(site, "sbom", "evidence/p.cdx.json") == by_trivy
     by_syft = seen_by_syft(site, f"registry:{image}")
     assert len(by_syft["python"]) > len(site.pins())  # setuptools carries copies of others
+    # Syft alone does not see the copies inside pip, which Trivy does.
+    by_syft["python"] |= {f"pkg:pypi/{name}@{version}" for name, version, *_ in by_trivy["python-pkg"]}
     assert seen_by_syft(site, "sbom:evidence/p.cdx.json") == by_syft

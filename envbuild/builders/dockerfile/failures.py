@@ -16,23 +16,37 @@ _HINTS = (
     ("No module named|Could not find a version", "add the missing package to `build_packages`"),
     ("Unable to locate package", "check the name under `apt`, for this base's release"),
     (r"fatal error: \S+\.h\w*: No such file", "add the -dev package with that header to `apt`"),
+    (
+        r"error:.*\b(at|c10|torch)::",
+        "this source was written for another torch; set `torch` to a release that its project names",
+    ),
     ("detected CUDA version", "set `devel_base` to an image whose nvcc matches `cuda`"),
     ("max depth exceeded", "the base has many layers: use a flatter one, or fewer `copy` entries and `run` steps"),
     ("NO_PUBKEY", "an apt source's key has expired; leave `nvidia_apt` off, or use a newer base"),
 )
 _LINES_SHOWN = 20
+_COMPILER_ERROR = re.compile(r"(:\d+|\(\d+\)): (fatal )?error\b")
+_COMPILER_ERRORS_SHOWN = 5
 
 
 def explain_failure(log: list[str]) -> EnvbuildError:
     if _ENGINE_GONE.search("\n".join(log[-3:])):
         return engine_lost()
-    excerpt = "\n".join(f"  | {line[:400]}" for line in _failed_steps_lines(log)[-_LINES_SHOWN:])
+    excerpt = "\n".join(f"  | {line[:400]}" for line in _telling_lines(_failed_steps_lines(log)))
     if _NO_NETWORK.search(excerpt):
         fix = "try --build-network host, or set ENVBUILD_APT_MIRROR"
         return HostError(f"a build step has no network:\n{excerpt}", fix)
     hints = [fix for pattern, fix in _HINTS if re.search(pattern, excerpt)]
     fix = hints[0] if hints else "correct the step above; --verbose shows the whole log"
     return out_of_space("\n".join(log)) or EnvbuildError(f"a build step failed:\n{excerpt}", fix)
+
+
+def _telling_lines(lines: list[str]) -> list[str]:
+    """The last lines, and a compiler's first errors, which the build tool's long traceback pushes out of sight."""
+    errors = list(dict.fromkeys(filter(_COMPILER_ERROR.search, lines[:-_LINES_SHOWN])))
+    if not errors:
+        return lines[-_LINES_SHOWN:]
+    return [*errors[:_COMPILER_ERRORS_SHOWN], "...", *lines[-_LINES_SHOWN:]]
 
 
 def _failed_steps_lines(log: list[str]) -> list[str]:

@@ -74,6 +74,12 @@ def test_only_the_failed_steps_log_is_shown_with_its_remedy():
     assert "`extensions`" in error.fix
 
 
+def test_a_compilers_error_is_shown_though_a_long_traceback_follows_it():
+    said = "src/iou.cpp:17:9: error: ‘class at::Tensor’ has no member named ‘type’"  # noqa: RUF001
+    error = explain_failure([said, *["  File 'setup.py', line 1"] * 80, "ERROR: exit code 1"])
+    assert said in error.message and "another torch" in error.fix
+
+
 @pytest.mark.parametrize("line", ["Temporary failure resolving 'x'", "No space left on device", "code = Unavailable"])
 def test_the_hosts_troubles_are_not_the_profiles(line):
     assert isinstance(explain_failure([line]), HostError)

@@ -1,4 +1,6 @@
 import re
+import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import pytest
 from envbuild import InputError
 from envbuild.apptainer.record import Sif, SifRecord
 from envbuild.jobs.job import Job
+from envbuild.jobs.launchers import Way, launch_of
 from envbuild.jobs.script import job_script
 from envbuild.settings.cluster import Cluster
 
@@ -62,3 +65,41 @@ def test_only_variables_and_home_are_expanded_in_the_sites_paths(typed, expanded
 def test_a_job_that_cannot_work_is_refused(job, cause):
     with pytest.raises(InputError, match=cause):
         job_script(job, SIF, Cluster())
+
+
+def test_enroot_is_refused():
+    with pytest.raises(InputError, match="is not supported"):
+        job_script(Job(("x",)), SIF, Cluster(runtime="/usr/bin/enroot"))
+
+
+@pytest.mark.parametrize(
+    ("command", "way", "arguments"),
+    [
+        ("python train.py", Way.EACH_GPU, "python train.py"),
+        ("python train.py --launcher torchrun", Way.EACH_GPU, "python train.py --launcher torchrun"),
+        ("/opt/env/bin/torchrun --nnodes=2 train.py", Way.TORCHRUN, "--nnodes=2 train.py"),
+        ("python3 -u -m torch.distributed.run train.py --standalone", Way.TORCHRUN, "train.py --standalone"),
+        ("python -m torch.distributed.launch t.py", Way.ONCE, "python -m torch.distributed.launch t.py"),
+        ("accelerate launch train.py", Way.ACCELERATE, "train.py"),
+        ("bash -c 'cd a && torchrun train.py'", Way.ONCE, "bash -c 'cd a && torchrun train.py'"),
+    ],
+)
+def test_a_launcher_is_not_nested(command, way, arguments):
+    launch = launch_of(tuple(shlex.split(command)), nodes=2, each_gpu=True)
+    assert (launch.way, shlex.join(launch.arguments)) == (way, arguments)
+
+
+@pytest.mark.parametrize(
+    "command", ["torchrun --standalone t.py", "torchrun --nnodes 1 t.py", "deepspeed t.py", "srun python t.py"]
+)
+def test_a_launcher_that_would_leave_each_node_alone_is_refused(command):
+    with pytest.raises(InputError):
+        launch_of(tuple(command.split()), nodes=2, each_gpu=True)
+
+
+@pytest.mark.skipif(not shutil.which("shellcheck"), reason="needs shellcheck")
+def test_the_script_with_every_part_passes_shellcheck():
+    job = Job(("x",), nodes=2, gpus=2, torchrun=True, array="1-2", requeue=True, forward=("WANDB_*",))
+    script = job_script(job, SIF, Cluster(network_libraries=("/opt/amazon/efa/lib",)))
+    done = subprocess.run(["shellcheck", "--severity=warning", "-"], input=script, capture_output=True, text=True)
+    assert done.stdout == ""

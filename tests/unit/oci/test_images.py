@@ -39,6 +39,13 @@ def test_a_file_is_read_from_the_highest_layer_that_has_it(image_with, compress)
     assert image.read_file("/opt/a") == b"new"
 
 
+def test_a_layout_has_no_zstd_which_an_older_apptainer_cannot_read(repository, tmp_path):
+    image = put_image(repository, "1", {"opt/a": b"1"}, compress=zstd.compress)
+    write_layout(image.contents(tmp_path), tmp_path / "layout")
+    blobs = [path.read_bytes() for path in (tmp_path / "layout/blobs/sha256").iterdir()]
+    assert len(blobs) == 3 and not [blob for blob in blobs if b"zstd" in blob or blob.startswith(b"\x28\xb5")]
+
+
 @pytest.mark.parametrize("whiteout", ["opt/x/.wh.a", "opt/.wh.x", "opt/x/.wh..wh..opq"])
 def test_a_file_that_a_higher_layer_deletes_is_gone(image_with, whiteout, tmp_path):
     image = image_with({"opt/x/a": b"1", "opt/b": b"2"}, {whiteout: b""})
