@@ -111,7 +111,8 @@ def test_a_job_runs_again_where_its_folder_has_moved_and_in_the_partition_that_i
     os.link(sif, cluster.folder / "a.sif")
     shutil.copy(sif.with_name("real.sif.json"), cluster.folder / "a.sif.json")
     job = cluster.submit("a.sif", "--no-gpu-check", "--partition=second", "--", "sh", "-c", "pwd >where")
-    cluster.finished(job)
+    record, log = cluster.finished(job)
+    assert record["exit_status"] == 0, log
     cluster.folder = cluster.folder.rename(f"{cluster.folder} moved")
     (cluster.folder / "where").unlink()
     submit = ["job", "--again", f"envbuild-jobs/{job}.json", "--submit"]
