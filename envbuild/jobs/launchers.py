@@ -10,6 +10,7 @@ from envbuild.common.errors import InputError
 _TORCH_MODULES = ("torch.distributed.run", "torch.distributed.launch")
 _ONE_NODE_ONLY = ("deepspeed", "mpirun", "mpiexec", "horovodrun")
 _IN_SHELL_TEXT = re.compile(r"(?<![\w.-])(torchrun|torch\.distributed\.(run|launch)|accelerate +launch|deepspeed) ")
+_NEEDS_ITS_RANK = re.compile(r"(?<![\w.-])(accelerate +launch|deepspeed) ")
 
 
 class Way(TextEnum):
@@ -50,6 +51,10 @@ def launch_of(command: tuple[str, ...], *, nodes: int, each_gpu: bool) -> Launch
         message = f"{program} would reach the other nodes by ssh, outside the image"
         raise InputError(message, "give the command that it starts, such as `python train.py`")
     in_shell = program in ("sh", "bash") and any(_IN_SHELL_TEXT.search(word) for word in rest)
+    text = " ".join(rest)
+    if in_shell and nodes > 1 and _NEEDS_ITS_RANK.search(text) and "SLURM_NODEID" not in text:
+        message = "inside a shell's text, that launcher cannot be told its node, so each node would train alone"
+        raise InputError(message, "make it the command itself, or give it $SLURM_NODEID and $MASTER_ADDR")
     if program in _ONE_NODE_ONLY or in_shell:
         return Launch(Way.ONCE, command)
     return Launch(Way.EACH_GPU if each_gpu else Way.ONCE, command, is_users_launcher=False)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 import shlex
 import signal
 import sys
@@ -16,6 +17,7 @@ from typing import Any
 
 NOTES, WAY, *ARGUMENTS = sys.argv[1:]
 NODE = os.environ["SLURMD_NODENAME"]
+_KIND_OF_LAUNCH = re.compile(r"--(config.file|multi.gpu|cpu|tpu|use.(deepspeed|fsdp|megatron.lm)|num.processes)(=|$)")
 
 
 def living_children() -> list[int]:
@@ -56,12 +58,17 @@ def torchrun(arguments: list[str]) -> None:
 
 def accelerate(arguments: list[str]) -> None:
     """It reads no variable for its place among the nodes. Its user's own flags come later, and so win."""
-    from accelerate.commands.launch import main  # type: ignore[import-not-found]
+    from accelerate.commands.launch import default_config_file, main  # type: ignore[import-not-found]
 
     env = os.environ
+    processes = int(env["PET_NNODES"]) * int(env["PET_NPROC_PER_NODE"])
+    is_configured = os.path.isfile(default_config_file) or any(map(_KIND_OF_LAUNCH.match, arguments))
+    # By itself, it takes nodes with one GPU each for so many separate runs.
+    if processes > 1 and not is_configured:
+        arguments = ["--multi_gpu", *arguments]
     place = {
         "num_machines": env["PET_NNODES"],
-        "num_processes": int(env["PET_NNODES"]) * int(env["PET_NPROC_PER_NODE"]),
+        "num_processes": processes,
         "machine_rank": env["PET_NODE_RANK"],
         "main_process_ip": env["PET_MASTER_ADDR"],
         "main_process_port": env["PET_MASTER_PORT"],

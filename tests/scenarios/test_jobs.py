@@ -81,6 +81,17 @@ def test_a_launcher_as_the_command_makes_one_group_of_all_nodes(cluster, sif, la
     assert [json.loads(path.read_text())["sum"] for path in cluster.folder.glob("rank*.json")] == [10] * 4
 
 
+@pytest.mark.large
+def test_accelerate_makes_one_group_of_nodes_with_one_gpu_each(cluster, sif):
+    for_the_image = ["--python-version=3.7", "--platform=manylinux2014_x86_64", "--only-binary=:all:", "--no-deps"]
+    packages = ["accelerate==0.20.3", "packaging", "psutil", "pyyaml", "importlib-metadata", "zipp"]
+    cluster.shell("python", "-m", "pip", "install", "--target=.", *for_the_image, *packages)
+    job = cluster.submit(sif, "--no-gpu-check", "--nodes=2", "--", "accelerate", "launch", "all_reduce.py")
+    record, log = cluster.finished(job)
+    assert record["exit_status"] == 0, log
+    assert [json.loads(path.read_text())["sum"] for path in cluster.folder.glob("rank*.json")] == [3, 3]
+
+
 @pytest.mark.parametrize(
     ("nccl", "port", "fallback", "said"),
     [

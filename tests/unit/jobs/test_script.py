@@ -90,11 +90,18 @@ def test_a_launcher_is_not_nested(command, way, arguments):
 
 
 @pytest.mark.parametrize(
-    "command", ["torchrun --standalone t.py", "torchrun --nnodes 1 t.py", "deepspeed t.py", "srun python t.py"]
+    "command",
+    [
+        "torchrun --standalone t.py",
+        "torchrun --nnodes 1 t.py",
+        "deepspeed t.py",
+        "srun python t.py",
+        "sh -c 'accelerate launch t.py'",
+    ],
 )
 def test_a_launcher_that_would_leave_each_node_alone_is_refused(command):
     with pytest.raises(InputError):
-        launch_of(tuple(command.split()), nodes=2, each_gpu=True)
+        launch_of(tuple(shlex.split(command)), nodes=2, each_gpu=True)
 
 
 @pytest.mark.skipif(not shutil.which("shellcheck"), reason="needs shellcheck")
