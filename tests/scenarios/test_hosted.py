@@ -160,4 +160,4 @@ def test_scanners_find_in_the_sbom_what_they_find_in_the_image(site, hub, trust)
     assert len(by_syft["python"]) > len(site.pins())  # setuptools carries copies of others
     # Syft alone does not see the copies inside pip, which Trivy does.
     by_syft["python"] |= {f"pkg:pypi/{name}@{version}" for name, version, *_ in by_trivy["python-pkg"]}
-    assert seen_by_syft(site, "sbom:evidence/p.cdx.json") == by_syft
+    assert seen_by_syft(site, "file:evidence/p.cdx.json") == by_syft
