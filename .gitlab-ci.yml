@@ -1,5 +1,5 @@
 # The image jobs are generated:
-#   envbuild ci gitlab profiles --runner gpu-a100=A100 --runner gpu-v100=V100 --install . \
+#   envbuild ci gitlab profiles --runner gpu-a100=A100 --runner gpu-v100=V100 --runner gpu-gh200=GH200 --install . \
 #     --needs lint --needs test -o .ci/images.yml
 include:
   - local: .ci/images.yml

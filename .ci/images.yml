@@ -368,3 +368,48 @@ promote:cu132:
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   script:
     - envbuild promote "$ENVBUILD_IMAGE" --tag stable --tag "$ENVBUILD_IMAGE_TAG" --sequence "$CI_PIPELINE_IID"
+
+build:gh200:
+  extends: .envbuild
+  stage: build
+  needs:
+    - check
+  script:
+    - review= sign=; if [ "$CI_COMMIT_BRANCH" = "$CI_DEFAULT_BRANCH" ]; then true; else review=-review; fi
+    - envbuild build ./profiles/gh200.yaml --name gh200 --builder direct --no-validate --push --candidate --skip-published --junit reports/junit.xml --dotenv reports/image.env --to "$CI_REGISTRY_IMAGE/gh200$review" ${sign:+"$sign"}
+  artifacts:
+    when: always
+    reports:
+      junit: reports/junit.xml
+      dotenv: reports/image.env
+
+validate:gh200:gpu-gh200:
+  extends: .envbuild
+  stage: validate
+  tags:
+    - gpu-gh200
+  needs:
+    - build:gh200
+  script:
+    - review= sign=; if [ "$CI_COMMIT_BRANCH" = "$CI_DEFAULT_BRANCH" ]; then true; else review=-review; fi
+    - if echo ",$ENVBUILD_PASSED_ON," | grep -qF ,9.0,; then echo "it has passed already"; else envbuild validate "$ENVBUILD_IMAGE" --attach --junit reports/junit.xml ${sign:+"$sign"}; fi
+  artifacts:
+    when: always
+    reports:
+      junit: reports/junit.xml
+
+promote:gh200:
+  extends: .envbuild
+  stage: promote
+  needs:
+    - build:gh200
+    - validate:gh200:gpu-gh200
+    - lint
+    - test
+  resource_group: promote-gh200
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule"
+      when: never
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+  script:
+    - envbuild promote "$ENVBUILD_IMAGE" --tag stable --tag "$ENVBUILD_IMAGE_TAG" --sequence "$CI_PIPELINE_IID"

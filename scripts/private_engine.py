@@ -138,7 +138,7 @@ def once(name: str, make: Callable[[Path], object]) -> Path:
     return path
 
 
-def base_tarball() -> Path:
+def base_tarball(name: str = "base.tar", options: Sequence[str] = ("--variant=minbase",)) -> Path:
     """A minimal system of the host's own family, with a glibc that torch 1.11 still loads under."""
     suite = "jammy" if "ID=ubuntu" in Path("/etc/os-release").read_text() else "bookworm"
 
@@ -149,7 +149,7 @@ def base_tarball() -> Path:
                 [
                     "mmdebstrap",
                     "--quiet",
-                    "--variant=minbase",
+                    *options,
                     "--format=tar",
                     f"--components={components}",
                     suite,
@@ -158,7 +158,7 @@ def base_tarball() -> Path:
                 check=True,
             )
 
-    return once("base.tar", make)
+    return once(name, make)
 
 
 def import_base(host: str, name: str, changes: Sequence[str] = ()) -> None:

@@ -1,6 +1,6 @@
 """Refreshes envbuild/catalog/data/builds.csv from the indexes, and lists what changed.
 
-    python -m scripts.refresh_catalog [--write] [--pypi-only]
+    python -m scripts.refresh_catalog [--write] [--pypi-only] [--platform linux/arm64]
 
 It adds the releases and variants that are newer than the table, and fills empty cells by reading the real wheels. It
 reads them by HTTP ranges, a few MB of each. It never changes a cell that has a value: it lists the disagreement.
@@ -15,9 +15,10 @@ from pathlib import Path
 import click
 from packaging.version import Version
 
-from envbuild.catalog import DATA
+from envbuild.catalog.tables import BUILD_TABLES, DATA
 from envbuild.common.errors import EnvbuildError
 from envbuild.common.files import write_text
+from envbuild.common.platform import LINUX_AMD64, PLATFORMS, Platform, platform_named
 from envbuild.common.versions import cuda_of_variant, numbers, variant_of_cuda
 from envbuild.lock.model import SourceKind
 from envbuild.operations.context import Context
@@ -55,11 +56,11 @@ class RemoteFile(io.RawIOBase):
         return response.content
 
 
-def linux_wheels(links: list[Link]) -> list[Link]:
+def linux_wheels(links: list[Link], platform: Platform) -> list[Link]:
     return [
         link
         for link in links
-        if re.search(r"-cp3\d+-cp3\d+m?-\w*linux.*x86_64\.whl$", link.filename) and not link.yanked
+        if re.search(rf"-cp3\d+-cp3\d+m?-\w*linux.*{platform.machine}\.whl$", link.filename) and not link.yanked
     ]
 
 
@@ -82,7 +83,7 @@ def read_wheel(wheels: list[Link], sources: Sources) -> Row:
     }
 
 
-def refresh(rows: list[Row], sources: Sources, pypi_only: bool) -> list[str]:
+def refresh(rows: list[Row], sources: Sources, pypi_only: bool, platform: Platform = LINUX_AMD64) -> list[str]:
     """Update the rows in place, and return a line for each change."""
     newest, changes = max(numbers(row["torch"])[:2] for row in rows), []
     places = [PYPI]
@@ -94,7 +95,8 @@ def refresh(rows: list[Row], sources: Sources, pypi_only: bool) -> list[str]:
         ]
     for place in places:
         for version, links in reversed(by_version(sources.links(place, "torch"), "torch").items()):
-            if version.is_prerelease or (version.local or "") != place.location or not (wheels := linux_wheels(links)):
+            wheels = linux_wheels(links, platform)
+            if version.is_prerelease or (version.local or "") != place.location or not wheels:
                 continue
             same = (row for row in rows if row["torch"] == version.public)
             row = next(
@@ -136,11 +138,14 @@ def _merge(rows: list[Row], version: Version, place: Source, read: Row) -> list[
 @click.command(help=__doc__)
 @click.option("--write", is_flag=True, help="Change the table.")
 @click.option("--pypi-only", is_flag=True, help="Leave the torch index out.")
-@click.option("--table", type=click.Path(exists=True, path_type=Path), default=DATA / "builds.csv")
-def main(write: bool, pypi_only: bool, table: Path) -> None:
+@click.option("--platform", "name", type=click.Choice(list(map(str, PLATFORMS))), default=str(LINUX_AMD64))
+@click.option("--table", type=click.Path(exists=True, path_type=Path), help="Default: the platform's own.")
+def main(write: bool, pypi_only: bool, name: str, table: Path | None) -> None:
+    platform = platform_named(name)
+    table = table or DATA / f"{BUILD_TABLES[platform]}.csv"
     rows = list(csv.DictReader(table.read_text().splitlines()))
     try:
-        changes = refresh(rows, Context().sources(Profile(table, "catalog", "", "", "")), pypi_only)
+        changes = refresh(rows, Context().sources(Profile(table, "catalog", "", "", "")), pypi_only, platform)
     except EnvbuildError as error:
         raise click.ClickException(str(error)) from error
     click.echo("\n".join(changes) or "nothing changed")

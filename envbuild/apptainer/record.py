@@ -21,6 +21,8 @@ class SifRecord:
     format: int = field(default=1)
     # How the image had failed validation when it was exported, if it had.
     failure: str = field(default="", metadata=documents.OPTIONAL)
+    # Empty if it is not known.
+    platform: str = field(default="", metadata=documents.OPTIONAL)
 
     @property
     def image_id(self) -> str:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from envbuild.common.errors import EnvbuildError, HostError
+from envbuild.common.platform import Platform, host_platform
 from envbuild.probe.outcomes import last_lines
 from envbuild.settings.cluster import require_known_runtime
 
@@ -37,10 +38,12 @@ def runtime_environment(*, inside: Mapping[str, str] | None = None, scratch: Pat
     return env
 
 
-def build_from_layout(runtime: str, layout: Path, output: Path, *, as_folder: bool = False) -> None:
+def build_from_layout(runtime: str, layout: Path, output: Path, platform: Platform, *, as_folder: bool = False) -> None:
     """Make a SIF, or a folder of its files, from an OCI layout. The layout's parent is used as scratch space."""
     # The layout is named from its parent, since a colon in its path would be read as a tag.
     options = ["--disable-cache", "--sandbox"] if as_folder else ["--disable-cache"]
+    if platform != host_platform():
+        options.append(f"--arch={platform.architecture}")
     run_runtime(runtime, ["build", *options, str(output), f"oci:{layout.name}"], layout.parent)
 
 

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import IO
 
 from envbuild.apptainer.runtime import failure_of, run_runtime
+from envbuild.common.platform import Platform
 
 _OLDEST = (4, 5)  # the first that reads a tar archive
 # Every Apptainer reads gzip. Its level 1 takes half the time of the default, for a file that is 5% larger.
 _COMPRESSED = ["-comp", "gzip", "-Xcompression-level", "1"]
 _UNCOMPRESSED = ["-noI", "-noD", "-noF", "-no-duplicates"]
-# A partition, which is a squashfs, which is the root of an amd64 system.
-_AS_ROOT_PARTITION = ["--datatype=4", "--partfs=1", "--parttype=2", "--partarch=2"]
+# A partition, which is a squashfs, which is the root of a system.
+_AS_ROOT_PARTITION = ["--datatype=4", "--partfs=1", "--parttype=2"]
 
 
 def find_mksquashfs(runtime: str) -> str:
@@ -49,7 +50,8 @@ def write_squashfs(mksquashfs: str, write_tar: Callable[[IO[bytes]], None], outp
             raise failure_of("mksquashfs", log.read())
 
 
-def wrap_as_sif(runtime: str, squashfs: Path, output: Path) -> None:
+def wrap_as_sif(runtime: str, squashfs: Path, output: Path, platform: Platform) -> None:
     """`apptainer build` would unpack the squashfs, and pack it again."""
     run_runtime(runtime, ["sif", "new", str(output)], squashfs.parent)
-    run_runtime(runtime, ["sif", "add", *_AS_ROOT_PARTITION, str(output), str(squashfs)], squashfs.parent)
+    options = [*_AS_ROOT_PARTITION, f"--partarch={platform.sif_number}"]
+    run_runtime(runtime, ["sif", "add", *options, str(output), str(squashfs)], squashfs.parent)

@@ -4,7 +4,8 @@ from functools import cache
 from pathlib import Path
 
 from envbuild.catalog.model import COMPANIONS, TORCH_FAMILY, Base, Build, Catalog, Driver, Need, comes_with_torch
-from envbuild.catalog.tables import DATA, read_table
+from envbuild.catalog.tables import BUILD_TABLES, DATA, read_table
+from envbuild.common.platform import LINUX_ARM64
 from envbuild.common.versions import numbers
 from envbuild.probe.installed import canonical
 
@@ -38,9 +39,12 @@ def load_catalog(site_folder: Path | None = None) -> Catalog:
             architectures=tuple(row["architectures"].split()),
             glibc=row["glibc"],
             on_pypi=row["on_pypi"] == "yes",
+            platform=str(platform),
         )
-        for row in read_table("builds", site_folder)
+        for platform, table in BUILD_TABLES.items()
+        for row in read_table(table, site_folder)
     ]
+    gpus = read_table("gpus", site_folder)
     bases = [
         Base(row["cuda"], row["os"], tuple(row["flavors"].split()), row["status"])
         for row in read_table("bases", site_folder)
@@ -49,7 +53,8 @@ def load_catalog(site_folder: Path | None = None) -> Catalog:
         builds=tuple(sorted(builds, key=lambda build: (numbers(build.torch), numbers(build.cuda)))),
         bases=tuple(sorted(bases, key=lambda base: (numbers(base.cuda), numbers(base.os)))),
         drivers={row["cuda"]: Driver(row["full"], row["minimum"]) for row in read_table("drivers", site_folder)},
-        gpus={row["name"]: row["capability"] for row in read_table("gpus", site_folder)},
+        gpus={row["name"]: row["capability"] for row in gpus},
+        arm_only=frozenset(row["name"] for row in gpus if row["platform"] == str(LINUX_ARM64)),
         glibc={row["os"]: row["glibc"] for row in read_table("systems", site_folder)},
         needs=tuple(
             Need(canonical(row["package"]), row["versions"], row["program"], row["apt"], row["reason"])

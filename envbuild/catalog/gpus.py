@@ -13,8 +13,11 @@ _LONGEST_NAME = 256  # the driver's own limit
 # Brands, form factors, memory sizes and editions. None of them changes the compute capability.
 _NOISE = re.compile(
     r"\b(nvidia|geforce|tesla|grid|laptop|mobile|notebook|gpu|generation|edition|workstation|server|max q|with|design"
-    r"|super|sxm\d?|pcie?|nvl\d*|dgxs|fhhl|hbm\d?e?|\d+ ?gb?|mig \d+g \d+gb|oem)\b"
+    r"|super|sxm\d?|pcie?|nvl\d*|dgxs|fhhl|hbm\d?e?|\d+ ?gb?|mig \d+g \d+gb|oem|maxq|embedded|hgx|active|[al]c|ls|3e"
+    r"|lite hash rate|refresh|rev [a2]|vgpu|mac|gddr\dx?|engineering sample|converged accelerator|nvgpu)\b"
 )
+# The share of a card that a virtual machine has, as in A10-24Q or A100D-1-10CME.
+VIRTUAL_SHARE = re.compile(r"(-\d+)+(A|B4?|Q|C|CME)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -32,16 +35,21 @@ class Unrecognised:
     ambiguous: bool
 
 
-def _normalise(name: str) -> str:
+def is_capability(typed: str) -> bool:
+    """Whether a target is such as sm_86 or 8.6, and so names no card."""
+    return _CAPABILITY.fullmatch(typed.strip().lower()) is not None
+
+
+def normalise(name: str) -> str:
     """A name without what does not identify the chip: "NVIDIA A100-SXM4-80GB" gives "a100"."""
-    words = re.sub(r"[^a-z0-9]+", " ", name.lower())
+    words = re.sub(r"[^a-z0-9]+", " ", VIRTUAL_SHARE.sub("", name.strip()).lower())
     words = re.sub(r"(?<=[\di])super\b", "", words)  # as in 2060super and 4070tisuper
     return _NOISE.sub("", words).replace(" ", "")
 
 
 @cache
 def _names_by_normal_form(catalog: Catalog) -> dict[str, str]:
-    return {_normalise(name): name for name in catalog.gpus}
+    return {normalise(name): name for name in catalog.gpus}
 
 
 @cache
@@ -51,10 +59,15 @@ def find_gpu(typed: str, catalog: Catalog) -> Gpu | Unrecognised:
         major, minor = (digits for digits in found.groups() if digits)
         return Gpu(typed, f"{int(major)}.{minor}")
     names = _names_by_normal_form(catalog)
-    normal = _normalise(typed[:_LONGEST_NAME])
+    normal = normalise(typed[:_LONGEST_NAME])
     for spelling in _spellings(normal):
         if spelling in names:
-            return Gpu(names[spelling], catalog.gpus[names[spelling]])
+            capabilities = catalog.gpus[names[spelling]].split()
+            if len(capabilities) > 1:  # other chips were sold under this name
+                return Unrecognised(
+                    typed, tuple(f"sm_{each.replace('.', '')}" for each in capabilities), ambiguous=True
+                )
+            return Gpu(names[spelling], capabilities[0])
     return _with_suggestions(typed, normal, catalog)
 
 
@@ -74,7 +87,8 @@ def _with_suggestions(typed: str, normal: str, catalog: Catalog) -> Unrecognised
     capabilities = {catalog.gpus[name] for name in suggestions}
     if not suggestions:
         names = _names_by_normal_form(catalog)
-        suggestions = [names[close] for close in difflib.get_close_matches(normal, names, n=3, cutoff=0.5)]
+        alike = difflib.get_close_matches(normal, names, n=_MOST_SUGGESTIONS, cutoff=0.5)
+        suggestions = [names[close] for close in alike]
     return Unrecognised(typed, tuple(suggestions[:_MOST_SUGGESTIONS]), ambiguous=len(capabilities) > 1)
 
 
@@ -86,7 +100,7 @@ def is_target(card_name: str, capability: str, target: Gpu, catalog: Catalog) ->
     """Whether a card is the one that a target names. Only a target such as sm_80 is met by any card of its kind."""
     if capability != target.capability:
         return False
-    if _CAPABILITY.fullmatch(target.name.lower()):
+    if is_capability(target.name):
         return True
     known = find_gpu(card_name, catalog)
-    return _normalise(known.name if isinstance(known, Gpu) else card_name) == _normalise(target.name)
+    return normalise(known.name if isinstance(known, Gpu) else card_name) == normalise(target.name)

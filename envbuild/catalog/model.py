@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+
+from envbuild.common.platform import LINUX_AMD64, Platform
 
 COMPANIONS = ("torchvision", "torchaudio")
 TORCH_FAMILY = ("torch", *COMPANIONS)
@@ -38,6 +39,7 @@ class Build:
     glibc: str = ""
     on_pypi: bool = False
     known: bool = True
+    platform: str = str(LINUX_AMD64)
 
     def __str__(self) -> str:
         return f"{self.torch}+{self.variant}"
@@ -99,7 +101,8 @@ class Need:
 class Catalog:
     """All the tables. Builds and bases are sorted, oldest first.
 
-    `drivers` is by CUDA version. `gpus` gives each GPU's compute capability, and `glibc` each system's glibc.
+    `drivers` is by CUDA version. `gpus` gives each GPU's compute capability, or several if other chips were sold under
+    that name. `arm_only` has the GPUs that come only in Arm machines, and `glibc` each system's glibc.
     """
 
     builds: tuple[Build, ...]
@@ -108,11 +111,8 @@ class Catalog:
     gpus: Mapping[str, str]
     glibc: Mapping[str, str]
     needs: tuple[Need, ...] = ()
+    arm_only: frozenset[str] = frozenset()
 
-    @cached_property
-    def by_release(self) -> dict[str, list[Build]]:
-        """The builds of each torch release."""
-        releases: dict[str, list[Build]] = {}
-        for build in self.builds:
-            releases.setdefault(build.torch, []).append(build)
-        return releases
+    def builds_for(self, platform: Platform) -> list[Build]:
+        name = str(platform)
+        return [build for build in self.builds if build.platform == name]

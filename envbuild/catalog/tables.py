@@ -8,8 +8,10 @@ from pathlib import Path
 
 from envbuild.common.errors import InputError
 from envbuild.common.files import display_path, read_text
+from envbuild.common.platform import LINUX_AMD64, LINUX_ARM64
 
 DATA = Path(__file__).parent / "data"
+BUILD_TABLES = {LINUX_AMD64: "builds", LINUX_ARM64: "builds_arm64"}
 
 _COMMENT = re.compile(r'\s*"?(#|sep=)')
 # The row that a spreadsheet puts under a table.
@@ -58,7 +60,9 @@ _TABLES = {
         },
     ),
     "drivers": _Table(key=("cuda",), columns={"cuda": _VERSION, "full": r"[\d.]*", "minimum": r"[\d.]*"}),
-    "gpus": _Table(key=("name",), columns={"name": ".+", "capability": r"\d+\.\d"}),
+    "gpus": _Table(
+        key=("name",), columns={"name": ".+", "capability": r"\d+\.\d( \d+\.\d)*", "platform": f"({LINUX_ARM64})?"}
+    ),
     "systems": _Table(key=("os",), columns={"os": r"[a-z]+[\d.]+", "glibc": _VERSION}),
     "needs": _Table(
         key=("package", "program"),
@@ -71,6 +75,7 @@ _TABLES = {
         },
     ),
 }
+_TABLES["builds_arm64"] = _TABLES["builds"]
 
 
 def read_table(name: str, site_folder: Path | None) -> list[dict[str, str]]:

@@ -5,12 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from envbuild.cli.options import ALL_SITE_FLAGS, FILE, assignments, name_option, print_or_write, with_context
+from envbuild.cli.options import (
+    ALL_SITE_FLAGS,
+    FILE,
+    assignments,
+    name_option,
+    platform_option,
+    print_or_write,
+    with_context,
+)
 from envbuild.common.errors import InputError
 from envbuild.common.files import absolute, human_size
 from envbuild.operations.context import Context
 from envbuild.operations.targets import parse_cluster_target, parse_target
-from envbuild.profile.family import load_one
+from envbuild.profile.family import load_one, looks_like_profile
 
 if TYPE_CHECKING:
     from envbuild.operations.job import JobFlags
@@ -29,11 +37,14 @@ def export_group() -> None:
 @name_option
 @click.option("-o", "--output", type=FILE, required=True, help="The SIF. Its record is written beside it.")
 @with_context("cache_dir")
+@platform_option
 def sif_command(context: Context, target: str, name: str | None, output: Path) -> None:
     """An Apptainer image, from the engine or from a registry."""
     from envbuild.operations.export_sif import export_sif
+    from envbuild.operations.job import aim_at_the_cluster
 
-    record = export_sif(context, parse_target(target, name), absolute(output))
+    platform = aim_at_the_cluster(context, None, asks_slurm=False)
+    record = export_sif(context, parse_target(target, name, platform), absolute(output))
     click.echo(f"{output}\n  sha256: {record.sif_sha256}\n  image:  {record.reference or record.image_digest}")
 
 
@@ -121,6 +132,7 @@ def devcontainer_command(context: Context, target: str, name: str | None, no_gpu
 @click.option("--cpus-per-gpu")
 @click.option("--gpu-type")
 @with_context()
+@platform_option
 def job_command(
     context: Context,
     target: str | None,
@@ -132,9 +144,12 @@ def job_command(
     **values: Any,
 ) -> None:
     """Print an sbatch script that runs a command in the image."""
-    from envbuild.operations.job import job_again, new_job
+    from envbuild.operations.job import aim_at_the_cluster, job_again, new_job
 
-    parsed = parse_cluster_target(target, name) if target else None
+    parsed = None
+    if target:  # a SIF leaves no choice, and the job itself compares it with its node
+        platform = aim_at_the_cluster(context, values["partition"], asks_slurm=looks_like_profile(target))
+        parsed = parse_cluster_target(target, name, platform)
     if record and command:
         raise InputError("--again takes its command from the record", "leave the command out")
     if record:

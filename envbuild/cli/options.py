@@ -11,6 +11,7 @@ import click
 from envbuild.cli.console import Terminal, show_error
 from envbuild.common.errors import InputError
 from envbuild.common.files import write_text
+from envbuild.common.platform import platform_named
 from envbuild.operations.context import Context
 from envbuild.profile.family import load_each
 from envbuild.profile.model import Profile
@@ -87,6 +88,18 @@ def gpu_options(command: Command) -> Command:
     return wrapper
 
 
+def platform_option(command: Command) -> Command:
+    """Set the context's platform. It goes below `with_context`."""
+
+    @click.option("--platform", metavar="PLATFORM", help="linux/amd64 or linux/arm64, where there is a choice.")
+    @functools.wraps(command)
+    def wrapper(context: Context, platform: str | None, **arguments: Any) -> Any:
+        context.platform = platform_named(platform) if platform else None
+        return command(context=context, **arguments)
+
+    return wrapper
+
+
 def push_options(command: Command) -> Command:
     options = [
         click.option("--to", metavar="REPOSITORY[:TAG]", help="Push here instead of to the profile's `image`."),
@@ -104,7 +117,7 @@ def readable_profiles(paths: Sequence[str], name: str | None = None) -> tuple[li
     profiles, errors = load_each(paths)
     for error in errors:
         show_error(error)
-    chosen = [profile for profile in profiles if name in (None, profile.name)]
+    chosen = [profile for profile in profiles if name in (None, profile.name, profile.family)]
     if profiles and not chosen:
         names = ", ".join(profile.name for profile in profiles[:20])
         raise InputError(f"there is no image named {name}", f"choose one of {names}")

@@ -1,7 +1,7 @@
 """Commands that need only the catalog: check, list, init and schema."""
 
 import functools
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,7 @@ from envbuild.cli.options import (
     with_context,
 )
 from envbuild.common.errors import InputError
+from envbuild.common.platform import LINUX_AMD64
 from envbuild.operations.check import check_profile
 from envbuild.operations.context import Context
 from envbuild.plan.advice import Assessment
@@ -53,6 +54,7 @@ def _assessment_as_json(assessment: Assessment) -> dict[str, Any]:
         "cuda": plan.build.cuda,
         "python": plan.profile.python,
         "variant": plan.build.variant,
+        "platform": plan.build.platform,
         "base": plan.base or None,
         "cudnn": plan.build.cudnn or None,
         "architectures": plan.build.architectures,
@@ -64,6 +66,8 @@ def _assessment_as_json(assessment: Assessment) -> dict[str, Any]:
 def _show_assessment(assessment: Assessment) -> None:
     plan, build = assessment.plan, assessment.plan.build
     versions = f"torch {build}, Python {plan.profile.python}, " if build.torch else ""
+    if plan.platform != LINUX_AMD64:
+        versions += f"{plan.platform}, "
     click.echo(f"{plan.profile.name}: {versions}on {plan.base or 'no known base'}")
     if build.known:
         click.echo(f"  cuDNN {build.cudnn or 'unknown'}; kernels for {' '.join(build.architectures) or 'unknown GPUs'}")
@@ -81,11 +85,13 @@ def _wish_options(command: Command) -> Command:
     @click.option("--cuda", default="", metavar="VERSION", help="Such as 12.1.")
     @click.option("--python", default="", metavar="VERSION", help="Such as 3.11.")
     @click.option("--driver", default="", metavar="VERSION", help="Such as 535.104.05.")
+    @click.option("--platform", default="", metavar="PLATFORM", help="linux/amd64 or linux/arm64.")
     @functools.wraps(command)
-    def wrapper(gpus: tuple[str, ...], torch: str, cuda: str, python: str, driver: str, **arguments: Any) -> Any:
+    def wrapper(**arguments: Any) -> Any:
         from envbuild.operations.init import Wishes
 
-        return command(wishes=Wishes(torch, cuda, python, driver, gpus), **arguments)
+        wishes = Wishes(**{field.name: arguments.pop(field.name) for field in fields(Wishes)})
+        return command(wishes=wishes, **arguments)
 
     return wrapper
 

@@ -14,6 +14,7 @@ from envbuild.cli.options import (
     FOLDER,
     json_option,
     name_option,
+    platform_option,
     print_or_write,
     profiles_argument,
     push_options,
@@ -69,6 +70,7 @@ def push_command(
 @click.option(
     "--sequence", type=click.IntRange(1), help="A pipeline's number. A later one's tag, or a roll-back, then stays."
 )
+@click.option("--sign", metavar="KEY", help="Sign the tag's index, if it holds several platforms.")
 @json_option
 @with_context()
 def promote_command(context: Context, reference: str, as_json: bool, **options: Any) -> None:
@@ -82,6 +84,8 @@ def promote_command(context: Context, reference: str, as_json: bool, **options: 
     click.echo(f"{', '.join(done.tags) or 'no tag'} -> {done.reference}")
     lists = {"passed on": done.passed_on, "targets run": done.targets_run, "targets NOT run": done.targets_not_run}
     rows = [(label, ", ".join(names)) for label, names in lists.items() if names]
+    if len(done.platforms) > 1:
+        rows += done.platforms.items()
     rows += [(f"{tag} was", digest) for tag, digest in done.previous.items()]
     rows += [(f"{tag} stays", reason) for tag, reason in done.kept.items()]
     show_table(rows, "  ")
@@ -92,6 +96,7 @@ def promote_command(context: Context, reference: str, as_json: bool, **options: 
 @click.option("--extract", "-o", "folder", type=FOLDER, help="Write the profile, the lock and the SBOM there.")
 @json_option
 @with_context()
+@platform_option
 def inspect_command(context: Context, reference: str, folder: Path | None, as_json: bool) -> None:
     """Show a published image's evidence, without pulling it."""
     from envbuild.operations.inspect import inspect
@@ -102,9 +107,13 @@ def inspect_command(context: Context, reference: str, folder: Path | None, as_js
         return
     labels = sorted(found.labels.items())
     rows = [(key.removeprefix("org.opencontainers.image."), value) for key, value in labels if value]
+    rows.append(("platform", found.platform))
+    for platform, other in found.platforms.items():
+        if platform != found.platform:
+            rows.append((f"also {platform}", f"{other['verdict'] or 'no report'}, {other['digest']}"))
     rows += [("size to pull", human_size(found.size)), ("SBOM", _count_components(found.sbom or {}))]
     for report in found.reports:
-        place = report.partition or report.host
+        place = (report.partition or report.host) + (", under emulation" if report.emulated else "")
         rows.append(("report", f"{report.verdict} on {report.hardware or 'no GPU'}, {place}, {report.created}"))
     rows.append(("verdict", found.verdict or "no report"))
     click.echo(found.reference)

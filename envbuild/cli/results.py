@@ -108,6 +108,8 @@ def _show_report(report: "Report") -> None:
     for card in report.gpus:
         on_host = f", the host's {card.host_device}" if card.host_device else ""
         click.echo(f"  gpu{card.index} is {card.name}, {card.uuid}{on_host}")
+    if report.emulated:
+        click.echo(f"  these checks ran under emulation, since this host is not {report.platform}")
     click.echo(f"{coloured(report.verdict)}: {MEANINGS[report.verdict]}")
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from envbuild.cli.options import assignments, gpu_options, name_option, with_context
+from envbuild.cli.options import assignments, gpu_options, name_option, platform_option, with_context
 from envbuild.operations.context import Context
 from envbuild.operations.targets import parse_target
 from envbuild.profile.family import looks_like_profile
@@ -68,6 +68,7 @@ def _with_long_volumes(words: list[str]) -> list[str]:
     "--publish", "-p", multiple=True, metavar="[[ADDRESS:]PORT:]PORT", help="A port to reach, by default on 127.0.0.1."
 )
 @with_context()
+@platform_option
 def run_command(
     context: Context, target: str, command: tuple[str, ...], name: str | None, gpus: str | bool, **flags: Any
 ) -> int:
@@ -87,7 +88,7 @@ def run_command(
         ports=[port for typed in flags["publish"] for port in read_ports(typed)],
         engine_flags=click.get_current_context().meta.get(_ENGINE_FLAGS, ()),
     )
-    return run(context, parse_target(target, name), invocation)
+    return run(context, parse_target(target, name, context.preferred_platform), invocation)
 
 
 COMMANDS = (run_command,)

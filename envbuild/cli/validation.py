@@ -12,6 +12,7 @@ from envbuild.cli.options import (
     gpu_options,
     json_option,
     name_option,
+    platform_option,
     readable_profiles,
     sign_option,
     with_context,
@@ -24,6 +25,7 @@ from envbuild.operations.targets import parse_cluster_target, parse_target
 from envbuild.profile.family import looks_like_profile
 
 if TYPE_CHECKING:
+    from envbuild.operations.job import aim_at_the_cluster
     from envbuild.operations.validate import ValidateRequest
 
 
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
 @json_option
 @click.option("--junit", type=FILE, help="Also write JUnit XML.")
 @with_context("cache_dir")
+@platform_option
 def validate_command(
     context: Context,
     target: str,
@@ -64,7 +67,8 @@ def validate_command(
             raise InputError("--partition has no effect without --slurm", "add --slurm")
         return _validate_here(context, target, name, request, output)
     wanted = [partition for typed in partitions for partition in typed.split(",")]
-    outcomes = validate_on_partitions(context, parse_cluster_target(target, name), wanted, request)
+    platform = aim_at_the_cluster(context, ",".join(wanted), asks_slurm=looks_like_profile(target))
+    outcomes = validate_on_partitions(context, parse_cluster_target(target, name, platform), wanted, request)
     results = [result_of(outcome, among_several=True) for outcome in outcomes]
     status = show_results(results, output, with_summary=False)
     if not as_json:
@@ -82,6 +86,8 @@ def _validate_here(context: Context, typed: str, name: str | None, request: "Val
             outcome = validate_and_deliver(context, parse_target(typed), typed, request)
         return show_results([result_of(outcome, among_several=False)], output)
     profiles, status = readable_profiles([typed], name)
+    if context.platform:
+        profiles = [one for one in profiles if not one.family or one.platform == str(context.platform)]
     results = []
     for profile in profiles:
         outcome = validate_and_deliver(context, profile, profile.name, request)

@@ -11,13 +11,13 @@ import requests
 
 from envbuild.common.errors import EnvbuildError, HostError
 from envbuild.common.files import human_size
+from envbuild.common.platform import Platform
 from envbuild.common.progress import Progress
 from envbuild.engine.client import Engine
 from envbuild.engine.errors import engine_errors, out_of_space
 from envbuild.engine.streams import watched
 from envbuild.oci.connection import AccessDenied
 from envbuild.oci.logins import find_logins
-from envbuild.oci.platform import LINUX_AMD64
 from envbuild.oci.reference import Reference
 
 Event = dict[str, Any]
@@ -69,11 +69,12 @@ def registry_digest(engine: Engine, reference: Reference) -> str:
     return str(answer["Descriptor"]["digest"])
 
 
-def pull(engine: Engine, reference: Reference, progress: Progress) -> None:
+def pull(engine: Engine, reference: Reference, platform: Platform | None, progress: Progress) -> None:
+    """With no platform, the engine takes its own."""
     progress.step(f"pulling {reference}")
 
     def transfer(login: dict[str, str]) -> str:
-        options = {"stream": True, "decode": True, "auth_config": login, "platform": str(LINUX_AMD64)}
+        options = {"stream": True, "decode": True, "auth_config": login, "platform": platform and str(platform)}
         events = _events(lambda: engine.api.pull(reference.repository, reference.version, **options))
         return follow_transfer(events, reference, engine.timeout, progress)
 

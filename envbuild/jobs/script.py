@@ -10,6 +10,7 @@ from typing import Any
 from envbuild.apptainer.record import Sif
 from envbuild.common import documents
 from envbuild.common.files import display_path
+from envbuild.common.platform import find_platform
 from envbuild.common.shipped import PAYLOAD, load_template
 from envbuild.common.yamltext import Node
 from envbuild.jobs.job import Job, require_valid
@@ -60,6 +61,7 @@ def job_script(job: Job, sif: Sif, cluster: Cluster, workdir: Path | None = None
         warning=job.warning.partition("@")[0],
         sif=str(sif.path) if workdir else display_path(sif.path),
         image=sif.record,
+        platform=find_platform(sif.record.platform),
         workdir=str(workdir or ""),
         cluster=cluster,
         binds=[*map(_site_path, cluster.binds), *map(shlex.quote, job.binds)],

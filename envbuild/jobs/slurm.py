@@ -2,11 +2,13 @@
 
 import os
 import re
+import shutil
 import subprocess
 import time
 from pathlib import Path
 
 from envbuild.common.errors import HostError, InputError
+from envbuild.common.platform import Platform, find_platform
 from envbuild.probe.outcomes import last_lines
 
 _LONGEST_PAUSE = 30  # seconds between two looks at the queue
@@ -44,6 +46,19 @@ def submit(script: str, folder: Path) -> str:
             f"Slurm refuses the job: {last_lines(done.stderr)}", "correct the flags or the `cluster` settings"
         )
     return done.stdout.strip().splitlines()[-1].partition(";")[0]
+
+
+def platform_of_partition(partition: str) -> Platform | None:
+    """That of its nodes, or of the default partition's. None if Slurm is not here to ask, or if they differ."""
+    if not (shutil.which("sinfo") and shutil.which("scontrol")):
+        return None
+    rows = [line.split() for line in _run(["sinfo", "--noheader", "--format=%P %N"]).stdout.splitlines()]
+    wanted = partition.split(",")
+    nodes = [row[1] for row in rows if len(row) == 2 and (row[0].rstrip("*") in wanted if partition else "*" in row[0])]
+    if not nodes:
+        return None
+    machines = set(re.findall(r"\bArch=(\S+)", _run(["scontrol", "show", "node", ",".join(nodes)]).stdout))
+    return find_platform(machines.pop()) if len(machines) == 1 else None
 
 
 def wait_for(job_ids: list[str]) -> None:

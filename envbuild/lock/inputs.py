@@ -32,6 +32,8 @@ def lock_inputs(profile: Profile) -> dict[str, tuple[str, ...]]:
             inputs[key] = (value,)
     if profile.parent:  # which gives the three versions, whether or not the profile repeats them
         inputs = {"from": (profile.parent,), "devel_base": inputs.get("devel_base", ())}
+    if profile.platform:
+        inputs["platform"] = (profile.platform,)
     local_paths = set()
     for key in ("packages", "constraints", "overrides", "extensions", "build_packages"):
         lines = set()

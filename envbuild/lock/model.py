@@ -10,6 +10,7 @@ from envbuild.catalog import Need
 from envbuild.common import documents
 from envbuild.common.enums import TextEnum
 from envbuild.common.files import display_path, read_document, sha256_of_text
+from envbuild.common.platform import PLATFORMS, Platform, platform_named
 from envbuild.oci.reference import REFERENCE
 
 _INPUT_ORDER = (
@@ -167,10 +168,19 @@ class Lock:
     apt_upgrade: str = field(default="", metadata=documents.OPTIONAL)
     # With a parent, `base` and `interpreter` are the parent's, and `wheels` and `builds` are only what is added.
     parent: LockedParent | None = field(default=None, metadata=documents.OPTIONAL)
+    # Empty for linux/amd64.
+    platform: str = field(default="", metadata=documents.OPTIONAL)
+    # For another platform: the same Python, and uv, for x86-64. They let such a host assemble the image.
+    cross_tools: tuple[Package, ...] = field(default=(), metadata=documents.OPTIONAL)
 
     def __post_init__(self) -> None:
+        _require(f"({'|'.join(map(str, PLATFORMS))})?", self.platform, "a platform")
         self._check_versions()
         self._check_packages()
+
+    @property
+    def target(self) -> Platform:
+        return platform_named(self.platform)
 
     def _check_versions(self) -> None:
         _require(r"2\.\d+", self.base.glibc, "a glibc version")
@@ -192,7 +202,7 @@ class Lock:
         for name, packages in essential.items():
             if not any(package.name == name for package in packages):
                 raise ValueError(f"it has no {name}")
-        for package in (*self.from_conda_forge, *self.installers, *self.wheels):
+        for package in (*self.from_conda_forge, *self.installers, *self.cross_tools, *self.wheels):
             _require(".+", package.sha256, f"the sha256 of {package.name}")
         if any(build.extension for build in self.builds) and not self.devel_base:
             raise ValueError("it has an extension, but no devel base")
@@ -239,7 +249,8 @@ class Lock:
     @property
     def files(self) -> list[Package]:
         """Everything that a build takes from the store, which is all but the local folders."""
-        everything = (*self.from_conda_forge, *self.installers, *self.own_packages, *self.build_tools)
+        tools = (*self.installers, *self.cross_tools, *self.build_tools)
+        everything = (*self.from_conda_forge, *tools, *self.own_packages)
         return [package for package in everything if package.sha256]
 
     def ordered(self) -> "Lock":
@@ -252,6 +263,7 @@ class Lock:
             conda=_by_name(self.conda),
             rdma=_by_name(self.rdma),
             installers=_by_name(self.installers),
+            cross_tools=_by_name(self.cross_tools),
             wheels=_by_name(self.wheels),
             builds=tuple(sorted(self.builds, key=lambda build: build.package.name)),
             companions=dict(sorted(self.companions.items())),

@@ -8,7 +8,8 @@ from envbuild.settings.parts import TORCH_INDEX
 
 def requirements_file(lock: Lock) -> str:
     """The file's text. What pip cannot install under --require-hashes is listed in a comment at the end."""
-    lines = [f"# For Python {major_minor(lock.python)} on Linux x86-64, with glibc {lock.base.glibc} or newer."]
+    machine = lock.target.machine.replace("_", "-")
+    lines = [f"# For Python {major_minor(lock.python)} on Linux {machine}, with glibc {lock.base.glibc} or newer."]
     if lock.inputs.get("overrides"):
         lines.append("# Install with --no-deps, since pip does not know the profile's `overrides`.")
     options = {_source_option(package) for package in lock.packages}

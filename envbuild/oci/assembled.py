@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from envbuild.common.platform import LINUX_AMD64
 from envbuild.oci import file_system
 from envbuild.oci.config import Description
-from envbuild.oci.image import Contents, Layer, labels_in
+from envbuild.oci.image import Contents, Layer, architecture_in, labels_in
 from envbuild.oci.layer_store import LayerStore
-from envbuild.oci.platform import LINUX_AMD64
 from envbuild.oci.reference import Reference
 from envbuild.oci.registry import Repository
 from envbuild.oci.remote import RemoteLayer
@@ -45,6 +45,10 @@ class AssembledImage:
     def labels(self) -> dict[str, str]:
         return labels_in(self.description.config)
 
+    @property
+    def architecture(self) -> str:
+        return architecture_in(self.description.config)
+
     def contents(self, scratch: Path) -> Contents:
         return Contents(self.description.config, self.layers)
 
@@ -63,7 +67,7 @@ def _key(digest: str) -> str:
 
 
 def base_image(pinned: Reference, store: LayerStore, network: Network) -> AssembledImage:
-    """The image of this digest. Its description is remembered, so its registry is asked only once."""
+    """The image of this digest, where an index stands for its amd64 image. Its registry is asked only once."""
     key = _key(pinned.digest)
     if fields := store.records.read(key):
         description = Description.from_json(fields)

@@ -49,6 +49,10 @@ class Image(Protocol):
         """A small file of its file system, or None if there is none."""
 
 
+def architecture_in(config: bytes) -> str:
+    return str(json.loads(config).get("architecture") or "amd64")
+
+
 def labels_in(config: bytes) -> dict[str, str]:
     runtime = json.loads(config).get("config") or {}
     return dict(runtime.get("Labels") or {})

@@ -7,6 +7,7 @@ from typing import IO, Any, cast
 import urllib3
 
 from envbuild.common.errors import EnvbuildError, HostError, InputError
+from envbuild.common.platform import Platform
 from envbuild.oci.connection import Connection
 from envbuild.oci.manifest import (
     DOCKER_INDEX,
@@ -17,7 +18,6 @@ from envbuild.oci.manifest import (
     Manifest,
     digest_of,
 )
-from envbuild.oci.platform import Platform
 from envbuild.oci.reference import Reference
 from envbuild.settings.parts import Network
 from envbuild.store.net import unreachable
@@ -77,7 +77,8 @@ class Repository:
         for child in manifest.children:
             if child.platform == str(platform):
                 return self.existing(child.digest)
-        raise InputError(f"{self.reference} has no {platform} image", f"envbuild builds for {platform} only")
+        offered = ", ".join(child.platform for child in manifest.children if "unknown" not in child.platform)
+        raise InputError(f"{self.reference} has no {platform} image, only {offered}", "name an image that has one")
 
     def put_manifest(self, version: str, manifest: Manifest) -> None:
         headers = {"Content-Type": manifest.media_type}

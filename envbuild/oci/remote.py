@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO
 
+from envbuild.common.platform import LINUX_AMD64, PLATFORMS, Platform
 from envbuild.oci import file_system
-from envbuild.oci.image import Contents, diff_ids_in, labels_in
+from envbuild.oci.image import Contents, architecture_in, diff_ids_in, labels_in
 from envbuild.oci.manifest import Descriptor, Manifest
-from envbuild.oci.platform import LINUX_AMD64
 from envbuild.oci.reference import Reference
 from envbuild.oci.registry import Repository
 
@@ -27,9 +27,10 @@ class RemoteLayer:
 
 
 class RemoteImage:
-    """`manifest` is what the name led to, which may be an index of several platforms."""
+    """`manifest` is what the name led to. If that is an index, its `preferred` platform counts, or else another."""
 
-    def __init__(self, repository: Repository, manifest: Manifest) -> None:
+    def __init__(self, repository: Repository, manifest: Manifest, preferred: Platform = LINUX_AMD64) -> None:
+        self.preferred = preferred
         self.repository = repository
         self.manifest = manifest
 
@@ -43,7 +44,13 @@ class RemoteImage:
 
     @cached_property
     def image_manifest(self) -> Manifest:
-        return self.repository.for_platform(self.manifest, LINUX_AMD64)
+        offered = {child.platform for child in self.manifest.children}
+        choices = [platform for platform in (self.preferred, *PLATFORMS) if str(platform) in offered]
+        return self.repository.for_platform(self.manifest, choices[0] if choices else self.preferred)
+
+    @property
+    def architecture(self) -> str:
+        return architecture_in(self._config)
 
     @cached_property
     def _config(self) -> bytes:

@@ -11,7 +11,9 @@ from envbuild.builders.dockerfile.apt import AptMirror
 from envbuild.builders.dockerfile.builder import DockerfileBuilder
 from envbuild.builders.dockerfile.offline import OFFLINE_REMEDY, offline_problems
 from envbuild.builders.dockerfile.stages import BuildOptions, Stages, tag_for_hash, working_tag
+from envbuild.common.emulation import cannot_run, host_emulates
 from envbuild.common.errors import HostError, InputError
+from envbuild.common.platform import host_platform
 from envbuild.common.progress import SILENT, Progress
 from envbuild.engine.gpus import select_gpus
 from envbuild.engine.images import EngineImage
@@ -19,7 +21,7 @@ from envbuild.oci.image import Layer
 from envbuild.oci.reference import Reference
 from envbuild.operations.check import check_profile
 from envbuild.operations.context import Context
-from envbuild.operations.direct import Assembled, assembled, goes_direct
+from envbuild.operations.direct import Assembled, assembled, goes_direct, platform_to_build
 from envbuild.operations.locate import LocalImage
 from envbuild.operations.lock import lock_if_missing
 from envbuild.operations.locked import LockedProfile
@@ -91,7 +93,7 @@ def building(
     if not profile.lock_path.exists() and not profile.parent:  # a wrong profile is said before a host's limits
         accepted_plan(check_profile(context, profile), context.progress)
     is_direct = goes_direct(context, profile)
-    runtime = _runtime_to_validate_with(context) if is_direct and request.validate else ""
+    runtime = _runtime_to_validate_with(context, profile) if is_direct and request.validate else ""
     locked = lock_if_needed(context, profile, request)
     name = request.tags[0] if request.tags else locked.local_name
     for_fixes = None if request.offline else profile
@@ -118,7 +120,11 @@ def building(
         yield Built(local, replace(report, image=local.name, build_seconds=seconds) if report else None)
 
 
-def _runtime_to_validate_with(context: Context) -> str:
+def _runtime_to_validate_with(context: Context, profile: Profile) -> str:
+    platform = platform_to_build(context, profile)
+    if platform != host_platform() and not host_emulates(platform):
+        otherwise = "or pass --no-validate, with --push --candidate to validate it elsewhere"
+        raise cannot_run(platform, "validation", "this host", otherwise)
     try:
         return find_runtime(context.settings.cluster.runtime)
     except HostError as error:

@@ -13,13 +13,13 @@ from envbuild.recipe.labels import local_name, readable_tag
 
 def refuse_shared_tags(context: Context, profiles: Iterable[Profile], to: str | None = None) -> None:
     """`to` is where all of them are pushed, if not each to its own `image`."""
-    owners: dict[str, Profile] = {}
+    owners: dict[tuple[str, str], Profile] = {}
     for profile in profiles:
         assessment = assess_with_lock(context, profile) or check_profile(context, profile)
         if not assessment.plan.build.torch:  # its parent is not locked yet, so its tag is unknown
             continue
         for name in _names_of(assessment.plan, to):
-            owner = owners.setdefault(name, profile)
+            owner = owners.setdefault((name, assessment.plan.build.platform), profile)  # a tag holds one for each
             if owner is not profile:
                 raise InputError(
                     f"{owner.name} and {profile.name} would be given one readable tag, {name}",

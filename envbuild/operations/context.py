@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from envbuild.catalog import Catalog, load_catalog
+from envbuild.common.errors import InputError
+from envbuild.common.platform import Platform, host_platform
 from envbuild.common.progress import SILENT, Progress
 from envbuild.oci.reference import Reference
 from envbuild.profile.model import Profile
@@ -31,6 +33,8 @@ class Context:
     def __init__(self, settings: Settings | None = None, progress: Progress = SILENT) -> None:
         self.settings = settings or load_settings()
         self.progress = progress
+        # What the command was asked for, where a name may stand for an image for each platform.
+        self.platform: Platform | None = None
         self._repositories: dict[str, Repository] = {}
         self._signers: dict[str, Signer] = {}
         self._sources: dict[Path, Sources] = {}
@@ -85,12 +89,22 @@ class Context:
             self._signers[key] = Signer(Cosign(self.settings.network, self.settings.rekor_url), key)
         return self._signers[key]
 
-    def remote_image(self, reference: Reference) -> "RemoteImage":
-        """The image in its registry, which must have it."""
-        from envbuild.oci.remote import RemoteImage
+    def remote_image(self, reference: Reference, platform: Platform | None = None) -> "RemoteImage":
+        """The image in its registry, which must have it. Of several, that for the platform, or else for this host."""
+        from envbuild.oci.platforms import image_for
 
         repository = self.repository(reference)
-        return RemoteImage(repository, repository.existing(reference.version))
+        return image_for(repository, repository.existing(reference.version), platform or self.preferred_platform)
+
+    @property
+    def preferred_platform(self) -> Platform:
+        return self.platform or host_platform()
+
+    def require_platform(self, name: str, architecture: str) -> None:
+        """Refuse an image that is not for the platform which was asked for."""
+        if self.platform and architecture != self.platform.architecture:
+            fix = f"build it with `platform: {self.platform}` in its profile"
+            raise InputError(f"{name} is for linux/{architecture}, and {self.platform} is needed", fix)
 
     def sources(self, profile: Profile) -> "Sources":
         from envbuild.sources.indexes import Sources

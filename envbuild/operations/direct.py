@@ -10,14 +10,17 @@ from envbuild.builders.direct.builder import build_directly
 from envbuild.builders.direct.source_builds import NEEDS_AN_ENGINE
 from envbuild.builders.dockerfile.stages import stage_tag
 from envbuild.common.errors import HostError, InputError
+from envbuild.common.platform import Platform, platform_named
+from envbuild.engine.emulation import require_runnable
 from envbuild.engine.images import find_image
+from envbuild.lock.model import read_lock
 from envbuild.oci.assembled import AssembledImage, is_in_store
 from envbuild.oci.image import Layer
 from envbuild.oci.layer_store import LayerStore
-from envbuild.oci.platform import LINUX_AMD64
 from envbuild.operations.context import Context
 from envbuild.operations.locate import not_built
 from envbuild.operations.locked import LockedProfile
+from envbuild.operations.parent import find_parent, wanted_platform
 from envbuild.profile.model import Profile
 from envbuild.recipe.model import Stage
 from envbuild.resolver.local_projects import require_current_projects
@@ -37,16 +40,17 @@ class Assembled:
 def goes_direct(context: Context, profile: Profile) -> bool:
     """Whether the profile's image is made without an engine here. Raises if it should be, and cannot."""
     keys = [key for key in _ENGINE_KEYS if getattr(profile, key)]
+    platform = platform_to_build(context, profile)
     if context.settings.builder == "direct":
         if keys:
             message = f"`{keys[0]}` needs an engine, and the direct builder has none"
             raise InputError(message, f"remove `{keys[0]}`, or {NEEDS_AN_ENGINE}", profile.place(keys[0]))
-        _require_fit_host(context)
+        _require_fit_host(context, platform)
         return True
     try:
-        _ = context.engine
+        require_runnable(context.engine, platform, "a build with an engine")
     except HostError as error:
-        if context.settings.builder != "auto" or why_not_runnable(LINUX_AMD64, context.cache_dir):
+        if context.settings.builder != "auto" or why_not_runnable(platform, context.cache_dir, has_cross_tools=True):
             raise
         if keys:
             raise HostError(
@@ -57,8 +61,16 @@ def goes_direct(context: Context, profile: Profile) -> bool:
     return False
 
 
-def _require_fit_host(context: Context) -> None:
-    if reason := why_not_runnable(LINUX_AMD64, context.cache_dir):
+def platform_to_build(context: Context, profile: Profile) -> Platform:
+    """The profile's platform, also before it has a lock."""
+    if platform := wanted_platform(context, profile):
+        return platform
+    lock = read_lock(profile.lock_path)
+    return lock.target if lock else platform_named(find_parent(context, profile).architecture)
+
+
+def _require_fit_host(context: Context, platform: Platform, *, has_cross_tools: bool = True) -> None:
+    if reason := why_not_runnable(platform, context.cache_dir, has_cross_tools=has_cross_tools):
         message = f"the direct builder runs the image's Python to compile its bytecode, but {reason}"
         raise HostError(message, f"set ENVBUILD_CACHE_DIR elsewhere if that helps, or {NEEDS_AN_ENGINE}")
 
@@ -131,6 +143,7 @@ def assembled(
 ) -> Iterator[AssembledImage]:
     """The profile's image. Only the layers that the store lacks are made, or those that another `store` lacks."""
     _refuse_what_needs_an_engine(locked)
+    _require_fit_host(context, locked.lock.target, has_cross_tools=bool(locked.lock.cross_tools))
     sources = context.sources(locked.profile)
     if not offline and not is_kept_directly(context, locked.profile):
         require_current_projects(locked.plan, locked.lock, sources)

@@ -12,10 +12,11 @@ from envbuild.catalog import Catalog
 from envbuild.common.errors import EnvbuildError
 from envbuild.common.files import human_size
 from envbuild.common.masking import mask
+from envbuild.common.platform import LINUX_AMD64, LINUX_ARM64
 from envbuild.common.versions import numbers
 from envbuild.engine.client import Engine, connect
+from envbuild.engine.emulation import is_foreign
 from envbuild.engine.gpu_refusals import PODMAN_STEPS, TOOLKIT_STEPS
-from envbuild.oci.platform import LINUX_AMD64
 from envbuild.oci.reference import Reference
 from envbuild.oci.registry import Repository
 from envbuild.operations.context import Context
@@ -67,9 +68,9 @@ def _engine(engine: Engine) -> Iterator[Diagnosis]:
     if engine.uses_containerd_store:
         traits.append("containerd image store")
     yield Diagnosis("engine", Status.PASS, ", ".join(traits))
-    if engine.info.get("Architecture") not in (LINUX_AMD64.machine, LINUX_AMD64.architecture):
-        detail = f"images are {LINUX_AMD64}, so they build under emulation here"
-        yield Diagnosis("platform", Status.WARN, detail, "validate on an x86-64 host")
+    if is_foreign(engine, LINUX_AMD64):
+        detail = f"images are {LINUX_AMD64} unless their profile says otherwise, and those need emulation here"
+        yield Diagnosis("platform", Status.WARN, detail, f"for this host, write `platform: {LINUX_ARM64}`")
 
 
 def _buildx(engine: Engine) -> Diagnosis:

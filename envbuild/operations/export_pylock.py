@@ -13,7 +13,6 @@ from envbuild.common.files import absolute, display_path, relative
 from envbuild.common.masking import mask
 from envbuild.common.versions import major_minor
 from envbuild.lock.model import Lock, Package, SourceKind
-from envbuild.oci.platform import LINUX_AMD64
 from envbuild.operations.context import Context
 from envbuild.profile.model import Profile
 from envbuild.resolver.freshness import current_lock
@@ -36,7 +35,7 @@ def export_pylock(context: Context, profile: Profile, output: Path | None) -> st
         "lock-version": "1.0",
         "created-by": "envbuild",
         "requires-python": f"=={major_minor(lock.python)}.*",
-        "environments": [f'sys_platform == "linux" and platform_machine == "{LINUX_AMD64.machine}"'],
+        "environments": [f'sys_platform == "linux" and platform_machine == "{lock.target.machine}"'],
         "packages": packages,
     }
     lines = [_HEADING, f"# It needs glibc {lock.base.glibc} or newer."]

@@ -8,6 +8,7 @@ from envbuild.apptainer.runtime import find_runtime
 from envbuild.common import documents
 from envbuild.common.errors import HostError, InputError
 from envbuild.common.files import display_path, replacing, sha256_of, write_text
+from envbuild.common.platform import platform_named
 from envbuild.engine.images import EngineImage
 from envbuild.oci.assembled import AssembledImage, base_image
 from envbuild.oci.image import Image
@@ -35,6 +36,7 @@ def export_sif(context: Context, target: Target, output: Path, *, to_work_in: bo
         image = earlier or _image_for(context, target, stack)
         identity = Identity.of(image.labels)
         name = identity.name or output.stem
+        context.require_platform(name, image.architecture)
         failure = failure_of_image(context, image)
         warn_of_failure(context, name, failure)
         context.progress.step(f"building {display_path(output)}")
@@ -48,6 +50,7 @@ def export_sif(context: Context, target: Target, output: Path, *, to_work_in: bo
                 lock_hash=identity.lock_hash,
                 torch=identity.torch,
                 failure=failure,
+                platform=f"linux/{image.architecture}",
             )
     write_text(record_path(output), documents.dump(record))
     return record
@@ -56,7 +59,7 @@ def export_sif(context: Context, target: Target, output: Path, *, to_work_in: bo
 def _through_the_store(context: Context, image: EngineImage | RemoteImage | AssembledImage) -> Image:
     """The same image, with layers that the store keeps and checks, where that can be had."""
     if isinstance(image, RemoteImage):
-        return base_image(image.reference, context.layers, context.settings.network)
+        return base_image(image.reference.at(image.image_manifest.digest), context.layers, context.settings.network)
     if isinstance(image, EngineImage):
         return as_assembled(context, image) or image
     return image
@@ -103,4 +106,7 @@ def sif_for(context: Context, target: Profile | SifFile, *, verify: bool, to_wor
         path = target.folder / f"{target.name}-{(recipe.working_hash if to_work_in else recipe.input_hash)[:12]}.sif"
         if not (path.exists() and record_path(path).exists()):
             export_sif(context, target, path, to_work_in=to_work_in)
-    return Sif(path, read_record(path, verify=verify))
+    record = read_record(path, verify=verify)
+    if record.platform:
+        context.require_platform(display_path(path), platform_named(record.platform).architecture)
+    return Sif(path, record)

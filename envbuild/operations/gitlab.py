@@ -12,6 +12,7 @@ from envbuild.catalog import Catalog
 from envbuild.catalog.gpus import Gpu, find_gpu
 from envbuild.common.errors import InputError
 from envbuild.common.files import relative
+from envbuild.common.platform import LINUX_AMD64
 from envbuild.common.urls import credentials_in, encode_login
 from envbuild.operations.check import check_profile
 from envbuild.operations.collisions import refuse_shared_tags
@@ -98,20 +99,23 @@ def pipeline(context: Context, request: PipelineRequest) -> str:
     profiles = load_profiles(*request.paths)
     jobs = _shared_jobs(request)
     remarks = ""
-    images_by_repository = Counter(profile.image for profile in profiles if profile.image)
+    # The platforms of one image share its repository and its tags.
+    families = {(profile.image, profile.family or profile.name) for profile in profiles}
+    images_by_repository = Counter(image for image, _ in families if image)
     for profile in profiles:
         plan = accepted_plan(check_profile(context, profile), context.progress)
         name = image_name(profile.name)
         if f"build:{name}" in jobs:
             message = f"two profiles would both be called {name}"
             raise InputError(message, "give each a `name` of its own", profile.place("name"))
-        chosen = _runners_for(plan, runners)
+        family = image_name(profile.family or profile.name)
+        chosen = _runners_for(plan, runners, context.catalog)
         validations = {f"validate:{name}:{runner.tag}": _validate_job(name, runner, request) for runner in chosen}
-        stable = f"stable-{name}" if images_by_repository[profile.image] > 1 else "stable"
+        stable = f"stable-{family}" if images_by_repository[profile.image] > 1 else "stable"
         is_direct = request.engine == "auto" and can_go_direct(context, profile)
-        jobs[f"build:{name}"] = _build_job(profile, name, request, is_direct=is_direct)
+        jobs[f"build:{name}"] = _build_job(profile, request, is_direct=is_direct)
         jobs |= validations
-        jobs[f"promote:{name}"] = _promote_job(name, stable, list(validations), request)
+        jobs[f"promote:{name}"] = _promote_job(profile, stable, list(validations), request)
         covered = {runner.gpu.capability for runner in chosen if runner.gpu}
         if not_run := [gpu.name for gpu in plan.targets if gpu.capability not in covered]:
             problem = f"{profile.name} is promoted without having run on {', '.join(not_run)}, which no runner has"
@@ -129,8 +133,17 @@ def _parse_runner(typed: str, catalog: Catalog) -> Runner:
     return Runner(tag, gpu)
 
 
-def _runners_for(plan: Plan, runners: Sequence[Runner]) -> list[Runner]:
+def _is_of_platform(runner: Runner, plan: Plan, catalog: Catalog) -> bool:
+    """A runner is taken for x86-64 unless its GPU says otherwise, or is one that an arm64 profile names."""
+    is_arm = runner.gpu is not None and runner.gpu.name in catalog.arm_only
+    if plan.platform == LINUX_AMD64:
+        return not is_arm
+    return is_arm or (not plan.profile.family and (runner.gpu is None or runner.gpu in plan.targets))
+
+
+def _runners_for(plan: Plan, every_runner: Sequence[Runner], catalog: Catalog) -> list[Runner]:
     """The first runner of each target that has one. Failing that, the first whose GPU the build has kernels for."""
+    runners = [runner for runner in every_runner if _is_of_platform(runner, plan, catalog)]
     targets = {gpu.capability for gpu in plan.targets}
     by_capability: dict[str, Runner] = {}
     for runner in runners:
@@ -142,7 +155,9 @@ def _runners_for(plan: Plan, runners: Sequence[Runner]) -> list[Runner]:
     for runner in runners:
         if not runner.gpu or not architectures or kernels_for(architectures, runner.gpu.capability, plan.build.cuda):
             return [runner]
-    message = f"no runner has a GPU for {plan.profile.name}, whose kernels are for {' '.join(architectures)}"
+    message = (
+        f"no {plan.platform} runner has a GPU for {plan.profile.name}, whose kernels are for {' '.join(architectures)}"
+    )
     raise InputError(message, "add a runner with --runner")
 
 
@@ -180,14 +195,15 @@ def _by_branch(request: PipelineRequest) -> str:
     return "review= sign=; " + _CHOOSE_BY_BRANCH.format(trusted=_SIGN if request.public_key else "true")
 
 
-def _build_job(profile: Profile, name: str, request: PipelineRequest, *, is_direct: bool) -> dict[str, Any]:
+def _build_job(profile: Profile, request: PipelineRequest, *, is_direct: bool) -> dict[str, Any]:
     """The direct builder needs no privileges. Its image is first validated by the job that has a GPU."""
     command = shlex.join(["envbuild", "build", relative(profile.path, Path.cwd()), "--name", profile.name])
     if profile.lock_path.exists():
         command += " --locked"
+    family = image_name(profile.family or profile.name)
     command += " --builder direct --no-validate" if is_direct else " --no-gpu"
     command += " --push --candidate --skip-published --junit reports/junit.xml --dotenv reports/image.env"
-    command += f' --to "{profile.image or "$CI_REGISTRY_IMAGE/" + name}$review" ${{sign:+"$sign"}}'
+    command += f' --to "{profile.image or "$CI_REGISTRY_IMAGE/" + family}$review" ${{sign:+"$sign"}}'
     job = {
         "extends": ".envbuild" if is_direct else ".envbuild-engine",
         "stage": "build",
@@ -214,16 +230,20 @@ def _validate_job(name: str, runner: Runner, request: PipelineRequest) -> dict[s
     }
 
 
-def _promote_job(name: str, stable: str, validations: list[str], request: PipelineRequest) -> dict[str, Any]:
+def _promote_job(profile: Profile, stable: str, validations: list[str], request: PipelineRequest) -> dict[str, Any]:
+    """The platforms of one image take turns, since each reads the tag before it writes it."""
+    name = image_name(profile.name)
     command = f'envbuild promote "$ENVBUILD_IMAGE" --tag {stable} --tag "$ENVBUILD_IMAGE_TAG"'
     command += ' --sequence "$CI_PIPELINE_IID"'
     if request.public_key:
         command += f" --verify {shlex.quote(request.public_key)}"
+    if request.public_key and profile.family:
+        command += ' --sign "$ENVBUILD_SIGNING_KEY"'
     return {
         "extends": ".envbuild",
         "stage": "promote",
         "needs": [f"build:{name}", *validations, *request.needs],
-        "resource_group": f"promote-{name}",
+        "resource_group": f"promote-{image_name(profile.family or profile.name)}",
         "rules": [{"if": _SCHEDULED, "when": "never"}, {"if": _ON_DEFAULT_BRANCH}],
         "script": [command],
     }

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from envbuild.catalog.gpus import Gpu, find_gpu
 from envbuild.common.files import absolute
+from envbuild.common.platform import LINUX_AMD64, host_platform
 from envbuild.common.versions import cuda_of_variant, numbers
 from envbuild.common.yamltext import Node
 from envbuild.operations.check import check_profile
@@ -14,6 +15,7 @@ from envbuild.operations.host_gpus import host_gpus
 from envbuild.plan.choose import Choice, matching_builds, newest_profile
 from envbuild.plan.importer import import_profile
 from envbuild.plan.importing.asking import Index
+from envbuild.plan.platforms import platform_of
 from envbuild.profile import keys
 from envbuild.profile.model import Profile, Requirement
 from envbuild.profile.writer import dump_profile
@@ -28,6 +30,7 @@ class Wishes:
     python: str = ""
     driver: str = ""
     gpus: tuple[str, ...] = ()
+    platform: str = ""
 
     def as_profile(self, path: Path) -> Profile:
         """A profile whose torch, cuda and python may be empty."""
@@ -44,6 +47,7 @@ class Wishes:
             python=keys.read_python(_flag("python", self.python)) if self.python else "",
             gpus=tuple(name.strip() for typed in self.gpus for name in typed.split(",")),
             driver=keys.read_driver(_flag("driver", self.driver)) if self.driver else "",
+            platform=keys.read_platform(_flag("platform", self.platform)) if self.platform else "",
         )
 
 
@@ -64,6 +68,8 @@ def init(context: Context, wishes: Wishes, source: Path | None, path: Path) -> s
         if wishes == Wishes():
             wanted = _targeting_this_host(context, wanted)
         profile, notes = newest_profile(wanted, context.catalog)
+    if (platform := platform_of(profile, context.catalog)) != LINUX_AMD64:
+        profile = replace(profile, platform=str(platform))
     for note in notes:
         context.progress.step(note)
     for finding in check_profile(context, profile).findings:
@@ -89,4 +95,6 @@ def _targeting_this_host(context: Context, wanted: Profile) -> Profile:
         is_known = isinstance(find_gpu(gpu.name, context.catalog), Gpu)
         names.append(gpu.name if is_known else gpu.capability or gpu.name)
     oldest_driver = min((gpu.driver for gpu in gpus), key=numbers)
+    if host_platform() != LINUX_AMD64:
+        wanted = replace(wanted, platform=str(host_platform()))
     return replace(wanted, gpus=tuple(dict.fromkeys(names)), driver=oldest_driver)

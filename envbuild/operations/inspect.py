@@ -8,6 +8,7 @@ from typing import Any
 
 from envbuild.common.errors import InputError
 from envbuild.common.files import write_text
+from envbuild.oci.platforms import images_in
 from envbuild.oci.reference import Reference
 from envbuild.oci.remote import RemoteImage
 from envbuild.operations.context import Context
@@ -22,7 +23,7 @@ _SUFFIXES = {evidence.PROFILE_FILE: ".yaml", evidence.LOCK_FILE: ".lock", eviden
 
 @dataclass(frozen=True)
 class Inspection:
-    """`size` is what a pull transfers."""
+    """`size` is what a pull transfers. `platforms` has the digest and the verdict of each image under that name."""
 
     name: str
     reference: str
@@ -32,12 +33,21 @@ class Inspection:
     verdict: Verdict | None
     reports: list[Report]
     sbom: dict[str, Any] | None
+    platform: str
+    platforms: dict[str, dict[str, str | None]]
 
 
 def inspect(context: Context, reference: Reference, extract_to: Path | None = None) -> Inspection:
     """With `extract_to`, also write the profile, the lock and the SBOM into that folder."""
-    image = context.remote_image(reference)
+    manifest = context.repository(reference).existing(reference.version)
+    image = context.remote_image(reference.at(manifest.digest))
+    context.require_platform(str(reference), image.architecture)
     reports = current_reports(evidence.attached_reports(image))
+    platforms: dict[str, dict[str, str | None]] = {}
+    for one in images_in(image.repository, manifest):
+        verdict = overall_verdict(reports if one.id == image.id else evidence.attached_reports(one))
+        architecture = image.architecture if one.id == image.id else one.architecture
+        platforms[f"linux/{architecture}"] = {"digest": one.id, "verdict": verdict}
     text = evidence.attached_sbom(image)
     sbom = {evidence.SBOM_FILE: text} if text else {}
     if extract_to:
@@ -51,6 +61,8 @@ def inspect(context: Context, reference: Reference, extract_to: Path | None = No
         verdict=overall_verdict(reports),
         reports=reports,
         sbom=json.loads(text) if text else None,
+        platform=f"linux/{image.architecture}",
+        platforms=platforms,
     )
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from envbuild.apptainer.record import Sif, read_record
 from envbuild.common.errors import InputError
 from envbuild.common.files import absolute, display_path, real_path, relative
+from envbuild.common.platform import Platform, find_platform, host_platform, platform_named
 from envbuild.jobs import slurm
 from envbuild.jobs.job import Job, JobRecord, read_job_record
 from envbuild.jobs.script import job_script
@@ -50,6 +51,16 @@ class Script:
     def submit(self) -> str:
         """Return the job's ID."""
         return slurm.submit(self.text, self.folder)
+
+
+def aim_at_the_cluster(context: Context, partition: str | None, *, asks_slurm: bool) -> Platform:
+    """Unless the command names a platform, take the site's, or else that of the partition's nodes."""
+    cluster = context.settings.cluster
+    if context.platform is None and cluster.platform and not partition:
+        context.platform = platform_named(cluster.platform)
+    if context.platform is None and asks_slurm:
+        context.platform = slurm.platform_of_partition(partition or cluster.partition)
+    return context.platform or find_platform(cluster.platform) or host_platform()
 
 
 def new_job(context: Context, target: Profile | SifFile, command: tuple[str, ...], flags: JobFlags) -> Script:

@@ -1,15 +1,18 @@
 """Finds the image that a target names: in the engine, or in a registry."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Literal, overload
 
 from envbuild.apptainer.record import read_record
 from envbuild.builders.dockerfile.stages import stage_tag, working_tag
-from envbuild.common.errors import HostError, InputError
+from envbuild.common.errors import EnvbuildError, HostError, InputError
 from envbuild.common.files import display_path
+from envbuild.common.platform import LINUX_AMD64, Platform, find_platform
 from envbuild.engine.images import STAGE_PREFIX, EngineImage, find_image
 from envbuild.engine.transfers import ImageMissing, pull
+from envbuild.oci.platforms import image_for
 from envbuild.oci.reference import Reference
 from envbuild.oci.registry import Repository
 from envbuild.oci.remote import RemoteImage
@@ -106,6 +109,8 @@ def _in_either(context: Context, target: Profile | Reference) -> LocalImage | Re
         local = _named_image(context, target)
     except (HostError, InputError):
         return context.remote_image(target)
+    if context.platform and local.image.architecture != context.platform.architecture and local.image.digests:
+        return context.remote_image(target)
     moved = _moved_to(context, target, local.image)
     return context.remote_image(moved) if moved else local
 
@@ -152,16 +157,36 @@ def _named_image(context: Context, reference: Reference) -> LocalImage:
 
 def _pulled_image(context: Context, reference: Reference) -> LocalImage:
     image = _engines_copy(context, reference)
-    wanted = _moved_to(context, reference, image) if image else reference.through(context.settings.registry_mirror)
+    mirrored = reference.through(context.settings.registry_mirror)
+    wanted = _moved_to(context, reference, image) if image else mirrored
+    if context.platform and (wanted or (image and image.architecture != context.platform.architecture)):
+        # The engine keeps one image under a tag, so that of another platform is pulled by its own digest.
+        published = context.remote_image(mirrored)
+        context.require_platform(str(reference), published.architecture)
+        wanted = mirrored.at(published.image_manifest.digest)
     if wanted is None:
         return _named_image(context, reference)
     if find_image(context.engine, str(wanted)) is None:
         try:
-            pull(context.engine, wanted, context.progress)
+            pull(context.engine, wanted, _platform_to_pull(context, wanted), context.progress)
         except ImageMissing as error:
             message = f"{reference} is neither in the engine nor in its registry"
             raise InputError(message, "check the image's name") from error
     return replace(_named_image(context, wanted), name=str(reference))
+
+
+def _impatient(context: Context, reference: Reference) -> Repository:
+    network = context.settings.network
+    return Repository(reference, replace(network, timeout=min(network.timeout, _LOOKUP_SECONDS)))
+
+
+def _platform_to_pull(context: Context, reference: Reference) -> Platform | None:
+    """The engine's own if the image has that, and else the one that it has. None if only the engine can ask."""
+    own = find_platform(context.engine.info.get("Architecture", "")) or LINUX_AMD64
+    with suppress(EnvbuildError, KeyError):
+        repository = _impatient(context, reference)
+        return find_platform(image_for(repository, repository.existing(reference.version), own).architecture)
+    return None
 
 
 def _moved_to(context: Context, reference: Reference, image: EngineImage) -> Reference | None:
@@ -175,7 +200,7 @@ def _moved_to(context: Context, reference: Reference, image: EngineImage) -> Ref
     is_own_name = is_built_here and reference.tag == Identity.of(image.labels).readable_tag
     if reference.digest or not digests or is_own_name or reference.registry == "localhost":
         return None
-    repository = Repository(mirrored, replace(network, timeout=min(network.timeout, _LOOKUP_SECONDS)))
+    repository = _impatient(context, mirrored)
     try:
         current = repository.digest_of(reference.version)
         if current is None or current in digests:

@@ -14,7 +14,7 @@ from envbuild.lock.model import Lock, read_lock
 from envbuild.lock.requirements_file import requirements_file
 from envbuild.operations.context import Context
 from envbuild.operations.locked import LockedProfile
-from envbuild.operations.parent import read_parent
+from envbuild.operations.parent import read_parent, wanted_platform
 from envbuild.plan.advice import accepted_plan
 from envbuild.profile.model import Profile
 from envbuild.profile.projects.key import follows_the_profile
@@ -49,6 +49,9 @@ def update_lock(
 ) -> Lock:
     previous = None if upgrade is True else read_lock(profile.lock_path)
     names: set[str] = set() if isinstance(upgrade, bool) else {canonicalize_name(name) for name in upgrade}
+    wanted = wanted_platform(context, profile)
+    if previous and wanted not in (None, previous.target):  # none of its files is of use
+        previous = None
     if previous and not stale_keys(previous, profile):
         _require_locked(names, previous)
         _refuse_the_projects_pins(names, profile)

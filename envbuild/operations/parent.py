@@ -4,29 +4,45 @@ import json
 
 from envbuild.common import layout
 from envbuild.common.errors import InputError
+from envbuild.common.platform import LINUX_AMD64, Platform
 from envbuild.lock.model import Lock, LockedParent
 from envbuild.oci.reference import Reference
 from envbuild.oci.remote import RemoteImage
 from envbuild.operations.context import Context
 from envbuild.operations.known_failures import warn_of_failure
+from envbuild.plan.platforms import MATRIX, platform_of
 from envbuild.profile.model import Profile
 from envbuild.publish.evidence import attached_lock, known_reports
 from envbuild.resolver.child_locker import bare_child
 from envbuild.validation.failures import describe, open_failures
 
 
+def wanted_platform(context: Context, profile: Profile) -> Platform | None:
+    """None if the profile leaves it to its parent."""
+    platform = platform_of(profile, context.catalog)
+    return None if profile.parent and not profile.platform and platform == LINUX_AMD64 else platform
+
+
+def find_parent(context: Context, profile: Profile) -> RemoteImage:
+    reference = Reference.parse(profile.parent).through(context.settings.registry_mirror)
+    wanted = wanted_platform(context, profile)
+    try:
+        return context.remote_image(reference, wanted or LINUX_AMD64)  # never the host's, or locks would differ
+    except InputError as error:
+        raise InputError(error.message, error.fix, profile.place("from")) from error
+
+
 def read_parent(context: Context, profile: Profile) -> Lock:
     """The lock of an image that adds nothing to the parent as it is published now."""
     context.progress.step(f"looking up {profile.parent}")
-    reference = Reference.parse(profile.parent).through(context.settings.registry_mirror)
-    try:
-        image = context.remote_image(reference)
-    except InputError as error:
-        raise InputError(error.message, error.fix, profile.place("from")) from error
+    image, wanted = find_parent(context, profile), wanted_platform(context, profile)
     lock = attached_lock(image)
     if lock is None:
         fix = "name an image that `envbuild push` published; any other image goes under `base`"
         raise InputError(f"{profile.parent} has no lock attached", fix, profile.place("from"))
+    if wanted not in (None, lock.target):
+        fix = f"publish it for {wanted} too, with {MATRIX}"
+        raise InputError(f"{profile.parent} has no {wanted} image, only {lock.target}", fix, profile.place("from"))
     failures = open_failures(known_reports(image, context.cache_dir))
     warn_of_failure(context, profile.parent, describe(failures) if failures else "")
     return bare_child(lock, _described(profile.parent, image, lock))

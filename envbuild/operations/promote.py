@@ -7,6 +7,7 @@ from pathlib import Path
 from envbuild.catalog.gpus import is_target
 from envbuild.common.errors import EnvbuildError, InputError
 from envbuild.common.files import display_path, read_document
+from envbuild.oci.platforms import images_in
 from envbuild.oci.reference import Reference
 from envbuild.oci.registry import Repository
 from envbuild.oci.remote import RemoteImage
@@ -14,8 +15,8 @@ from envbuild.operations.context import Context
 from envbuild.publish.evidence import attach_report, attached_reports, copy_with_evidence, known_reports
 from envbuild.publish.gate import Policy, decide
 from envbuild.publish.sequence import note_promotion, reason_to_stay
-from envbuild.publish.signing import Cosign, Trust, Verifier
-from envbuild.publish.tags import move_tags, require_movable
+from envbuild.publish.signing import Cosign, Trust, Verifier, copy_signatures
+from envbuild.publish.tags import holders_of, move_tags, require_movable
 from envbuild.recipe.labels import Identity
 from envbuild.settings import Settings
 from envbuild.validation.report import Card, Verdict, parse_report
@@ -25,7 +26,8 @@ from envbuild.validation.report import Card, Verdict, parse_report
 class Promotion:
     """`previous` has the digest that each tag held before: promoting that one rolls back.
 
-    `kept` has the tags that `sequence` left where they were, each with the reason.
+    `kept` has the tags that `sequence` left where they were, each with the reason. `platforms` has the digest that
+    the first of the moved tags now gives for each platform.
     """
 
     reference: str
@@ -36,6 +38,7 @@ class Promotion:
     targets_run: tuple[str, ...]
     targets_not_run: tuple[str, ...]
     kept: dict[str, str] = field(default_factory=dict)
+    platforms: dict[str, str] = field(default_factory=dict)
 
 
 def promote(
@@ -48,57 +51,77 @@ def promote(
     require_targets: bool = False,
     verify: str | None = None,
     sequence: int | None = None,
+    sign: str | None = None,
 ) -> Promotion:
-    """Move tags to a published image.
+    """Move tags to a published image, or to all those of a multi-platform tag.
 
     `to` is another repository of the same registry. `reports` are report files to attach first. With `verify`, a
     public key, only the passes that it has signed count. `sequence` is the number of the pipeline that promotes.
+    `sign` is a private key, for a tag's index of several platforms.
     """
     context = Context(settings)
     trust = None if verify is None else Verifier(Cosign(context.settings.network, context.settings.rekor_url), verify)
-    image = context.remote_image(Reference.parse(reference))
+    signer, named = context.signer(sign), Reference.parse(reference)
+    source = context.repository(named)
+    manifest = source.existing(named.version)
+    images = images_in(source, manifest)
     for path in reports:
-        attach_report(image, parse_report(read_document(path), display_path(path)))
-    cards = _cards_passed_on(context, image, trust)
-    run, not_run = [], []
-    for target in Identity.of(image.labels).targets:
-        if any(is_target(card.name, card.capability, target, context.catalog) for card in cards):
-            run.append(target.name)
-        else:
-            not_run.append(target.name)
+        report = parse_report(read_document(path), display_path(path))
+        attach_report(next((image for image in images if report.image_id in image.ids), images[0]), report)
+    passed_on, run, not_run = _judge(context, images, trust)
     if not_run and require_targets:
-        message = f"{image.reference} has not run on {', '.join(not_run)}; no tag was moved"
+        message = f"{source.reference.at(manifest.digest)} has not run on {', '.join(not_run)}; no tag was moved"
         raise EnvbuildError(message, "validate it on those GPUs too")
 
-    repository = _other_repository(context, image, to) if to else image.repository
-    require_movable(tags, repository, image.id)
+    repository = _other_repository(context, images[0], to) if to else source
+    require_movable(tags, repository, manifest.digest)
     if to:
-        image = copy_with_evidence(image, repository)
-    previous, kept = {}, {}
-    for tag in tags:
-        holder = repository.digest_of(tag)
-        if holder is None or holder == image.id:
-            continue
-        if sequence and (
-            reason := reason_to_stay(tag, context.remote_image(image.reference.at(holder)), image, sequence)
-        ):
-            kept[tag] = reason
-        else:
-            previous[tag] = holder
-    moving = [tag for tag in tags if tag not in kept]
-    move_tags(image, moving, Policy(), context.cache_dir, trust)  # the other repository may hold a failure of its own
+        images = [copy_with_evidence(image, repository) for image in images]
+    if to and len(images) > 1:
+        copy_signatures([manifest.digest], source, repository)
+    before = {tag: repository.digest_of(tag) for tag in tags}
+    reasons = {tag: _reason_to_stay(tag, images, sequence) for tag in tags} if sequence else {}
+    moving = [tag for tag in tags if not reasons.get(tag)]
+    # The other repository may hold a failure of its own, so the gate is asked again.
+    move_tags(images, moving, Policy(), context.cache_dir, trust=trust, signer=signer)
     if sequence and moving:
-        note_promotion(image, moving, sequence)
+        for image in images:
+            note_promotion(image, moving, sequence)
+    holders = holders_of(moving[0], repository) if moving else {}
     return Promotion(
-        reference=str(image.reference),
-        digest=image.id,
+        reference=str(repository.reference.at(manifest.digest)),
+        digest=manifest.digest,
         tags=tuple(moving),
-        kept=kept,
-        previous=previous,
-        passed_on=tuple(sorted({card.name for card in cards})),
-        targets_run=tuple(run),
-        targets_not_run=tuple(not_run),
+        kept={tag: reason for tag, reason in reasons.items() if reason},
+        previous={tag: held for tag, held in before.items() if held and held != repository.digest_of(tag)},
+        passed_on=tuple(sorted(set(passed_on))),
+        targets_run=tuple(dict.fromkeys(run)),
+        targets_not_run=tuple(dict.fromkeys(not_run)),
+        platforms={f"linux/{architecture}": image.id for architecture, image in holders.items()},
     )
+
+
+def _judge(context: Context, images: list[RemoteImage], trust: Trust | None) -> tuple[list[str], list[str], list[str]]:
+    """The cards that the images passed on, the targets that were run, and those that were not."""
+    passed_on, run, not_run = [], [], []
+    for image in images:
+        cards = _cards_passed_on(context, image, trust)
+        passed_on += [card.name for card in cards]
+        for target in Identity.of(image.labels).targets:
+            if any(is_target(card.name, card.capability, target, context.catalog) for card in cards):
+                run.append(target.name)
+            else:
+                not_run.append(target.name)
+    return passed_on, run, not_run
+
+
+def _reason_to_stay(tag: str, images: list[RemoteImage], sequence: int) -> str:
+    holders = holders_of(tag, images[0].repository)
+    for image in images:
+        holder = holders.get(image.architecture)
+        if holder and holder.id != image.id and (reason := reason_to_stay(tag, holder, image, sequence)):
+            return reason
+    return ""
 
 
 def _cards_passed_on(context: Context, image: RemoteImage, trust: Trust | None) -> list[Card]:

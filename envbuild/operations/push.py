@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from envbuild.builders.dockerfile.stages import tag_for_hash
 from envbuild.common.errors import EnvbuildError, HostError, InputError
+from envbuild.common.platform import platform_named
 from envbuild.common.progress import SILENT, Progress
 from envbuild.engine import transfers
 from envbuild.engine.images import EngineImage
@@ -95,7 +96,7 @@ def push_image(
     published = _upload(context, image, destination.tagged(identity.immutable_tag), uploads)
     context.progress.step("attaching and signing the evidence" if signer else "attaching the evidence")
     attach_evidence(published, image, reports, signer)
-    verdict = move_tags(published, moving, policy, context.cache_dir)  # another host may have seen it fail
+    verdict = move_tags([published], moving, policy, context.cache_dir, signer=signer)  # it may have failed elsewhere
     tags = (identity.immutable_tag, *moving)
     return Pushed(identity.name, image.id, str(published.reference), published.id, tags, verdict)
 
@@ -140,7 +141,7 @@ def _push_from_engine(context: Context, image: EngineImage, reference: Reference
     if outside := as_assembled(context, image, repository):
         digest = _push_blobs(outside, repository, reference.tag, uploads)
         with suppress(EnvbuildError):  # no layer is transferred: the engine only learns where the image is published
-            transfers.pull(context.engine, reference.at(digest), SILENT)
+            transfers.pull(context.engine, reference.at(digest), platform_named(image.architecture), SILENT)
         return digest
     uploads.wait()
     try:

@@ -139,7 +139,7 @@ def _tag_existing(
 ) -> Pushed:
     moving = tags_to_move(Identity.of(image.labels), destination, policy)
     require_movable(moving, image.repository, image.id)
-    verdict = move_tags(image, moving, policy, context.cache_dir, signer)
+    verdict = move_tags([image], moving, policy, context.cache_dir, trust=signer, signer=signer)
     return Pushed(report.name, report.image_id, str(image.reference), image.id, tuple(moving), verdict)
 
 

@@ -58,6 +58,8 @@ def _whole_context(recipe: Recipe, settings: Settings, layers: Layers) -> BuildC
     require_builder_for_secrets(recipe, backend)
     macros = backend.macros
     apt_mirror = AptMirror(settings.apt_mirror).public_url
-    lacks_bytecode = bool(why_not_runnable(recipe.platform, settings.cache_dir))
+    lacks_bytecode = bool(
+        why_not_runnable(recipe.platform, settings.cache_dir, has_cross_tools=bool(recipe.cross_tools))
+    )
     rendering = Rendering(Stage.IMAGE, macros, bases, apt_mirror=apt_mirror, compiles_bytecode=lacks_bytecode)
     return make_context(recipe, replace(rendering, apt_snapshot=settings.apt_snapshot), layers)

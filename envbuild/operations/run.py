@@ -5,7 +5,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from envbuild.common.errors import HostError
 from envbuild.common.files import absolute, real_path
+from envbuild.common.platform import find_platform
+from envbuild.engine.emulation import is_foreign, require_runnable
 from envbuild.engine.images import EngineImage
 from envbuild.engine.interactive import run_interactive
 from envbuild.engine.invocation import Invocation, place_for
@@ -25,6 +28,12 @@ def run(context: Context, target: Target, asked: Invocation) -> int:
         local, checkouts = image_to_work_in(context, target), context.locked(target).checkouts
     else:
         local, checkouts = locate(context, target, Where.ENGINE_OR_PULL), {}
+    context.require_platform(local.name, local.image.architecture)
+    platform = find_platform(local.image.architecture)
+    if platform and is_foreign(context.engine, platform):
+        require_runnable(context.engine, platform, local.name)
+        if asked.gpus:
+            raise HostError(f"{local.name} runs under emulation here, where it cannot use a GPU", "pass --no-gpu")
     warn_of_failure(context, local.name, failure_of_image(context, local.image))
     invocation = _with_command(_with_folders(asked, checkouts), local.image)
     invocation = _with_caches(context, invocation, local.image)
@@ -67,7 +76,7 @@ def _with_caches(context: Context, invocation: Invocation, image: EngineImage) -
     """
     host_caches = absolute(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
     own = host_caches / "envbuild-run"
-    for_this_torch = own / (Identity.of(image.labels).readable_tag or "other")
+    for_this_torch = own / f"{Identity.of(image.labels).readable_tag or 'other'}-{image.architecture}"
     shared = {
         "HF_HOME": absolute(os.environ.get("HF_HOME") or host_caches / "huggingface"),
         "TORCH_HOME": absolute(os.environ.get("TORCH_HOME") or host_caches / "torch"),

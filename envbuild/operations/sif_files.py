@@ -10,9 +10,10 @@ from typing import IO
 from envbuild.apptainer.runtime import build_from_layout
 from envbuild.apptainer.squashfs import find_mksquashfs, wrap_as_sif, write_squashfs
 from envbuild.apptainer.variables import SCRIPT, variables_script
+from envbuild.common.platform import platform_named
 from envbuild.oci.config import dump_config
 from envbuild.oci.file_system import write_flattened
-from envbuild.oci.image import Contents, Image
+from envbuild.oci.image import Contents, Image, architecture_in
 from envbuild.oci.layout import write_layout
 from envbuild.oci.manifest import digest_of
 from envbuild.operations.context import Context
@@ -44,16 +45,17 @@ def write_sif(context: Context, runtime: str, image: Image, output: Path, *, com
     mksquashfs = find_mksquashfs(runtime)
     with scratch_folder(context.cache_dir) as scratch:
         contents = image.contents(scratch)
+        platform = platform_named(architecture_in(contents.config))
         if not mksquashfs:  # the runtime then unpacks everything, which takes several times as long
             write_layout(contents, scratch / "image")
-            build_from_layout(runtime, scratch / "image", output)
+            build_from_layout(runtime, scratch / "image", output, platform)
             return
         skeleton = _skeleton(runtime, contents.config, scratch)
         # The runtime's mount points yield to the image's own, but its scripts replace any that the image has.
         layers = [_layer_of(skeleton, "."), *contents.layers, _layer_of(skeleton, ".singularity.d")]
         squashfs = scratch / "image.squashfs"
         write_squashfs(mksquashfs, lambda stream: write_flattened(layers, stream), squashfs, compress=compress)
-        wrap_as_sif(runtime, squashfs, output)
+        wrap_as_sif(runtime, squashfs, output, platform)
 
 
 def _skeleton(runtime: str, config: bytes, scratch: Path) -> Path:
@@ -62,7 +64,8 @@ def _skeleton(runtime: str, config: bytes, scratch: Path) -> Path:
     layer = _layer_of(scratch, "nothing")
     empty = {**json.loads(config), "rootfs": {"type": "layers", "diff_ids": [layer.diff_id]}, "history": [{}]}
     write_layout(Contents(dump_config(empty), [layer]), scratch / "empty")
-    build_from_layout(runtime, scratch / "empty", scratch / "skeleton", as_folder=True)
+    platform = platform_named(architecture_in(config))
+    build_from_layout(runtime, scratch / "empty", scratch / "skeleton", platform, as_folder=True)
     (scratch / "skeleton/nothing").rmdir()
     variables = (empty.get("config") or {}).get("Env") or []
     (scratch / "skeleton" / SCRIPT).write_text(variables_script(variables), encoding="utf-8")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envbuild.common.files import absolute
+from envbuild.common.platform import Platform
 from envbuild.oci.reference import Reference
 from envbuild.profile.family import load_one, looks_like_profile
 from envbuild.profile.model import Profile
@@ -18,17 +19,17 @@ class SifFile:
 Target = Profile | Reference | SifFile
 
 
-def parse_target(typed: Profile | str | Path, name: str | None = None) -> Target:
-    """`name` chooses one image of a matrix or a folder."""
+def parse_target(typed: Profile | str | Path, name: str | None = None, platform: Platform | None = None) -> Target:
+    """`name` chooses one image of a matrix or a folder, and `platform` one of a matrix over platforms."""
     if isinstance(typed, Profile):
         return typed
     if isinstance(typed, Path) or typed.lower().endswith(".sif"):
         return SifFile(absolute(typed))
     if looks_like_profile(typed):
-        return load_one(typed, name)
+        return load_one(typed, name, platform)
     return Reference.parse(typed)
 
 
-def parse_cluster_target(typed: str, name: str | None = None) -> Profile | SifFile:
+def parse_cluster_target(typed: str, name: str | None = None, platform: Platform | None = None) -> Profile | SifFile:
     """For commands that run on a cluster, where a file of any other name is a SIF too."""
-    return load_one(typed, name) if looks_like_profile(typed) else SifFile(absolute(typed))
+    return load_one(typed, name, platform) if looks_like_profile(typed) else SifFile(absolute(typed))

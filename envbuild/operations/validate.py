@@ -71,6 +71,7 @@ def validate_target(context: Context, target: Target, gpus: GpuSelection | None)
 
 def validate_local(context: Context, local: LocalImage, gpus: GpuSelection | None, profile: Profile | None) -> Report:
     """With the image's `profile`, its indexes are asked for exact fixes."""
+    context.require_platform(local.name, local.image.architecture)
     report = validate_image(local.image, local.name, _options(context, gpus), context.progress)
     if profile:
         report = with_exact_fixes(context, profile, report)
@@ -82,7 +83,8 @@ def validate_assembled(
 ) -> Report:
     """Validate an image of the direct route under Apptainer, as a SIF that is made for this alone."""
     context.progress.step(f"validating {built.name} under {Path(runtime).name}")
-    record = SifRecord(Identity.of(built.image.labels).name, sif_sha256="", image_digest=built.image.id)
+    name, platform = Identity.of(built.image.labels).name, f"linux/{built.image.architecture}"
+    record = SifRecord(name, sif_sha256="", image_digest=built.image.id, platform=platform)
     with scratch_folder(context.cache_dir) as scratch:
         write_sif(context, runtime, built.image, scratch / "image.sif", compress=False)
         report = validate_sif(Sif(scratch / "image.sif", record), runtime, _options(context, gpus), SILENT)

@@ -45,7 +45,9 @@ END
         fi
     fi
     if [ -n "$address" ]; then
-        archive='https?://[^/ ]*(ubuntu\.com|debian\.org)/(ubuntu|debian)(-security)?/?'
+        archive='https?://[^/ ]*(ubuntu\.com|debian\.org)/(ubuntu|debian)(-security|-ports)?/?'
+        # Ubuntu's Arm packages are in an archive of their own, but in the same snapshots.
+        [ -z "$1" ] || find "$work/sources" -type f -exec sed -i 's#/ubuntu-ports#/ubuntu#g' {} +
         target=$(printf %s "$address" | sed 's/[#&\\]/\\&/g')
         find "$work/sources" -type f -exec sed -Ei "s#$archive#$target\\3${1:+/$1}#g" {} +
     fi

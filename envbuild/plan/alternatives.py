@@ -7,7 +7,7 @@ from typing import NamedTuple
 from envbuild.catalog import Build, Catalog
 from envbuild.common.versions import major_minor, numbers
 from envbuild.plan.compatibility import judge
-from envbuild.plan.model import Plan
+from envbuild.plan.model import Level, Plan
 from envbuild.plan.pins import conflicting_pins
 from envbuild.profile.model import Profile
 
@@ -17,7 +17,8 @@ _UNCERTAIN = ("ptx-only", "base-unconfirmed", "executable-stack")
 
 def nearest_working_plan(plan: Plan, catalog: Catalog) -> Plan | None:
     """The plan that is closest to this one, and has none of the errors that a change of build can cure."""
-    return _first_working(plan, sorted(catalog.builds, key=lambda build: _distance(plan.build, build)), catalog)
+    builds = sorted(catalog.builds_for(plan.platform), key=lambda build: _distance(plan.build, build))
+    return _first_working(plan, builds, catalog)
 
 
 def plans_with_other_torch(plan: Plan, builds: Sequence[Build], catalog: Catalog) -> Iterator[Plan]:
@@ -25,7 +26,8 @@ def plans_with_other_torch(plan: Plan, builds: Sequence[Build], catalog: Catalog
 
     Packages on PyPI are compiled against PyPI's build of a release, so that one is preferred to our own CUDA.
     """
-    nearest_first = sorted(builds, key=lambda build: _distance(plan.build, build))
+    of_platform = [build for build in builds if build.platform == plan.build.platform]
+    nearest_first = sorted(of_platform, key=lambda build: _distance(plan.build, build))
     for torch in dict.fromkeys(build.torch for build in nearest_first):
         of_release = [build for build in nearest_first if build.torch == torch and build != plan.build]
         of_release.sort(key=lambda build: not build.on_pypi)
@@ -34,21 +36,30 @@ def plans_with_other_torch(plan: Plan, builds: Sequence[Build], catalog: Catalog
 
 
 def _first_working(plan: Plan, builds: Sequence[Build], catalog: Catalog) -> Plan | None:
+    """The first that is sure to work, or else the first that may.
+
+    One with no warning is preferred within a series of torch. A warning is not worth another series.
+    """
     if plan.profile.parent:  # its torch is not the profile's to change
         return None
-    fallback = None
+    with_warning: Plan | None = None
+    uncertain = None
     for build in builds:
+        if with_warning and major_minor(build.torch) != major_minor(with_warning.build.torch):
+            continue
         for candidate in _moved_to(plan, build):
             other, findings = judge(candidate, catalog)
             needs_another_build = any(not finding.fix for finding in findings)
-            codes = {finding.code for finding in findings}
+            codes = {finding.code for finding in findings if finding.level == Level.WARNING}
             # A build whose kernels are unknown would be a guess, not a cure.
             if needs_another_build or "unknown-architectures" in codes:
                 continue
-            if codes.isdisjoint(_UNCERTAIN):
+            if not codes:
                 return other
-            fallback = fallback or other
-    return fallback
+            if codes.isdisjoint(_UNCERTAIN):
+                with_warning = with_warning or other
+            uncertain = uncertain or other
+    return with_warning or uncertain
 
 
 def describe_move(profile: Profile, better: Plan) -> str:

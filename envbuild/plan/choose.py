@@ -8,6 +8,7 @@ from envbuild.common.versions import major_minor
 from envbuild.plan.compatibility import judge
 from envbuild.plan.model import Finding, Level, Plan
 from envbuild.plan.pins import conflicting_pins
+from envbuild.plan.platforms import platform_findings, platform_of
 from envbuild.plan.resolve import resolve
 from envbuild.profile.model import Profile
 
@@ -26,7 +27,7 @@ def matching_builds(wishes: Profile, catalog: Catalog) -> list[Choice]:
     """The builds that fit the wishes, oldest first. `wishes` is a profile whose torch, cuda and python may be empty."""
     _refuse_unknown_gpus(wishes, catalog)
     choices = []
-    for build in catalog.builds:
+    for build in catalog.builds_for(platform_of(wishes, catalog)):
         if not _has_wished_versions(build, wishes) or conflicting_pins(wishes, build):
             continue
         python = wishes.python or _default_python(build)
@@ -40,10 +41,12 @@ def matching_builds(wishes: Profile, catalog: Catalog) -> list[Choice]:
 
 def _refuse_unknown_gpus(wishes: Profile, catalog: Catalog) -> None:
     # Only the targets matter here, so any versions will do.
-    _, findings = resolve(replace(wishes, torch="0.0", cuda="0.0"), catalog)
+    plan, findings = resolve(replace(wishes, torch="0.0", cuda="0.0"), catalog)
     for finding in findings:
         if finding.code in ("unknown-gpu", "ambiguous-gpu"):
             raise InputError(finding.message, finding.fix)
+    for finding in platform_findings(plan, catalog):
+        raise InputError(finding.message, finding.fix)
 
 
 def _has_wished_versions(build: Build, wishes: Profile) -> bool:
@@ -79,6 +82,7 @@ def newest_profile(wishes: Profile, catalog: Catalog) -> tuple[Profile, list[str
 
 def _nothing_fits(wishes: Profile) -> InputError:
     versions = {"torch": wishes.torch, "cuda": wishes.cuda, "python": wishes.python, "driver": wishes.driver}
+    versions["platform"] = wishes.platform
     asked = [*wishes.gpus, *(f"{key} {value}" for key, value in versions.items() if value)]
     return InputError(
         f"no build covers all of: {', '.join(asked) or 'the pinned packages'}",

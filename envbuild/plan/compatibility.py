@@ -6,12 +6,14 @@ from envbuild.catalog import COMPANIONS, Catalog
 from envbuild.catalog.gpus import Gpu
 from envbuild.common.versions import numbers
 from envbuild.plan.model import Finding, Level, Plan, Support, TargetVerdict
+from envbuild.plan.platforms import platform_findings, why_not_there
 from envbuild.plan.resolve import resolve
 from envbuild.probe.architectures import kernels_for
 from envbuild.profile.model import Profile
 
 OLDEST_PYTHON = (3, 7)
-_ARM_ONLY = ("GH200", "GB200", "GB300", "GB10", "Jetson")
+# Cards that run an older card's kernels, and the first CUDA whose NVRTC knows them.
+_FIRST_NVRTC = {"10.3": "12.9", "12.1": "12.9", "10.7": "13.4"}
 
 
 def judge(profile: Profile, catalog: Catalog) -> tuple[Plan, list[Finding]]:
@@ -23,6 +25,7 @@ def judge(profile: Profile, catalog: Catalog) -> tuple[Plan, list[Finding]]:
 def compatibility_findings(plan: Plan, catalog: Catalog) -> Iterator[Finding]:
     yield from _python_findings(plan)
     yield from glibc_findings(plan, plan.glibc)
+    yield from platform_findings(plan, catalog)
     yield from _gpu_findings(plan, catalog)
     yield from _driver_findings(plan, catalog)
 
@@ -71,6 +74,8 @@ def _kernel_verdict(plan: Plan, gpu: Gpu, catalog: Catalog) -> TargetVerdict:
     def verdict(support: Support, reason: str) -> TargetVerdict:
         return TargetVerdict(gpu.name, gpu.capability, support, reason)
 
+    if reason := why_not_there(plan, gpu, catalog):
+        return verdict(Support.FAILS, reason)
     if numbers(build.cudnn) >= (9, 11) and numbers(gpu.capability) < (7, 5):
         return verdict(Support.FAILS, f"its cuDNN {build.cudnn} needs capability 7.5")
     if not build.architectures:
@@ -98,6 +103,8 @@ def target_verdicts(plan: Plan, catalog: Catalog) -> list[TargetVerdict]:
 def _gpu_findings(plan: Plan, catalog: Catalog) -> Iterator[Finding]:
     place = plan.profile.place("targets")
     for gpu in plan.targets:
+        if why_not_there(plan, gpu, catalog):  # that has a finding of its own
+            continue
         found = _kernel_verdict(plan, gpu, catalog)
         subject = f"{gpu.name} (capability {gpu.capability})"
         if found.verdict == Support.FAILS:
@@ -111,21 +118,21 @@ def _gpu_findings(plan: Plan, catalog: Catalog) -> Iterator[Finding]:
             yield Finding(
                 Level.WARNING, "unknown-architectures", message, "`envbuild build` reads the real wheel", place
             )
-        if found.verdict != Support.FAILS and _is_too_new_for_nvrtc(plan, gpu):
+        if found.verdict != Support.FAILS and (fix := _fix_for_nvrtc(plan, gpu)):
             message = (
                 f"the NVRTC of CUDA {plan.build.cuda} does not know {subject}, so what this torch compiles "
                 "at run time (TorchScript's fused kernels, operators such as `prod`) may fail there"
             )
-            yield Finding(Level.WARNING, "nvrtc", message, "use torch 2.0 or later, with CUDA 11.8 or later", place)
-        if gpu.name.startswith(_ARM_ONLY):
-            message = f"{gpu.name} comes only in Arm machines, and envbuild builds linux/amd64 images"
-            yield Finding(Level.WARNING, "arm-only", message, "remove this target", place)
+            yield Finding(Level.WARNING, "nvrtc", message, fix, place)
 
 
-def _is_too_new_for_nvrtc(plan: Plan, gpu: Gpu) -> bool:
-    """Whether torch may ask NVRTC for an architecture that it does not know (pytorch/pytorch#87595)."""
+def _fix_for_nvrtc(plan: Plan, gpu: Gpu) -> str:
+    """The fix, if torch may ask NVRTC for an architecture that it does not know (pytorch/pytorch#87595)."""
+    first = _FIRST_NVRTC.get(gpu.capability, "")
+    if plan.build.cuda and numbers(plan.build.cuda) < numbers(first):
+        return f"use CUDA {max(first, '13.0', key=numbers)} or later"
     is_old = numbers(plan.build.torch) < (2,) and (11, 1) <= numbers(plan.build.cuda) <= (11, 7)
-    return is_old and numbers(gpu.capability) >= (8, 9)
+    return "use torch 2.0 or later, with CUDA 11.8 or later" if is_old and numbers(gpu.capability) >= (8, 9) else ""
 
 
 def _driver_findings(plan: Plan, catalog: Catalog) -> Iterator[Finding]:

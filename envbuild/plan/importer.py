@@ -14,6 +14,7 @@ from envbuild.plan.importing.found import Found
 from envbuild.plan.importing.packages import Sorted, sort_requirements
 from envbuild.plan.importing.reading import read_source
 from envbuild.plan.pins import conflicting_pins
+from envbuild.plan.platforms import platform_of
 from envbuild.plan.resolve import resolve
 from envbuild.profile.model import Profile, Requirement
 from envbuild.profile.projects.key import follows_the_profile
@@ -26,7 +27,7 @@ def import_profile(
     path: Path, wishes: Profile, catalog: Catalog, open_index: OpenIndex | None = None
 ) -> tuple[Profile, list[str]]:
     """The profile, and notes on what was assumed and what was left out. `wishes` come from flags, and win."""
-    found = read_source(path, wishes.cuda)
+    found = read_source(path, wishes.cuda, platform_of(wishes, catalog))
     entries = sort_requirements(found)
     index = None
     if open_index:

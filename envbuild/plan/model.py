@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from envbuild.catalog import Build
 from envbuild.catalog.gpus import Gpu
 from envbuild.common.enums import TextEnum
+from envbuild.common.platform import Platform, platform_named
 from envbuild.common.versions import major_minor, numbers
 from envbuild.profile.model import Profile
 
@@ -65,6 +66,10 @@ class Plan:
     base_cuda: str
     glibc: str
     targets: tuple[Gpu, ...]
+
+    @property
+    def platform(self) -> Platform:
+        return platform_named(self.build.platform)
 
     @property
     def python(self) -> str:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from envbuild.catalog import Build
 from envbuild.common.errors import InputError
+from envbuild.common.platform import platform_named
 from envbuild.common.versions import major_minor, numbers
 from envbuild.plan.advice import Assessment
 from envbuild.plan.model import Finding, Level, Plan
@@ -25,7 +26,8 @@ def with_versions(profile: Profile, *, torch: str, cuda: str, python: str) -> Pr
 
 def assess_unlocked(profile: Profile) -> Assessment:
     """All that can be said with no network, before a lock has read the parent."""
-    plan = Plan(profile, Build("", "", "", known=False), profile.parent, "", "", "", targets=())
+    build = Build("", "", "", known=False, platform=str(platform_named(profile.platform)))
+    plan = Plan(profile, build, profile.parent, "", "", "", targets=())
     message = f"nothing was judged, since torch, CUDA and Python are those of {profile.parent}"
     finding = Finding(Level.WARNING, "parent-unlocked", message, "run `envbuild lock`", profile.place("from"))
     return Assessment(plan, (finding,), ())

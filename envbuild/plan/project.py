@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from envbuild.common.markers import holds
 from envbuild.common.versions import cuda_named_in
-from envbuild.oci.platform import LINUX_AMD64
 from envbuild.plan.model import Finding, Level, Plan
 from envbuild.plan.pins import conflicting_pins
 from envbuild.profile.model import admits
@@ -17,7 +16,7 @@ def project_findings(plan: Plan) -> Iterator[Finding]:
     if project is None:
         return
     fix = "make the two agree, unless you mean them to differ"
-    asked = [entry for entry in project.set_aside if holds(entry.marker, plan.python, LINUX_AMD64.machine)]
+    asked = [entry for entry in project.set_aside if holds(entry.marker, plan.python, plan.platform.machine)]
     as_packages = tuple(dict.fromkeys(replace(entry, marker="") for entry in asked))
     for conflict in conflicting_pins(replace(profile, packages=as_packages, constraints=(), overrides=()), plan.build):
         pin = conflict.requirement

@@ -1,17 +1,22 @@
 """Look a profile up in the catalog: the torch build, the base image and the target GPUs."""
 
 import re
+from dataclasses import replace
 
 from envbuild.catalog import Base, Build, Catalog
 from envbuild.catalog.gpus import Gpu, find_gpu
+from envbuild.common.platform import LINUX_AMD64
 from envbuild.common.versions import major_minor, numbers, variant_of_cuda
 from envbuild.plan.model import Finding, Level, Plan
+from envbuild.plan.platforms import own_gpus, platform_of
 from envbuild.profile.model import Profile
 
 
 def resolve(profile: Profile, catalog: Catalog) -> tuple[Plan, list[Finding]]:
     """The plan for a profile, and findings on what the catalog lacks. There is a plan even if some are errors."""
     findings: list[Finding] = []
+    if profile.family:
+        profile = replace(profile, gpus=own_gpus(profile, catalog))
     build = _build(profile, catalog, findings)
     targets = _targets(profile, catalog, findings)
     base, base_cuda, system = profile.base or profile.parent, "", _os_of(profile)
@@ -41,12 +46,15 @@ def _os_of(profile: Profile) -> str:
 def _build(profile: Profile, catalog: Catalog, findings: list[Finding]) -> Build:
     """The newest build that fits `torch` and `cuda`. If the catalog has none, one that is marked as not known."""
     cuda = major_minor(profile.cuda)
-    releases = [release for release in catalog.by_release if profile.torch in (release, major_minor(release))]
-    builds = [build for release in releases for build in catalog.by_release[release]]
+    platform = platform_of(profile, catalog)
+    known = catalog.builds_for(platform)
+    builds = [build for build in known if profile.torch in (build.torch, build.torch.rpartition(".")[0])]
     if matching := [build for build in builds if build.cuda == cuda]:
         return matching[-1]
-    unknown = Build(releases[-1] if releases else profile.torch, variant_of_cuda(cuda), cuda, known=False)
-    newest = catalog.builds[-1]
+    torch = builds[-1].torch if builds else profile.torch
+    unknown = Build(torch, variant_of_cuda(cuda), cuda, known=False, platform=str(platform))
+    newest = known[-1]
+    on_platform = "" if platform == LINUX_AMD64 else f" on {platform}"
     # The newest series may still gain patch releases, and CUDA variants that nobody has listed yet.
     if numbers(profile.torch)[:2] >= numbers(newest.torch)[:2]:
         message = f"{unknown} is not in the catalog, so its Pythons, cuDNN and GPU architectures are unknown"
@@ -54,10 +62,13 @@ def _build(profile: Profile, catalog: Catalog, findings: list[Finding]) -> Build
         findings.append(Finding(Level.WARNING, "unknown-build", message, fix, profile.place("torch")))
     elif builds:
         offered = ", ".join(dict.fromkeys(build.cuda for build in builds))
-        message = f"no build of torch {profile.torch} for CUDA {cuda} is known; it has CUDA {offered}"
+        message = f"no build of torch {profile.torch} for CUDA {cuda} is known{on_platform}; it has CUDA {offered}"
         findings.append(Finding(Level.ERROR, "no-such-build", message, place=profile.place("cuda")))
+    elif on_platform:
+        message = f"torch {profile.torch} has no known CUDA build{on_platform}; those start with {known[0].torch}"
+        findings.append(Finding(Level.ERROR, "no-such-torch", message, place=profile.place("torch")))
     else:
-        message = f"torch {profile.torch} is not a known release (the catalog has {catalog.builds[0].torch} and later)"
+        message = f"torch {profile.torch} is not a known release (the catalog has {known[0].torch} and later)"
         findings.append(Finding(Level.ERROR, "no-such-torch", message, place=profile.place("torch")))
     return unknown
 

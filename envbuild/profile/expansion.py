@@ -27,6 +27,8 @@ def _profile(definition: Definition, combination: dict[str, str]) -> Profile:
     values: dict[str, Any] = definition.values | combination
     labels = [label(axis, value) for axis, value in combination.items()]
     values["name"] = "-".join([values.get("name", definition.path.stem), *labels])
+    if "platform" in combination:  # its label is the last
+        values["family"] = values["name"].rpartition("-")[0]
     if "image" in values:
         parts = [values.get("tag_suffix", ""), *definition.matrix.tag_labels(combination)]
         values["tag_suffix"] = "-".join(part for part in parts if part)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from envbuild.common.errors import InputError
 from envbuild.common.files import absolute, display_path
+from envbuild.common.platform import Platform
 from envbuild.profile.definition import read_definition
 from envbuild.profile.expansion import expand
 from envbuild.profile.model import Profile
@@ -47,10 +48,15 @@ def load_each(paths: Iterable[str | Path]) -> tuple[list[Profile], list[InputErr
     return list(profiles.values()), errors
 
 
-def load_one(path: str | Path, name: str | None = None) -> Profile:
-    """The only image that a file or folder describes, or the one of this name."""
+def load_one(path: str | Path, name: str | None = None, platform: Platform | None = None) -> Profile:
+    """The only image that a file or folder describes, or the one of this name.
+
+    `platform` chooses among images that differ in nothing else. Their `family` then counts as a name.
+    """
     profiles = load_profiles(path)
-    chosen = [profile for profile in profiles if name in (None, profile.name)]
+    chosen = [profile for profile in profiles if name in (None, profile.name, profile.family)]
+    if platform and len(chosen) > 1:
+        chosen = [profile for profile in chosen if not profile.family or profile.platform == str(platform)]
     if len(chosen) != 1:
         names = ", ".join(profile.name for profile in profiles[:20])
         problem = f"has no image named {name}" if name else f"describes {len(profiles)} images"

@@ -8,6 +8,7 @@ from typing import Any
 
 from envbuild.common import limits
 from envbuild.common.errors import InputError
+from envbuild.common.platform import PLATFORMS, find_platform
 from envbuild.common.versions import cuda_of_variant
 from envbuild.common.yamltext import Node
 from envbuild.oci.reference import REFERENCE, REPOSITORY
@@ -48,6 +49,13 @@ def read_python(node: Node) -> str:
 
 def read_driver(node: Node) -> str:
     return read_version(node, r"\d{3}(?:\.\d+){0,2}", "driver", "535.104.05, as nvidia-smi prints it")
+
+
+def read_platform(node: Node) -> str:
+    platform = find_platform(node.text())
+    if platform is None:
+        node.refuse(f"envbuild does not build for {node.text()!r}", f"write {' or '.join(map(str, PLATFORMS))}")
+    return str(platform)
 
 
 def _requirements(node: Node) -> tuple[Requirement, ...]:
@@ -207,6 +215,7 @@ KEYS = {
     "torch": Key(read_torch, "text", "2.4.1; 2.4 for its newest patch; 2.4.1+cu121 also sets cuda."),
     "cuda": Key(read_cuda, "text", "12.1 or cu121; 12.1.1 also chooses the base's patch release."),
     "python": Key(read_python, "text", "3.11, or 3.11.9 for one patch release."),
+    "platform": Key(read_platform, "text", "linux/amd64 or linux/arm64. Default: what the targets need, else amd64."),
     "packages": Key(_requirements, "list", "PEP 508 requirements, URLs, git URLs and folders."),
     "project": Key(_project, "project", "A folder with a pyproject.toml, or {path, extras, groups}."),
     "conda": Key(_conda, "list", "conda-forge packages, such as ffmpeg or openmpi=5."),
@@ -248,4 +257,4 @@ KEYS = {
         "Added to the readable tag, to tell apart images that share a repository, torch, CUDA and Python.",
     ),
 }
-MATRIX_AXES = ("torch", "cuda", "python", "os", "flavor")
+MATRIX_AXES = ("torch", "cuda", "python", "os", "flavor", "platform")

@@ -70,6 +70,8 @@ def _shares_tag(axis: str, value: str, others: list[str]) -> bool:
     """Whether this value needs a label, because another on its axis may give the same readable tag."""
     if axis in ("os", "flavor"):  # the tag has neither
         return bool(others)
+    if axis == "platform":  # one tag holds them all
+        return False
     if axis == "torch":  # 2.4 may come to mean 2.4.1
         release, plus, variant = value.partition("+")
         return any(other.startswith(f"{release}.") and other.endswith(plus + variant) for other in others)
@@ -79,7 +81,9 @@ def _shares_tag(axis: str, value: str, others: list[str]) -> bool:
 
 
 def label(axis: str, value: str) -> str:
-    """One value as part of a name or a tag: 2.4.1, cu121, cuda12.1.1, py3.11, ubuntu22.04 or devel."""
+    """One value as part of a name or a tag: 2.4.1, cu121, cuda12.1.1, py3.11, ubuntu22.04, devel or arm64."""
+    if axis == "platform":
+        return value.removeprefix("linux/")
     if axis == "cuda":
         return variant_of_cuda(value) if value == major_minor(value) else f"cuda{value}"
     if axis == "python":

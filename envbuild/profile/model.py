@@ -187,6 +187,10 @@ class Profile:
     conda: tuple[str, ...] = ()
     rdma: bool | None = None
     apt_upgrade: bool = False
+    # Empty leaves it to the targets.
+    platform: str = ""
+    # In a matrix over `platform`: the name that this image shares with the one for the other platform.
+    family: str = ""
 
     @property
     def folder(self) -> Path:

@@ -38,6 +38,7 @@ def dump_profile(profile: Profile, named: bool = True) -> str:
         "torch": profile.torch,
         "cuda": profile.cuda,
         "python": profile.python,
+        "platform": profile.platform,
         "flavor": "" if profile.flavor == "base" else profile.flavor,
         "os": profile.os,
         "base": profile.base,

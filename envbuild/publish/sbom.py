@@ -36,7 +36,7 @@ def make_sbom(image: Reference, lock: Lock, facts: Facts) -> bytes:
     system, of_system = _system(facts), [_apt_package(name, facts) for name in facts.apt]
     direct = [*unique.values(), system] if system else [*unique.values(), *of_system]
 
-    url = PackageURL("oci", None, _last_part(image), image.digest)
+    url = PackageURL("oci", None, _last_part(image), image.digest, {"arch": lock.target.architecture})
     # Neither chance nor a clock goes in, so that a second push attaches nothing new.
     serial_number = uuid.UUID(sha256_of_text(f"{image.digest} {len(unique)} {len(of_system)}")[:32], version=4)
     bom = Bom(components=[*direct, *of_system], serial_number=serial_number)

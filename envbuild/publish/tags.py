@@ -1,20 +1,26 @@
 """Tags in a registry. `move_tags` is the only code that moves one, and it asks the gate first."""
 
 import re
+import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from envbuild.common.errors import EnvbuildError, InputError
 from envbuild.oci.artifacts import is_artifact_tag
+from envbuild.oci.platforms import images_in, manifest_for
 from envbuild.oci.reference import Reference
 from envbuild.oci.registry import Repository
 from envbuild.oci.remote import RemoteImage
 from envbuild.publish.evidence import known_reports
 from envbuild.publish.gate import Policy, require_allowed
-from envbuild.publish.signing import Trust
+from envbuild.publish.signing import Signer, Trust
 from envbuild.recipe.labels import Identity
 from envbuild.validation.report import Verdict
+
+# `build --jobs` may push two platforms at once, and each reads the tag before it writes it.
+_MOVING = threading.Lock()
 
 
 def tags_to_move(identity: Identity, destination: Reference, policy: Policy) -> list[str]:
@@ -38,15 +44,45 @@ def _is_anothers_immutable_tag(tag: str, repository: Repository, digest: str) ->
     return tag == Identity.of(RemoteImage(repository, holder).labels).immutable_tag
 
 
+def holders_of(tag: str, repository: Repository) -> dict[str, RemoteImage]:
+    """The images of envbuild's that the tag gives now, by architecture."""
+    digest = repository.digest_of(tag)
+    images = images_in(repository, repository.existing(digest)) if digest else []
+    with suppress(InputError, KeyError, ValueError):  # the tag may be on something that is no image for Linux
+        return {image.architecture: image for image in images if Identity.of(image.labels).is_envbuilds}
+    return {}
+
+
 def move_tags(
-    image: RemoteImage, tags: Sequence[str], policy: Policy, cache_dir: Path, trust: Trust | None = None
+    images: Sequence[RemoteImage],
+    tags: Sequence[str],
+    policy: Policy,
+    cache_dir: Path,
+    *,
+    trust: Trust | None = None,
+    signer: Signer | None = None,
 ) -> Verdict | None:
-    """Point the tags at the image's very bytes, if its reports, there and in the store, allow. Return its verdict."""
+    """Point the tags at the images' very bytes, if the reports of each, there and in the store, allow.
+
+    There is one image for each platform. A tag keeps what it has for any other platform. Return the first's verdict.
+    """
     policy = replace(policy, moves_tags=bool(tags))
-    verdict = require_allowed(str(image.reference), known_reports(image, cache_dir, trust), policy)
+    verdicts = [require_allowed(str(one.reference), known_reports(one, cache_dir, trust), policy) for one in images]
     for tag in tags:
-        image.repository.put_tag(tag, image.manifest)
-        if image.repository.digest_of(tag) != image.id:
-            message = f"{image.repository.reference}:{tag} points elsewhere, since someone else has just moved it"
-            raise EnvbuildError(message, "find out who, and move it again if that is right")
-    return verdict
+        with _MOVING:
+            _move(tag, images, signer)
+    return verdicts[0]
+
+
+def _move(tag: str, images: Sequence[RemoteImage], signer: Signer | None) -> None:
+    repository = images[0].repository
+    members = holders_of(tag, repository) | {image.architecture: image for image in images}
+    manifest = manifest_for(members.values())
+    # A signature of the index vouches for all its images.
+    if signer and len(members) > 1 and all(signer.is_signed(repository, image.id) for image in members.values()):
+        repository.put_manifest(manifest.digest, manifest)
+        signer.sign(repository, [manifest.digest])
+    repository.put_tag(tag, manifest)
+    if repository.digest_of(tag) != manifest.digest:
+        message = f"{repository.reference}:{tag} points elsewhere, since someone else has just moved it"
+        raise EnvbuildError(message, "find out who, and move it again if that is right")

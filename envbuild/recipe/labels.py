@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from envbuild.catalog.gpus import Gpu
 from envbuild.common import documents
 from envbuild.common.files import sha256_of_text
+from envbuild.common.platform import LINUX_AMD64
 from envbuild.lock.model import Lock
 from envbuild.plan.model import Plan
 from envbuild.profile.model import image_name
@@ -31,9 +32,10 @@ def immutable_tag(readable: str, input_hash: str) -> str:
 
 
 def local_name(plan: Plan) -> str:
-    """What `build` calls the image in the engine."""
+    """What `build` calls the image in the engine, where a tag holds only one platform."""
     repository = plan.profile.image or f"envbuild/{image_name(plan.profile.name)}"
-    return f"{repository}:{readable_tag(plan)}"
+    suffix = "" if plan.platform == LINUX_AMD64 else f"-{plan.platform.architecture}"
+    return f"{repository}:{readable_tag(plan)}{suffix}"
 
 
 def labels_for(plan: Plan, lock: Lock) -> dict[str, str]:

@@ -9,7 +9,6 @@ from envbuild.common import layout
 from envbuild.common.files import absolute
 from envbuild.common.shipped import PAYLOAD
 from envbuild.lock.model import Lock, Package, SourceBuild
-from envbuild.oci.platform import LINUX_AMD64
 from envbuild.plan.model import Plan
 from envbuild.probe.architectures import kernels_for
 from envbuild.profile.folders.listing import Listing, Purpose, list_folder, named_file
@@ -69,7 +68,8 @@ def make_recipe(plan: Plan, lock: Lock, listings: Listings) -> Recipe:
     compiles_c = any(build.compiles and not build.extension for build in lock.builds)
     builds = tuple(_build_step(build, plan, lock, listings) for build in lock.builds)
     return Recipe(
-        platform=LINUX_AMD64,
+        platform=lock.target,
+        cross_tools=lock.cross_tools,
         apt=Apt(Text((PAYLOAD / "apt-install.sh").read_bytes(), 0o755), lock.apt_snapshot),
         foundation=Foundation(lock.start, from_apt, profile.nvidia_apt, lock.apt_upgrade, lock.parent is not None),
         devel=Foundation(lock.devel_base, COMPILER, profile.nvidia_apt) if lock.devel_base else None,

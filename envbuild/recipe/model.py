@@ -13,8 +13,8 @@ from envbuild.common.enums import TextEnum
 from envbuild.common.errors import InputError
 from envbuild.common.files import sha256_of_text
 from envbuild.common.local_files import Local
+from envbuild.common.platform import Platform
 from envbuild.lock.model import LockedBase, Package
-from envbuild.oci.platform import Platform
 from envbuild.profile.folders.editable import needs_a_build
 from envbuild.recipe.entries import LocalFolder, Text
 from envbuild.recipe.steps import (
@@ -74,6 +74,8 @@ class Recipe:
     # What envbuild adds to site-packages for the local packages.
     site_files: Mapping[str, Text]
     config: ImageConfig
+    # The same Python and uv for x86-64, if the image is for another platform. Nothing of them goes in.
+    cross_tools: tuple[Package, ...] = ()
 
     @cached_property
     def input_hash(self) -> str:

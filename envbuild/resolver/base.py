@@ -1,19 +1,20 @@
 """Pins a base image to a digest, and finds its glibc."""
 
-import json
 import re
 from contextlib import suppress
 from dataclasses import replace
 
 from envbuild.common.errors import EnvbuildError, HostError, InputError
+from envbuild.common.platform import LINUX_AMD64, Platform
 from envbuild.engine.containers import output_of
+from envbuild.engine.emulation import require_runnable
 from envbuild.engine.images import EngineImage, find_image
 from envbuild.engine.transfers import registry_digest
 from envbuild.lock.model import LockedBase
 from envbuild.oci.file_system import visible_entries
-from envbuild.oci.platform import LINUX_AMD64
 from envbuild.oci.reference import Reference
 from envbuild.oci.registry import Repository
+from envbuild.oci.remote import RemoteImage
 from envbuild.recipe.labels import Identity
 from envbuild.sources.base import Bases, gone_message
 
@@ -21,23 +22,23 @@ _C_LIBRARY = re.compile(r"(/usr)?/lib(64|/[\w-]+-linux-gnu)?/libc(\.so\.6|-2\.\d
 _GLIBC_BANNER = re.compile(rb"GNU C Library .* version (2\.\d+)")
 
 
-def lock_base(bases: Bases, name: str, glibc: str, *, custom: bool) -> LockedBase:
+def lock_base(bases: Bases, name: str, platform: Platform, glibc: str, *, custom: bool) -> LockedBase:
     """Pin the image. `glibc` is empty if the catalog does not know it. Only a `custom` base may be a local image."""
     local = _local_image(bases, name) if custom else None
-    digest = _published_digest(bases, Reference.parse(name), local)
+    digest = _published_digest(bases, Reference.parse(name), platform, local)
     if local and not digest:
         bases.progress.warn(f"{name} exists only in this engine, so the lock is not portable")
-        return LockedBase(name, local.id, portable=False, glibc=_glibc_of(bases, local.id, name))
+        return LockedBase(name, local.id, portable=False, glibc=_glibc_of(bases, local.id, name, platform))
     base = LockedBase(name, digest, portable=True, glibc=glibc)
     if custom:
         _refuse_our_own(bases, base)
     if glibc:
         return base
     try:
-        bases.engine()
+        require_runnable(bases.engine(), platform, "reading its glibc")
     except HostError:
         return replace(base, glibc=_glibc_in_registry(bases, base))
-    return replace(base, glibc=_glibc_of(bases, bases.ensure(base), name))
+    return replace(base, glibc=_glibc_of(bases, bases.ensure(base, platform), name, platform))
 
 
 def _refuse_our_own(bases: Bases, base: LockedBase) -> None:
@@ -50,12 +51,16 @@ def _refuse_our_own(bases: Bases, base: LockedBase) -> None:
 def _glibc_in_registry(bases: Bases, base: LockedBase) -> str:
     """Read the version from the C library itself, since nothing can run the image."""
     image = bases.in_registry(base)
-    if (architecture := json.loads(image.description.config).get("architecture")) != LINUX_AMD64.architecture:
-        raise InputError(f"{base.name} is an {architecture} image", f"envbuild builds for {LINUX_AMD64} only")
     for path, _, content in visible_entries(image.layers):
         if content and _C_LIBRARY.fullmatch(path) and (found := _GLIBC_BANNER.search(content.read())):
             return found[1].decode()
     raise _no_glibc(base.name)
+
+
+def _require_architecture(name: str, architecture: str, platform: Platform) -> None:
+    if architecture != platform.architecture:
+        fix = f"name a {platform} image under `base`; a mirror must copy every platform (`skopeo copy --all`)"
+        raise InputError(f"{name} is an {architecture} image, and the profile is for {platform}", fix)
 
 
 def _no_glibc(name: str) -> InputError:
@@ -69,39 +74,43 @@ def _local_image(bases: Bases, name: str) -> EngineImage | None:
         return None
 
 
-def _published_digest(bases: Bases, reference: Reference, local: EngineImage | None) -> str:
+def _published_digest(bases: Bases, reference: Reference, platform: Platform, local: EngineImage | None) -> str:
     """The image's digest in its registry, or "" if only the engine has it."""
     if local is None:
-        return _look_up(bases, reference)
+        return _look_up(bases, reference, platform)
     if not any(Reference.parse(entry).home == reference.home for entry in local.digests):
         return ""
     try:
-        return _look_up(bases, reference)
+        return _look_up(bases, reference, platform)
     except EnvbuildError:  # the containerd store gives digests to images that were never pushed
         return ""
 
 
-def _look_up(bases: Bases, reference: Reference) -> str:
+def _look_up(bases: Bases, reference: Reference, platform: Platform) -> str:
     mirrored = reference.through(bases.network.registry_mirror)
     repository = Repository(mirrored, bases.network)
     try:
         manifest = repository.manifest(reference.version)
     except HostError as error:
-        with suppress(EnvbuildError):
-            return registry_digest(bases.engine(), mirrored)
+        if platform == LINUX_AMD64:  # the engine tells only the index's digest
+            with suppress(EnvbuildError):
+                return registry_digest(bases.engine(), mirrored)
         fix = f"{error.fix}. ENVBUILD_REGISTRY_MIRROR names a mirror of Docker Hub, and `base` any other image"
         raise HostError(f"cannot look up the base {mirrored}: {error.message}", fix) from error
     if manifest is None:
         raise InputError(gone_message(str(mirrored)), bases.fix_for_gone(reference))
-    repository.for_platform(manifest, LINUX_AMD64)  # raises if it has none
-    return manifest.digest
+    own = repository.for_platform(manifest, platform)  # raises if an index has none
+    if not manifest.is_index:
+        _require_architecture(str(mirrored), RemoteImage(repository, own).architecture, platform)
+    # Docker keeps one image under an index's digest, so only one platform can be pinned by that.
+    return manifest.digest if platform == LINUX_AMD64 else own.digest
 
 
-def _glibc_of(bases: Bases, image: str, name: str) -> str:
+def _glibc_of(bases: Bases, image: str, name: str, platform: Platform) -> str:
     engine = bases.engine()
-    details = find_image(engine, image)
-    if details and details.architecture != LINUX_AMD64.architecture:
-        raise InputError(f"{name} is an {details.architecture} image", f"envbuild builds for {LINUX_AMD64} only")
+    if details := find_image(engine, image):
+        _require_architecture(name, details.architecture, platform)
+    require_runnable(engine, platform, f"reading the glibc of {name}")
     output = output_of(engine, image, ["/bin/sh", "-c", "getconf GNU_LIBC_VERSION || ldd --version"], bases.progress)
     found = re.search(r"(?:glibc|libc)\D*(2\.\d+)", output, re.IGNORECASE)
     if not found:

@@ -44,14 +44,15 @@ def make_child_lock(
         devel_base = lock_devel_base(plan, bare.base, lock_base, same_devel)
     compiler = same_parent.compiler if same_parent and "compiler" not in upgrade else ()
     if plan.compiler and not bare.parent.has_compiler and not compiler:
-        compiler = lock_conda("", bare.base.glibc, sources, with_compiler=True).compiler
+        compiler = lock_conda("", bare.target, bare.base.glibc, sources, with_compiler=True).compiler
     # A child has what its parent has, unless it asks for the libraries itself.
     rdma = same_parent.rdma if same_parent and profile.rdma and "rdma" not in upgrade else ()
     if profile.rdma and not bare.parent.rdma and not rdma:
-        rdma = rdma_of(lock_conda("", bare.base.glibc, sources, with_compiler=False, with_rdma=True), profile, sources)
+        choice = lock_conda("", bare.target, bare.base.glibc, sources, with_compiler=False, with_rdma=True)
+        rdma = rdma_of(choice, profile, sources)
 
     progress.step(f"resolving the packages against the {len(bare.inherited)} of {profile.parent}")
-    platform = WheelPlatform(bare.python, bare.base.glibc)
+    platform = WheelPlatform.of(bare)
     staying = what_stays(previous, profile, platform, upgrade, same_torch=same_parent is not None)
     resolution = PackageResolver(plan, catalog, platform, sources, staying, bare.parent).resolve()
     lock = replace(

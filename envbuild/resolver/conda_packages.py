@@ -33,10 +33,11 @@ def with_conda_packages(
     # A conda package that is compiled against numpy gets the wheel's.
     limits = [f"numpy {major_minor(p.version)}.*" for p in lock.packages if p.name == "numpy"]
     specs = [*profile.conda, _exactly(python)]
+    folder = lock.target.conda_folder
     questions = [
-        Environment(specs, [*limits, *map(_exactly, (*held, *staying))]),
-        Environment(specs, [*limits, *map(_exactly, held)]),
-        Environment(specs, limits),
+        Environment(folder, specs, [*limits, *map(_exactly, (*held, *staying))]),
+        Environment(folder, specs, [*limits, *map(_exactly, held)]),
+        Environment(folder, specs, limits),
     ]
     kept, beside_python, free = solve_environments(questions, lock.base.glibc, sources)
     if staying and not isinstance(kept, str):

@@ -36,7 +36,7 @@ async def solve(request: dict[str, Any]) -> list[list[dict[str, Any]] | str]:
                 [request["channel"]],
                 environment["specs"],
                 gateway,
-                platforms=["linux-64", "noarch"],
+                platforms=[environment["folder"], "noarch"],
                 virtual_packages=virtual,
                 constraints=environment["constraints"],
             )

@@ -71,6 +71,8 @@ class DirectPackages:
             torch = self.resolved["torch"].package.version if "torch" in self else ""
             package = torch_family.pick(name, specifier, torch, self.plan, self.platform, self.sources)
         self.resolved[name] = Resolved(package)
+        if name == "torch" and (triton := torch_family.triton_for(package, self.platform, self.sources)):
+            self.resolved["triton"] = Resolved(triton)
 
     def _still_fits(self, package: Package, specifier: str) -> bool:
         version = f"{Version(package.version).public}+{self.plan.build.variant}"

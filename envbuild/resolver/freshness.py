@@ -60,7 +60,7 @@ def faults(lock: Lock, profile: Profile) -> Iterator[Fault]:
 
 
 def _unmet_requirements(lock: Lock, profile: Profile) -> Iterator[Fault]:
-    platform = WheelPlatform(lock.python, lock.base.glibc)
+    platform = WheelPlatform.of(lock)
     by_name = {package.name: package for package in lock.packages}
     by_location = {package.location: package for package in lock.packages}
     always = [Requirement(name) for name in ALWAYS_INSTALLED]
@@ -99,7 +99,7 @@ def _mismatch(requirement: Requirement, package: Package) -> str:
 
 def _broken_graph(lock: Lock, profile: Profile) -> Iterator[Fault]:
     """Packages that are there twice, and dependencies that are not there at all."""
-    platform = WheelPlatform(lock.python, lock.base.glibc)
+    platform = WheelPlatform.of(lock)
     counts = Counter(package.name for package in lock.packages)
     overridden = {override.name for override in profile.overrides}
     for package in lock.packages:

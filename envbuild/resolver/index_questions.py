@@ -47,8 +47,10 @@ class IndexQuestions:
     def has_release(self, requirement: Requirement) -> bool:
         return bool(self._admitted(requirement))
 
-    def lacking_wheels(self, requirements: Sequence[Requirement], python: str, glibc: str) -> list[Requirement]:
-        platform = WheelPlatform(f"{python}.0", glibc or _GLIBC_IF_UNKNOWN)
+    def lacking_wheels(
+        self, requirements: Sequence[Requirement], python: str, glibc: str, machine: str
+    ) -> list[Requirement]:
+        platform = WheelPlatform(f"{python}.0", glibc or _GLIBC_IF_UNKNOWN, machine)
         applicable = [requirement for requirement in requirements if platform.satisfies(requirement.marker)]
         return [requirement for requirement in applicable if not self._installs(requirement, python, platform)]
 

@@ -15,6 +15,7 @@ from packaging.version import Version
 from requests.utils import get_netrc_auth
 
 from envbuild.common.errors import HostError, InputError
+from envbuild.common.platform import LINUX_AMD64, Platform
 from envbuild.common.urls import login_of, without_login
 from envbuild.common.versions import numbers
 from envbuild.lock.model import Package, SourceKind
@@ -30,13 +31,15 @@ RDMA_SPECS = ("rdma-core",)
 # Its other dependencies, such as systemd's library, serve only its daemons.
 _NEEDED_FOR_RDMA = ("rdma-core", "libnl")
 _GCC_BY_GLIBC = (((2, 39), 13), ((2, 36), 12), ((2, 34), 11), ((2, 28), 9), ((2,), 8))
+_GLIBC_OF_ANY_HOST = "2.17"
 _LEAST_TIMEOUT_SECONDS = 600  # the channel's index is large
 
 
 @dataclass(frozen=True)
 class Environment:
-    """The conda specs to install, and the `constraints`, which install nothing."""
+    """The channel's folder for a platform, the specs to install, and the `constraints`, which install nothing."""
 
+    folder: str
     specs: Sequence[str]
     constraints: Sequence[str] = ()
 
@@ -51,39 +54,59 @@ class CondaChoice:
 
 
 def lock_conda(
-    python: str, glibc: str, sources: Sources, *, with_compiler: bool, with_rdma: bool = False
+    python: str, platform: Platform, glibc: str, sources: Sources, *, with_compiler: bool, with_rdma: bool = False
 ) -> CondaChoice:
     """The packages of this Python, if one is named, and those of the compiler and of RDMA, if they are wanted.
 
     They are solved apart, so that images with other Pythons share the other two layers.
     """
-    # conda-forge also has PyPy, debug and free-threaded builds under the same name.
-    build = f"*_cp3{numbers(python)[1]}" if numbers(python) >= (3, 13) else "*_cpython"
-    python_specs = [f"python {python}.* {build}"] if python else []
-    environments = [Environment(python_specs), Environment(compiler_specs(glibc) if with_compiler else [])]
-    environments.append(Environment(RDMA_SPECS if with_rdma else ()))
+    wanted = [
+        [_python_spec(python)] if python else [],
+        compiler_specs(glibc, platform) if with_compiler else [],
+        list(RDMA_SPECS) if with_rdma else [],
+    ]
+    environments = [Environment(platform.conda_folder, specs) for specs in wanted]
     interpreter, compiler, rdma = solve_environments(environments, glibc, sources)
     if isinstance(interpreter, str):
-        message = f"conda-forge has no Python {python} for glibc {glibc}: {interpreter[:600]}"
+        message = f"conda-forge has no Python {python} for {platform} and glibc {glibc}: {interpreter[:600]}"
         raise InputError(message, "leave out the patch release, or choose another Python")
     if isinstance(compiler, str):
         sources.progress.warn(
             "the conda-forge channel lacks the compiler, so the image takes gcc from apt, and needs an engine\n"
-            f"  fix: mirror {', '.join(compiler_specs(glibc))}, and run `envbuild lock --upgrade compiler`"
+            f"  fix: mirror {', '.join(wanted[1])}, and run `envbuild lock --upgrade compiler`"
         )
         compiler = []
     libraries = [] if isinstance(rdma, str) else [package for package in rdma if package.name in _NEEDED_FOR_RDMA]
     return CondaChoice(*(_for_the_lock(packages, sources) for packages in (interpreter, compiler, libraries)))
 
 
+def _python_spec(python: str) -> str:
+    # conda-forge also has PyPy, debug and free-threaded builds under the same name.
+    build = f"*_cp3{numbers(python)[1]}" if numbers(python) >= (3, 13) else "*_cpython"
+    return f"python {python}.* {build}"
+
+
+def lock_cross_tools(python: str, sources: Sources) -> Packages:
+    """That very release of Python for x86-64, and uv. Bytecode does not depend on the processor."""
+    environment = Environment(LINUX_AMD64.conda_folder, [_python_spec(python)])
+    (interpreter,) = solve_environments([environment], _GLIBC_OF_ANY_HOST, sources)
+    if isinstance(interpreter, str):
+        sources.progress.warn(
+            f"the conda-forge channel lacks Python {python} for x86-64, so such a host can only build under emulation\n"
+            f"  fix: mirror it in {environment.folder}, and run `envbuild lock --upgrade python`"
+        )
+        return ()
+    return (*_for_the_lock(interpreter, sources), lock_uv(WheelPlatform(python, _GLIBC_OF_ANY_HOST), sources))
+
+
 def _for_the_lock(packages: list[Package], sources: Sources) -> Packages:
     return with_hashes([replace(package, requires=()) for package in packages], sources)
 
 
-def compiler_specs(glibc: str) -> list[str]:
+def compiler_specs(glibc: str, platform: Platform = LINUX_AMD64) -> list[str]:
     """The gcc that systems with this glibc have themselves. What a newer one compiles may not load there."""
     gcc = next(release for oldest, release in _GCC_BY_GLIBC if numbers(glibc) >= oldest)
-    return [f"gcc {gcc}.*", f"gxx {gcc}.*", "binutils", "sysroot_linux-64 2.17.*"]
+    return [f"gcc {gcc}.*", f"gxx {gcc}.*", "binutils", f"sysroot_{platform.conda_folder} 2.17.*"]
 
 
 def solve_environments(environments: list[Environment], glibc: str, sources: Sources) -> list[list[Package] | str]:

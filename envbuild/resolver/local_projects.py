@@ -28,7 +28,7 @@ def require_current_projects(plan: Plan, lock: Lock, sources: Sources) -> None:
 
 def changed_projects(plan: Plan, lock: Lock, sources: Sources) -> Iterator[Fault]:
     """Read each local folder's metadata again, and yield how it differs from the lock."""
-    reader = SourceTreeReader(plan, WheelPlatform(lock.python, lock.base.glibc), sources)
+    reader = SourceTreeReader(plan, WheelPlatform.of(lock), sources)
     for build in lock.builds:
         locked = build.package
         if locked.sha256:  # an archive or a commit, which cannot change

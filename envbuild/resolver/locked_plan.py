@@ -6,7 +6,9 @@ from envbuild.catalog import Build, Catalog
 from envbuild.common.versions import numbers
 from envbuild.lock.model import Lock, LockedParent
 from envbuild.plan.advice import Assessment, assess
+from envbuild.plan.model import Finding, Level
 from envbuild.plan.parent import with_versions
+from envbuild.plan.platforms import platform_of
 from envbuild.profile.model import Profile
 
 # The codes of the findings that no longer matter once a base is locked.
@@ -17,7 +19,9 @@ def assess_locked(profile: Profile, lock: Lock, catalog: Catalog) -> Assessment:
     """The plan of an image that is built from this lock. Nothing in that image comes from today's catalog."""
     if lock.parent:
         profile = inheriting(profile, lock, lock.parent)
-    listed = [build for build in catalog.builds if build.torch == lock.torch and build.cuda == lock.cuda]
+    listed = [
+        build for build in catalog.builds_for(lock.target) if (build.torch, build.cuda) == (lock.torch, lock.cuda)
+    ]
     architectures = lock.architectures
     if not architectures and listed:  # the catalog has learnt them since
         architectures = listed[-1].architectures
@@ -29,12 +33,22 @@ def assess_locked(profile: Profile, lock: Lock, catalog: Catalog) -> Assessment:
         torchaudio=lock.companions.get("torchaudio", ""),
         cudnn=lock.cudnn,
         architectures=architectures,
+        platform=str(lock.target),
     )
     others = [build for build in catalog.builds if build not in listed]
     builds = sorted([*others, locked], key=lambda build: (numbers(build.torch), numbers(build.cuda)))
     catalog = replace(catalog, builds=tuple(builds), gpus={**lock.gpus, **catalog.gpus})
     # `torch: 2.4` stays on the patch release that was locked.
-    assessment = assess(replace(profile, torch=lock.torch), catalog, settled=SETTLED_BY_A_BASE)
+    judged = replace(profile, torch=lock.torch)
+    wanted = platform_of(profile, catalog)
+    if lock.parent or wanted != lock.target:
+        judged = replace(judged, platform=str(lock.target))
+    assessment = assess(judged, catalog, settled=SETTLED_BY_A_BASE)
+    if wanted != lock.target and not lock.parent:
+        message = f"the lock is for {lock.target}, and the profile's targets now mean {wanted}"
+        stale = Finding(Level.ERROR, "lock-platform", message, "run `envbuild lock`", profile.place("targets"))
+        assessment = replace(assessment, findings=(stale,))
+    profile = replace(profile, gpus=assessment.plan.profile.gpus)
     devel_base = lock.devel_base.name if lock.devel_base else ""
     plan = replace(assessment.plan, profile=profile, base=lock.start.name, devel_base=devel_base)
     return replace(assessment, plan=plan)

@@ -8,6 +8,7 @@ from packaging.version import Version
 
 from envbuild.catalog import COMPANIONS, TORCH_FAMILY, Catalog
 from envbuild.common.errors import InputError
+from envbuild.common.platform import LINUX_AMD64, Platform
 from envbuild.common.progress import Progress
 from envbuild.lock.inputs import BASE_INPUTS, lock_inputs, stale_keys
 from envbuild.lock.model import Lock, LockedBase, Package, hash_of_names
@@ -18,7 +19,7 @@ from envbuild.plan.needs import need_findings, needs_of
 from envbuild.profile.model import Profile
 from envbuild.resolver.conda_packages import with_conda_packages
 from envbuild.resolver.freshness import rebuilt_files
-from envbuild.resolver.interpreter import lock_conda, lock_uv
+from envbuild.resolver.interpreter import lock_conda, lock_cross_tools, lock_uv
 from envbuild.resolver.packages import PackageResolver, Previous
 from envbuild.resolver.selection import WheelPlatform
 from envbuild.resolver.system import rdma_of, wants_rdma
@@ -26,7 +27,7 @@ from envbuild.sources.indexes import Sources
 
 
 class LockBase(Protocol):
-    def __call__(self, name: str, glibc: str, /, *, custom: bool) -> LockedBase:
+    def __call__(self, name: str, platform: Platform, glibc: str, /, *, custom: bool) -> LockedBase:
         """Pin a base image. `glibc` is empty if the catalog lacks it. `custom` says that the profile named it."""
 
 
@@ -37,6 +38,7 @@ class _Python:
     installers: tuple[Package, ...]
     compiler: tuple[Package, ...]
     rdma: tuple[Package, ...]
+    cross_tools: tuple[Package, ...]
 
 
 def make_lock(
@@ -66,14 +68,15 @@ def make_lock(
     # `torch: 2.4` stays on its patch release until it is upgraded.
     pinned = replace(profile, torch=same_torch.torch) if same_torch else profile
     assessment = assess(pinned, catalog, settled=("no-base",) if same_base else ())
-    plan = replace(accepted_plan(assessment, progress), profile=profile)
+    plan = accepted_plan(assessment, progress)
+    plan = replace(plan, profile=replace(profile, gpus=plan.profile.gpus))
 
     base = _base(plan, lock_base, progress, same_base)
     devel_base = lock_devel_base(plan, base, lock_base, same_base)
     python = _python(plan, base, sources, same_python, upgrade, with_rdma=wants_rdma(profile, previous, upgrade))
 
     progress.step(f"resolving torch {plan.build} and the packages")
-    platform = WheelPlatform(python.version, base.glibc)
+    platform = WheelPlatform(python.version, base.glibc, plan.platform.machine)
     staying = what_stays(previous, profile, platform, upgrade, same_torch=same_torch is not None)
     resolution = PackageResolver(plan, catalog, platform, sources, staying).resolve()
 
@@ -92,6 +95,8 @@ def make_lock(
         installers=python.installers,
         compiler=python.compiler,
         rdma=python.rdma,
+        platform="" if plan.platform == LINUX_AMD64 else str(plan.platform),
+        cross_tools=python.cross_tools,
         wheels=resolution.wheels,
         builds=resolution.builds,
         companions={name: plan.build.version_of(name) for name in COMPANIONS if plan.build.version_of(name)},
@@ -113,7 +118,7 @@ def _base(plan: Plan, lock_base: LockBase, progress: Progress, previous: Lock | 
         base = previous.base
     else:
         progress.step(f"looking up {plan.base}")
-        base = lock_base(plan.base, plan.glibc, custom=bool(plan.profile.base))
+        base = lock_base(plan.base, plan.platform, plan.glibc, custom=bool(plan.profile.base))
     if base.glibc != plan.glibc:  # the plan was judged with another glibc, or with none
         for finding in glibc_findings(plan, base.glibc):
             if finding.level == Level.ERROR:
@@ -128,7 +133,7 @@ def lock_devel_base(plan: Plan, base: LockedBase, lock_base: LockBase, previous:
         return None
     if previous and previous.devel_base:
         return previous.devel_base
-    return lock_base(plan.devel_base, base.glibc, custom=bool(plan.profile.devel_base))
+    return lock_base(plan.devel_base, plan.platform, base.glibc, custom=bool(plan.profile.devel_base))
 
 
 def _python(
@@ -136,21 +141,25 @@ def _python(
 ) -> _Python:
     """Python, the compiler and RDMA. A lock that takes its compiler from apt goes on so, until it is upgraded."""
     with_compiler = plan.compiler and not plan.profile.flavor.endswith("devel")  # those bases have gcc
+    platform = plan.platform
     if previous and previous.base.glibc == base.glibc:
         compiler = previous.compiler
         if "compiler" in upgrade:
-            compiler = lock_conda("", base.glibc, sources, with_compiler=with_compiler).compiler
+            compiler = lock_conda("", platform, base.glibc, sources, with_compiler=with_compiler).compiler
         rdma = previous.rdma if with_rdma else ()
         if with_rdma and (not rdma or "rdma" in upgrade):
-            choice = lock_conda("", base.glibc, sources, with_compiler=False, with_rdma=True)
+            choice = lock_conda("", platform, base.glibc, sources, with_compiler=False, with_rdma=True)
             rdma = rdma_of(choice, plan.profile, sources)
-        return _Python(previous.python, previous.interpreter, previous.installers, compiler, rdma)
+        return _Python(previous.python, previous.interpreter, previous.installers, compiler, rdma, previous.cross_tools)
     sources.progress.step(f"solving Python {plan.profile.python}{' and the compiler' if with_compiler else ''}")
-    choice = lock_conda(plan.profile.python, base.glibc, sources, with_compiler=with_compiler, with_rdma=with_rdma)
+    choice = lock_conda(
+        plan.profile.python, platform, base.glibc, sources, with_compiler=with_compiler, with_rdma=with_rdma
+    )
     version = next(package.version for package in choice.interpreter if package.name == "python")
-    installers = (lock_uv(WheelPlatform(version, base.glibc), sources),)
+    installers = (lock_uv(WheelPlatform(version, base.glibc, platform.machine), sources),)
     rdma = rdma_of(choice, plan.profile, sources) if with_rdma else ()
-    return _Python(version, choice.interpreter, installers, choice.compiler, rdma)
+    cross_tools = () if platform == LINUX_AMD64 else lock_cross_tools(version, sources)
+    return _Python(version, choice.interpreter, installers, choice.compiler, rdma, cross_tools)
 
 
 def what_stays(

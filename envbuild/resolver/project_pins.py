@@ -7,7 +7,6 @@ from packaging.version import InvalidVersion, Version
 from envbuild.common.files import display_path
 from envbuild.common.progress import Progress
 from envbuild.lock.model import Package, SourceKind
-from envbuild.oci.platform import LINUX_AMD64
 from envbuild.plan.model import Plan
 from envbuild.profile.projects.key import follows_the_profile
 from envbuild.profile.projects.locks import LockedPin, read_pins
@@ -26,7 +25,7 @@ class ProjectPins:
         self.pins: dict[str, LockedPin] = {}
         if project and project.lock_file:
             for pin in read_pins(project.lock_file, project.path, project.extras, project.groups):
-                if pin.applies(platform.python, LINUX_AMD64.machine, project.extras, project.groups):
+                if pin.applies(platform.python, platform.machine, project.extras, project.groups):
                     self.pins[pin.name] = pin
 
     @property

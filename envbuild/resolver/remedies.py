@@ -35,7 +35,7 @@ class Remedies:
         self.catalog = catalog
         self.sources = sources
         self.locked = {package.name: package for package in lock.packages}
-        platform = WheelPlatform(lock.python, lock.base.glibc)
+        platform = WheelPlatform.of(lock)
         self.releases = Releases(platform, sources)
         previous = Previous(self.locked, build_tools={})
         self.resolver = PackageResolver(plan, catalog, platform, sources, previous, lock.parent)

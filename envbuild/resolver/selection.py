@@ -9,12 +9,11 @@ from packaging.utils import BuildTag, canonicalize_name, parse_sdist_filename, p
 from packaging.version import Version
 
 from envbuild.common.markers import holds
+from envbuild.common.platform import LINUX_AMD64
 from envbuild.common.versions import numbers
-from envbuild.lock.model import Package
-from envbuild.oci.platform import LINUX_AMD64
+from envbuild.lock.model import Lock, Package
 from envbuild.sources.indexes import Link, Sources
 
-_MACHINE = LINUX_AMD64.machine
 # In this module, a level is the N of glibc 2.N.
 _OLDEST_LEVEL = 5
 _MANYLINUX_ALIASES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
@@ -23,26 +22,31 @@ _UV_GLIBC_LEVELS = (17, 28, *range(31, 41))
 
 @dataclass(frozen=True)
 class WheelPlatform:
-    """The Python and the glibc that wheels must suit."""
+    """The Python, the glibc and the processor that wheels must suit."""
 
     python: str
     glibc: str
+    machine: str = LINUX_AMD64.machine
+
+    @classmethod
+    def of(cls, lock: Lock) -> "WheelPlatform":
+        return cls(lock.python, lock.base.glibc, lock.target.machine)
 
     @property
     def for_uv(self) -> str:
         """The nearest of the platforms that uv's --python-platform knows."""
         level = max((known for known in _UV_GLIBC_LEVELS if known <= numbers(self.glibc)[1]), default=17)
-        return f"{_MACHINE}-manylinux_2_{level}"
+        return f"{self.machine}-manylinux_2_{level}"
 
     @cached_property
     def _ranks(self) -> dict[tags.Tag, int]:
         """Each tag that installs, with its place in pip's order of preference."""
         platforms = []
         for level in reversed(range(_OLDEST_LEVEL, numbers(self.glibc)[1] + 1)):
-            platforms.append(f"manylinux_2_{level}_{_MACHINE}")
+            platforms.append(f"manylinux_2_{level}_{self.machine}")
             if level in _MANYLINUX_ALIASES:
-                platforms.append(f"{_MANYLINUX_ALIASES[level]}_{_MACHINE}")
-        platforms.append(f"linux_{_MACHINE}")
+                platforms.append(f"{_MANYLINUX_ALIASES[level]}_{self.machine}")
+        platforms.append(f"linux_{self.machine}")
         version = numbers(self.python)[:2]
         cpython = f"cp{version[0]}{version[1]}"
         abi = f"{cpython}m" if version < (3, 8) else cpython
@@ -70,7 +74,7 @@ class WheelPlatform:
 
     def satisfies(self, marker: str, extras: Iterable[str] = ()) -> bool:
         """Whether a requirement's marker holds in the image, with no extra or with one of these."""
-        return holds(marker, self.python, _MACHINE, extras)
+        return holds(marker, self.python, self.machine, extras)
 
 
 def _build_number(link: Link) -> BuildTag:

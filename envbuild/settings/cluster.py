@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from envbuild.common.errors import InputError
+from envbuild.common.platform import PLATFORMS
 from envbuild.common.yamltext import Node
 
 
@@ -33,6 +34,7 @@ class Cluster:
     head_suffix: str = ""
     network_libraries: tuple[str, ...] = ()
     tcp_fallback: str = "warn"
+    platform: str = ""
 
 
 _OTHER_RUNTIMES = ("enroot", "pyxis", "docker", "podman", "podman-hpc", "shifter", "sarus", "ch-run", "charliecloud")
@@ -83,6 +85,7 @@ READERS: dict[str, Callable[[Node], Any]] = {
     "cache_dir": Node.text,
     "head_suffix": _slurm_name,
     "network_libraries": lambda node: tuple(item.text() for item in node.split(":")),
+    "platform": lambda node: node.one_of(tuple(map(str, PLATFORMS))),
     "tcp_fallback": lambda node: node.one_of(("warn", "error", "allow")),
 }
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from envbuild.catalog import Catalog
 from envbuild.common.errors import EnvbuildError, HostError, InputError
+from envbuild.common.platform import Platform
 from envbuild.common.progress import Progress
 from envbuild.engine.client import Engine
 from envbuild.engine.images import find_image
@@ -50,10 +51,10 @@ class Bases:
         message = gone_message(f"{base.name} with the locked digest {base.digest[:19]}")
         return EnvbuildError(message, self.fix_for_gone(Reference.parse(base.name)))
 
-    def ensure(self, base: LockedBase, *, offline: bool = False) -> str:
+    def ensure(self, base: LockedBase, platform: Platform, *, offline: bool = False) -> str:
         """Make sure that the engine has exactly the locked image. Return a name for FROM."""
         if base.portable:
-            self._pull(base, offline=offline)
+            self._pull(base, platform, offline=offline)
         else:
             found = find_image(self.engine(), base.name)
             if not found or found.id != base.digest:
@@ -63,7 +64,7 @@ class Bases:
                 )
         return pinned_name(base, self.network.registry_mirror)
 
-    def _pull(self, base: LockedBase, *, offline: bool) -> None:
+    def _pull(self, base: LockedBase, platform: Platform, *, offline: bool) -> None:
         reference = Reference.parse(base.name)
         wanted = reference.through(self.network.registry_mirror).at(base.digest)
         if find_image(self.engine(), str(wanted)):
@@ -72,7 +73,7 @@ class Bases:
             fix = "build from a bundle (`envbuild export bundle`), or go online"
             raise HostError(f"the engine lacks {wanted}", fix)
         try:
-            pull(self.engine(), wanted, self.progress)
+            pull(self.engine(), wanted, platform, self.progress)
         except ImageMissing as error:
             raise self._gone(base) from error
 

@@ -6,15 +6,17 @@ from typing import Any
 from docker.types import DeviceRequest
 
 from envbuild.common import layout
-from envbuild.common.errors import HostError, InputError
+from envbuild.common.emulation import cannot_run
+from envbuild.common.errors import HostError
+from envbuild.common.platform import Platform, platform_named
 from envbuild.common.progress import Progress
 from envbuild.common.shipped import probe_files
 from envbuild.engine.containers import StartFailed, container
+from envbuild.engine.emulation import is_foreign, require_runnable
 from envbuild.engine.errors import out_of_space
 from envbuild.engine.gpu_refusals import PODMAN_STEPS, explain_refusal
 from envbuild.engine.gpus import GpuSelection, nccl_variables, security_options
 from envbuild.engine.images import EngineImage
-from envbuild.oci.platform import LINUX_AMD64
 from envbuild.probe.outcomes import last_lines
 from envbuild.recipe.labels import Identity
 from envbuild.validation.options import ProbeOptions
@@ -34,14 +36,18 @@ class _GpuRefused(HostError):
 
 def validate_image(image: EngineImage, name: str, options: ProbeOptions, progress: Progress) -> Report:
     """`name` is what the user calls the image."""
-    if image.architecture != LINUX_AMD64.architecture:
-        raise InputError(f"{name} is an {image.architecture} image", f"envbuild validates {LINUX_AMD64} only")
-    progress.step(f"validating {name}")
-    if options.gpus:
+    platform = platform_named(image.architecture)
+    require_runnable(image.engine, platform, f"validating {name}")
+    is_emulated = is_foreign(image.engine, platform)
+    progress.step(f"validating {name}{', under emulation' if is_emulated else ''}")
+    if is_emulated:
+        report = options.as_emulated(_run(image, None, options.under_emulation(), progress))
+    elif options.gpus:
         report = _run_with_gpus(image, options.gpus, options, progress)
     else:
         report = _run(image, None, options, progress)
     profile_name = Identity.of(image.labels).name or name
+    report = replace(report, platform=str(platform))
     return replace(report, name=profile_name, image=name, image_id=image.id, host=image.engine.info["Name"])
 
 
@@ -89,7 +95,7 @@ def _run(image: EngineImage, request: DeviceRequest | None, options: ProbeOption
         status = running.wait(progress, options.timeout * _TIMEOUTS_IN_ALL)
         if written := running.read(_REPORT):
             return parse_report(written, "the probe's report")
-        return _explain_silence(status, running.logs())
+        return _explain_silence(status, running.logs(), platform_named(image.architecture))
 
 
 def _host_configuration(image: EngineImage, request: DeviceRequest | None) -> dict[str, Any]:
@@ -104,7 +110,7 @@ def _host_configuration(image: EngineImage, request: DeviceRequest | None) -> di
     return host
 
 
-def _explain_silence(status: int | None, log: str) -> Report:
+def _explain_silence(status: int | None, log: str, platform: Platform) -> Report:
     """The failure of a probe that left no report, unless the host is at fault."""
     if full_disk := out_of_space(log):
         raise full_disk
@@ -112,7 +118,6 @@ def _explain_silence(status: int | None, log: str) -> Report:
         fix = "check the host's memory and the engine, and validate again"
         raise HostError("the validation was killed from outside", fix)
     if "exec format error" in log:
-        fix = "turn on its amd64 emulation, or validate elsewhere"
-        raise HostError(f"this engine cannot run {LINUX_AMD64} programs", fix)
+        raise cannot_run(platform, "validation", "this engine")
     ending = "did not end" if status is None else f"ended with status {status}"
     return probe_failure("", f"the probe {ending}, with no report: {last_lines(log)}")

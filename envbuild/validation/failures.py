@@ -68,6 +68,8 @@ def _ran_alike(report: Report, failure: Report) -> bool:
     """Whether the report used the same kinds of card as the failure, or, if that used none, the same host."""
     if kinds := {card.name for card in failure.validated_cards}:
         return kinds <= {card.name for card in report.validated_cards}
+    if failure.emulated and not report.emulated:  # the emulator may have been at fault
+        return True
     if failure.partition:
         return report.partition == failure.partition
     return report.host == failure.host
@@ -100,5 +102,7 @@ def describe(failures: Iterable[Report]) -> str:
     for failure in failures:
         checks = ", ".join(check.name for check in failure.failed_checks[:_CHECKS_SHOWN])
         where = failure.hardware or f"{failure.partition or failure.host}, with no GPU"
+        if failure.emulated:
+            where += ", under emulation"
         places.append(f"{where} ({checks})")
     return "failed validation: it failed on " + "; ".join(dict.fromkeys(places))

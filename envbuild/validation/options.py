@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from envbuild.engine.gpus import GpuSelection
 from envbuild.validation.report import Report
 
+_EMULATION_SLOWS = 10
+
 
 @dataclass(frozen=True)
 class ProbeOptions:
@@ -18,6 +20,16 @@ class ProbeOptions:
         if not self.gpus:
             arguments.append("--no-gpu")
         return arguments
+
+    def under_emulation(self) -> "ProbeOptions":
+        """An emulated program is slow, and cannot load the host's driver."""
+        return replace(self, gpus=None, timeout=self.timeout * _EMULATION_SLOWS)
+
+    def as_emulated(self, report: Report) -> Report:
+        """Mark the report of a run `under_emulation`."""
+        if self.gpus:
+            report = report.with_gpu_skipped("an image that is emulated cannot use a GPU; use a host of its platform")
+        return replace(report, emulated=True)
 
     def with_host_devices(self, report: Report) -> Report:
         """Add to each card what the host calls it."""

@@ -105,6 +105,9 @@ class Report:
     run_id: str = field(default="", metadata=documents.OPTIONAL)
     # The `identity` of each failed report that this run knew of, and whose failed checks it ran again.
     retests: tuple[str, ...] = field(default=(), metadata=documents.OPTIONAL)
+    # The image's platform, and whether the host could only emulate that.
+    platform: str = field(default="", metadata=documents.OPTIONAL)
+    emulated: bool = field(default=False, metadata=documents.OPTIONAL)
 
     def __post_init__(self) -> None:
         passed_on_nothing = self.verdict == Verdict.PASSED and not self.validated_cards

@@ -11,8 +11,10 @@ from pathlib import Path
 from envbuild.apptainer.record import Sif
 from envbuild.apptainer.runtime import runtime_environment
 from envbuild.common import layout
+from envbuild.common.emulation import cannot_run, host_emulates
 from envbuild.common.errors import EnvbuildError, HostError
 from envbuild.common.files import display_path
+from envbuild.common.platform import find_platform, host_platform
 from envbuild.common.progress import Progress
 from envbuild.common.shipped import probe_files
 from envbuild.engine.gpus import nccl_variables
@@ -45,12 +47,20 @@ def _read_report(folder: Path, log: str, sif: Sif, partition: str = "") -> Repor
         raise HostError(f"the probe did not run{where}: {last_lines(log)}", "correct what that message reports")
     report = parse_report(path.read_bytes(), "the probe's report")
     record = sif.record
-    return replace(
-        report, name=record.name, image=display_path(sif.path), image_id=record.image_id, partition=partition
-    )
+    report = replace(report, partition=partition, platform=record.platform)
+    return replace(report, name=record.name, image=display_path(sif.path), image_id=record.image_id)
 
 
 def validate_sif(sif: Sif, runtime: str, options: ProbeOptions, progress: Progress) -> Report:
+    platform = find_platform(sif.record.platform)
+    if platform is None or platform == host_platform():
+        return _run(sif, runtime, options, progress)
+    if not host_emulates(platform):
+        raise cannot_run(platform, "validation", "this host", "on a cluster, pass --slurm")
+    return options.as_emulated(_run(sif, runtime, options.under_emulation(), progress))
+
+
+def _run(sif: Sif, runtime: str, options: ProbeOptions, progress: Progress) -> Report:
     gpus = options.gpus
     variables = {"PYTHONNOUSERSITE": "1", **nccl_variables()}
     if gpus and not gpus.is_all:

@@ -10,6 +10,8 @@ import tarfile
 import zipfile
 from importlib.metadata import version as installed_version
 
+import requests
+
 from envbuild.resolver.interpreter import RDMA_SPECS, compiler_specs
 from scripts.private_engine import once
 
@@ -124,7 +126,7 @@ system = [rattler.GenericVirtualPackage(rattler.PackageName(n), rattler.Version(
           for n, v in (("__glibc", "2.17"), ("__unix", "0"), ("__linux", "3.10"))]
 async def main():
     for specs in json.loads(sys.argv[1]):
-        platforms = ["linux-64", "noarch"]
+        platforms = [sys.argv[2], "noarch"]
         for record in await rattler.solve(["conda-forge"], specs, platforms=platforms, virtual_packages=system):
             print(json.dumps([record.url, record.file_name, json.loads(record.to_json())]), flush=True)
 asyncio.run(main())
@@ -136,25 +138,30 @@ def conda_channel():
     """A real, small copy of conda-forge."""
 
     def copy(folder):
-        import requests
-
-        indexes = {subdir: {"packages": {}, "packages.conda": {}} for subdir in ("linux-64", "noarch")}
-        for subdir in indexes:
-            (folder / subdir).mkdir(parents=True)
         # The first release, which some tests run, also locks micromamba.
         wanted = [["python 3.7.* *_cpython"], ["python 3.11.* *_cpython"], ["micromamba"]]
         wanted += [compiler_specs("2.35"), compiler_specs("2.36")]
         wanted.append(list(RDMA_SPECS))
         wanted.append(["python 3.11.* *_cpython", "jq", "annotated-types"])  # a program, and modules that need another
-        solved = subprocess.check_output([sys.executable, "-c", _SOLVE, json.dumps(wanted)], text=True)
-        for line in dict.fromkeys(solved.splitlines()):
-            url, name, record = json.loads(line)
-            response = requests.get(url, timeout=300)
-            response.raise_for_status()
-            (folder / record["subdir"] / name).write_bytes(response.content)
-            kept = {key: value for key, value in record.items() if key not in ("url", "channel", "fn")}
-            indexes[record["subdir"]]["packages.conda" if name.endswith(".conda") else "packages"][name] = kept
-        for subdir, index in indexes.items():
-            (folder / subdir / "repodata.json").write_text(json.dumps({"info": {"subdir": subdir}, **index}))
+        copy_from_conda_forge(folder, {"linux-64": wanted})
 
     return once("conda-channel-with-rdma", copy)
+
+
+def copy_from_conda_forge(folder, wanted):
+    """`wanted` has lists of specs to solve, for each of the channel's folders."""
+    indexes = {subdir: {"packages": {}, "packages.conda": {}} for subdir in (*wanted, "noarch")}
+    for subdir in indexes:
+        (folder / subdir).mkdir(parents=True)
+    solved = ""
+    for subdir, specs in wanted.items():
+        solved += subprocess.check_output([sys.executable, "-c", _SOLVE, json.dumps(specs), subdir], text=True)
+    for line in dict.fromkeys(solved.splitlines()):
+        url, name, record = json.loads(line)
+        response = requests.get(url, timeout=300)
+        response.raise_for_status()
+        (folder / record["subdir"] / name).write_bytes(response.content)
+        kept = {key: value for key, value in record.items() if key not in ("url", "channel", "fn")}
+        indexes[record["subdir"]]["packages.conda" if name.endswith(".conda") else "packages"][name] = kept
+    for subdir, index in indexes.items():
+        (folder / subdir / "repodata.json").write_text(json.dumps({"info": {"subdir": subdir}, **index}))

@@ -58,6 +58,7 @@ def test_what_it_published_cached_rendered_and_bundled_still_works(site, earlier
 
 @pytest.mark.large
 def test_a_job_that_it_recorded_runs_again(cluster, earlier, sif):
+    cluster.folder.chmod(0o777)  # envbuild submits these jobs, as a root with no capabilities
     command = ["sh", "-c", "echo $RANK >>ranks"]
     submit = ["job", sif, "--no-gpu-check", "--nodes=2", "--submit", "--", *command]
     job = cluster(*submit, prefix=cluster.inside, **earlier).out.strip()

@@ -13,6 +13,7 @@ from tests.rig.site import ROOT, SMALL
 from tests.scenarios.test_publish import READABLE
 
 OWN_FLAGS = ["--runner", "gpu-a100=A100", "--runner", "gpu-v100=V100", "--install", ".", "--needs=lint", "--needs=test"]
+OWN_FLAGS += ["--runner", "gpu-gh200=GH200"]
 
 
 @pytest.fixture(scope="session")

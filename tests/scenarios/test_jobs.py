@@ -119,6 +119,7 @@ def test_nccls_transport_is_recorded_and_tcp_beside_a_fabric_is_named(cluster, s
 
 @pytest.mark.large
 def test_a_job_runs_again_where_its_folder_has_moved_and_in_the_partition_that_it_names(cluster, sif):
+    cluster.env["APPTAINER_UNSQUASH"] = "1"
     os.link(sif, cluster.folder / "a.sif")
     shutil.copy(sif.with_name("real.sif.json"), cluster.folder / "a.sif.json")
     job = cluster.submit("a.sif", "--no-gpu-check", "--partition=second", "--", "sh", "-c", "pwd >where")

@@ -71,7 +71,7 @@ def test_its_labels_name_its_immutable_tag_and_its_targets(published):
 
 
 def test_its_pass_lets_a_tag_move(published, tmp_path):
-    assert move_tags(published, ["again"], Policy(), tmp_path) == "passed"
+    assert move_tags([published], ["again"], Policy(), tmp_path) == "passed"
 
 
 def test_a_new_report_joins_its_evidence(published):

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from envbuild.builders.assembly.bytecode import Bytecode, why_not_runnable
+from envbuild.builders.assembly.bytecode import Bytecode, host_python, why_not_runnable
 from envbuild.builders.assembly.conda import install_conda, write_conda
 from envbuild.builders.assembly.copies import Files, Tree, write_files
 from envbuild.builders.assembly.links import library_links, write_links
@@ -60,7 +60,10 @@ class Assembler:
         self.store = store
         self.offline = offline
         self.on_layer = on_layer
-        self.lacks_bytecode = why_not_runnable(recipe.platform, store.cache_dir)
+        self.lacks_bytecode = why_not_runnable(
+            recipe.platform, store.cache_dir, has_cross_tools=bool(recipe.cross_tools)
+        )
+        self.host_python = host_python(recipe)
         self._is_stopped = False
         self._unpacking = threading.Lock()
         self._python: Path | None = None
@@ -148,14 +151,17 @@ class Assembler:
     def _jobs_of(self, step: InstallConda | InstallWheels) -> list[_Job]:
         files, python = self.sources.store, self.recipe.python
         compiler = () if self.lacks_bytecode else (python,)
+        # A layer's key names the image's Python, since its twin for this host gives the same bytes.
+        runner = (self.host_python,) if compiler else ()
         if isinstance(step, InstallConda):
             compiler = compiler if python in step.all_packages else ()
             write = partial(write_conda, step, files, self._bytecode)
-            return [_Job(hash_of((step, compiler)), step.all_packages, write)]
+            needed = dict.fromkeys((*step.all_packages, *(runner if compiler else ())))
+            return [_Job(hash_of((step, compiler)), tuple(needed), write)]
         return [
             _Job(
                 hash_of((wheel, python.version, compiler)),
-                (wheel, *compiler),
+                (wheel, *runner),
                 partial(write_wheel, files.path(wheel.sha256), wheel.filename, python.version, self._bytecode),
             )
             for wheel in step.wheels
@@ -179,7 +185,7 @@ class Assembler:
                 self.on_layer(layer)
 
         order = list(packages.values()) if lowest_first else largest_first(packages.values())
-        order.sort(key=lambda package: package != self.recipe.python)  # every wheel waits for it, for its bytecode
+        order.sort(key=lambda package: package != self.host_python)  # every wheel waits for it, for its bytecode
         for package in fetch_each(order, self.sources, offline=self.offline):
             self._require_running()
             if not arrived:
@@ -219,7 +225,7 @@ class Assembler:
         """The image's Python, unpacked for this host. Compiling needs none of its libraries."""
         with self._unpacking:
             if self._python is None:
-                self._python = install_conda([self.recipe.python], self.sources.store, self._scratch) / "bin/python"
+                self._python = install_conda([self.host_python], self.sources.store, self._scratch) / "bin/python"
         return self._python
 
     def _require_running(self) -> None:

@@ -1,4 +1,4 @@
-"""Compiles bytecode on the host, with the image's own Python."""
+"""Compiles bytecode on the host, with the image's own Python or with the same release for the host's processor."""
 
 import os
 import platform
@@ -14,10 +14,12 @@ from pathlib import Path
 from typing import IO
 
 from envbuild.common.errors import HostError
+from envbuild.common.platform import LINUX_AMD64, Platform, host_platform
 from envbuild.common.shipped import PAYLOAD
 from envbuild.common.versions import numbers
-from envbuild.oci.platform import Platform
+from envbuild.lock.model import Package
 from envbuild.payload.compile_shard import read_item, write_item
+from envbuild.recipe.model import Recipe
 
 _MODULES_PER_PROCESS = 400
 
@@ -30,10 +32,18 @@ class Source:
     read: Callable[[], bytes]
 
 
-def why_not_runnable(target: Platform, cache_dir: Path) -> str:
-    """Why this host cannot run the image's Python from the store, or "" if it can."""
-    if sys.platform != "linux" or platform.machine() != target.machine or platform.libc_ver()[0] != "glibc":
-        return f"this host is no {target.machine} Linux with glibc"
+def host_python(recipe: Recipe) -> Package:
+    """The one that this host runs in the image's place."""
+    if host_platform() == LINUX_AMD64 and recipe.cross_tools:
+        return next(package for package in recipe.cross_tools if package.name == "python")
+    return recipe.python
+
+
+def why_not_runnable(target: Platform, cache_dir: Path, *, has_cross_tools: bool) -> str:
+    """Why this host cannot run the image's Python or its twin from the store, or "" if it can."""
+    machines = dict.fromkeys([target.machine, LINUX_AMD64.machine] if has_cross_tools else [target.machine])
+    if sys.platform != "linux" or platform.machine() not in machines or platform.libc_ver()[0] != "glibc":
+        return f"this host is no {' or '.join(machines)} Linux with glibc"
     if cache_dir.exists() and os.statvfs(cache_dir).f_flag & os.ST_NOEXEC:
         return f"{cache_dir} is on a disk that is mounted noexec"
     return ""

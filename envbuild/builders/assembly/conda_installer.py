@@ -13,11 +13,12 @@ import rattler
 
 async def install(folder: str, prefix: str, cache: str, files: list[str]) -> None:
     records = [await rattler.RepoDataRecord.from_package_archive(file) for file in files]
+    folders = [record.subdir for record in records if record.subdir != "noarch"]
     await rattler.install(
         records,
         folder,
         cache_dir=Path(cache),
-        platform=rattler.Subdir("linux-64"),
+        platform=rattler.Subdir(folders[0] if folders else "linux-64"),
         execute_link_scripts=False,
         show_progress=False,
         alternative_target_prefix=prefix,

@@ -46,7 +46,8 @@ def _foundation(assembler: Assembler) -> Layers:
     sources: tuple[str, ...] = ()
     base = Reference.parse(step.base.name)
     if base.is_nvidias and (ubuntu := _UBUNTU_TAG.match(base.tag)) and not step.keeps_nvidia_apt:
-        sources = ("cuda.list", "nvidia-ml.list", f"cuda-ubuntu{ubuntu[1]}{ubuntu[2]}-x86_64.list")
+        processor = assembler.recipe.platform.nvidias_name
+        sources = ("cuda.list", "nvidia-ml.list", f"cuda-ubuntu{ubuntu[1]}{ubuntu[2]}-{processor}.list")
 
     def write(writer: LayerWriter) -> None:
         writer.add_bytes(layout.APT_INSTALLER, script.content, script.mode)

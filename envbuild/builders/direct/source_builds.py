@@ -14,9 +14,9 @@ from envbuild.builders.assembly.conda import install_conda
 from envbuild.builders.dockerfile.context import BuildContext
 from envbuild.builders.dockerfile.failures import explain_failure
 from envbuild.builders.dockerfile.rendering import source_entries
-from envbuild.common.errors import InputError
+from envbuild.common.errors import HostError, InputError
 from envbuild.lock.model import Package, SourceKind
-from envbuild.recipe.model import hash_of
+from envbuild.recipe.model import Recipe, hash_of
 from envbuild.recipe.steps import BuildWheel, InstallWheels
 from envbuild.sources.fetch import fetch
 from envbuild.store.workspace import scratch_folder
@@ -44,6 +44,8 @@ def built_on_the_host(assembler: Assembler, interpreter: tuple[Package, ...]) ->
 
 def _build_all(assembler: Assembler, interpreter: tuple[Package, ...]) -> InstallWheels:
     recipe, sources = assembler.recipe, assembler.sources
+    if assembler.host_python != recipe.python:
+        recipe, interpreter = _with_cross_tools(recipe)
     context = BuildContext("", source_entries(recipe))
     fetch([*interpreter, *context.packages], sources, offline=assembler.offline)
     with scratch_folder(sources.store.cache_dir) as scratch:
@@ -58,6 +60,19 @@ def _build_all(assembler: Assembler, interpreter: tuple[Package, ...]) -> Instal
             message = f"{wheel.name} builds a binary, which the direct builder cannot make for the image's system"
             raise InputError(message, f"name a wheel of it, or {NEEDS_AN_ENGINE}")
     return step
+
+
+def _with_cross_tools(recipe: Recipe) -> tuple[Recipe, tuple[Package, ...]]:
+    """The recipe with this host's uv, and this host's interpreter."""
+    assert recipe.installer
+    for build in recipe.builds:
+        for tool in build.tools:
+            if not tool.filename.endswith("-any.whl"):
+                message = f"{build.package.name} is built with {tool.name}, a program for {recipe.platform}"
+                raise HostError(message, f"build on such a host, or with an engine that emulates {recipe.platform}")
+    (uv,) = [package for package in recipe.cross_tools if package.source != SourceKind.CONDA_FORGE]
+    interpreter = tuple(package for package in recipe.cross_tools if package != uv)
+    return replace(recipe, installer=replace(recipe.installer, uv=uv)), interpreter
 
 
 def _build(build: BuildWheel, python: Path, scratch: Path) -> None:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from envbuild.common.platform import Platform
 from envbuild.common.progress import Progress
 from envbuild.engine.client import Engine
-from envbuild.oci.platform import Platform
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,9 @@ def explain_failure(log: list[str]) -> EnvbuildError:
     if _NO_NETWORK.search(excerpt):
         fix = "try --build-network host, or set ENVBUILD_APT_MIRROR"
         return HostError(f"a build step has no network:\n{excerpt}", fix)
+    if re.search(r"exec (/bin/sh|user process caused): exec format error", excerpt):
+        fix = "install qemu-user-static and binfmt-support there, or use a host of the image's platform"
+        return HostError(f"the engine cannot run the programs of the image's platform:\n{excerpt}", fix)
     hints = [fix for pattern, fix in _HINTS if re.search(pattern, excerpt)]
     fix = hints[0] if hints else "correct the step above; --verbose shows the whole log"
     return out_of_space("\n".join(log)) or EnvbuildError(f"a build step failed:\n{excerpt}", fix)

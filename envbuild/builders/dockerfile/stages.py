@@ -111,7 +111,8 @@ class Stages:
         compiles = stage in (Stage.DEVEL, Stage.WHEELS, Stage.IMAGE) and Stage.PACKAGES not in prebuilt
         if compiles and recipe.devel and Stage.DEVEL not in prebuilt:
             needed[Stage.DEVEL] = recipe.devel.base
-        return {user: self.bases.ensure(base, offline=self.options.offline) for user, base in needed.items()}
+        offline = self.options.offline
+        return {user: self.bases.ensure(base, recipe.platform, offline=offline) for user, base in needed.items()}
 
     def run(
         self,

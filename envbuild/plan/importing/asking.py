@@ -15,7 +15,9 @@ class Index(Protocol):
     def has_release(self, requirement: Requirement) -> bool:
         """Whether some release meets the requirement."""
 
-    def lacking_wheels(self, requirements: Sequence[Requirement], python: str, glibc: str) -> list[Requirement]:
+    def lacking_wheels(
+        self, requirements: Sequence[Requirement], python: str, glibc: str, machine: str
+    ) -> list[Requirement]:
         """Those that could not be installed on this Python, or only by compiling what others get as a wheel."""
 
     def limits_on_torch(self, requirements: Sequence[Requirement]) -> list[Requirement]:

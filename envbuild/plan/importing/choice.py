@@ -70,7 +70,8 @@ class Chooser:
         if not self.wanted.torch:
             return
         torch = self.wanted.torch
-        releases = [build for build in self.catalog.builds if torch in (build.torch, major_minor(build.torch))]
+        builds = self.catalog.builds_for(self.found.platform)
+        releases = [build for build in builds if torch in (build.torch, major_minor(build.torch))]
         limits = []
         for limit in self.wanted.packages:
             matching = []
@@ -134,7 +135,7 @@ class Chooser:
         for choice, python in options:
             platform = (python, choice.plan.glibc)
             if platform not in lacking:
-                lacking[platform] = index.lacking_wheels(requirements, *platform)
+                lacking[platform] = index.lacking_wheels(requirements, *platform, self.found.platform.machine)
             if not lacking[platform]:
                 return (choice, python), []
         choice, python = min(options, key=lambda option: len(lacking[option[1], option[0].plan.glibc]))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from envbuild.common.errors import InputError
 from envbuild.common.masking import mask
+from envbuild.common.platform import LINUX_AMD64, Platform
 from envbuild.common.urls import is_torch_index
 from envbuild.common.versions import cuda_named_in, numbers
 from envbuild.common.yamltext import Node
@@ -43,6 +44,7 @@ class Found:
     needs_nvcc: bool = False
     needs_compiler: bool = False
     notes: list[str] = field(default_factory=list)
+    platform: Platform = LINUX_AMD64
 
     def state(self, key: str, value: str, where: str) -> None:
         """Record a statement. Of two that agree, such as 2.4 and 2.4.1, the more exact one counts."""

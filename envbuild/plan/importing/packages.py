@@ -11,7 +11,6 @@ from envbuild.common.files import display_path, read_text
 from envbuild.common.markers import may_hold
 from envbuild.common.urls import is_url
 from envbuild.common.versions import cuda_named_in, major_minor
-from envbuild.oci.platform import LINUX_AMD64
 from envbuild.plan.importing.found import Found
 from envbuild.plan.importing.setup_files import read_declared_by
 from envbuild.profile.model import Requirement, portable
@@ -38,7 +37,7 @@ class Sorted:
 def sort_requirements(found: Found) -> Sorted:
     result = Sorted()
     dropped = []
-    for requirement in _for_linux(found.packages):
+    for requirement in _for_the_image(found.packages, found):
         of_torch = _read_versions(requirement, found)
         result.of_torch += of_torch
         if requirement.name in COMPANIONS:
@@ -47,7 +46,7 @@ def sort_requirements(found: Found) -> Sorted:
             dropped.append(requirement.name)
         elif requirement.name != "torch":
             _add(replace(requirement, hashes=()), result, found)
-    for requirement in _for_linux([*found.declared, *found.constraints]):
+    for requirement in _for_the_image([*found.declared, *found.constraints], found):
         result.of_torch += _read_versions(requirement, found)
     if found.project:
         _add_extensions_of_the_project(result, found)
@@ -61,8 +60,8 @@ def sort_requirements(found: Found) -> Sorted:
     return result
 
 
-def _for_linux(requirements: list[Requirement]) -> list[Requirement]:
-    return [requirement for requirement in requirements if may_hold(requirement.marker, LINUX_AMD64.machine)]
+def _for_the_image(requirements: list[Requirement], found: Found) -> list[Requirement]:
+    return [requirement for requirement in requirements if may_hold(requirement.marker, found.platform.machine)]
 
 
 def _add(requirement: Requirement, result: Sorted, found: Found) -> None:
@@ -96,7 +95,7 @@ def _add_extension(requirement: Requirement, result: Sorted, found: Found) -> No
 
 def _add_extensions_of_the_project(result: Sorted, found: Found) -> None:
     assert found.project
-    for requirement in _for_linux(list(found.project.packages)):
+    for requirement in _for_the_image(list(found.project.packages), found):
         if requirement.local_path:
             _refuse_unfetched(requirement.local_path, requirement)
         elif _is_extension(requirement, found):

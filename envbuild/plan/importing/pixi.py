@@ -7,13 +7,12 @@ from envbuild.plan.importing.conda import read_conda_lines
 from envbuild.plan.importing.found import Found
 from envbuild.profile.requirements_file import read_lines
 
-_FOR_LINUX = ("unix", "linux", "linux-64")
-
 
 def read_pixi(pixi: Table, found: Found) -> None:
     features = _default_features(pixi)
     parts = [pixi, *(pixi.table("feature", name) for name in features)]
-    parts += [part.table("target", target) for part in list(parts) for target in _FOR_LINUX]
+    targets = ("unix", "linux", found.platform.conda_folder)
+    parts += [part.table("target", target) for part in list(parts) for target in targets]
     # A later table replaces what an earlier one says of a package.
     conda: dict[str, Node] = {}
     pip: dict[str, Node] = {}

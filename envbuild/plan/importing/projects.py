@@ -9,7 +9,6 @@ from envbuild.common.files import display_path
 from envbuild.common.tomltext import Table
 from envbuild.common.urls import is_pypi, is_torch_index
 from envbuild.common.versions import cuda_named_in, major_minor, numbers
-from envbuild.oci.platform import LINUX_AMD64
 from envbuild.plan.importing.found import Found
 from envbuild.plan.importing.setup_files import read_declared_by
 from envbuild.plan.project import admits_python
@@ -98,7 +97,7 @@ def _for_one_python(pins: list[LockedPin], found: Found, extras: tuple[str, ...]
     named = [found.value("python"), *(hint.value for hint in found.hints if hint.key == "python")]
     allowed = [python for python in _PYTHONS_NEWEST_FIRST if all(admits_python(x, python) for x in found.python_limits)]
     python = next(filter(None, [*named, *allowed]), _PYTHONS_NEWEST_FIRST[0])
-    return [pin for pin in pins if pin.applies(f"{python}.0", LINUX_AMD64.machine, extras)]
+    return [pin for pin in pins if pin.applies(f"{python}.0", found.platform.machine, extras)]
 
 
 def _is_plain(pin: LockedPin, chosen: list[LockedPin]) -> bool:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from envbuild.common.errors import InputError
 from envbuild.common.files import display_path, read_text
+from envbuild.common.platform import Platform
 from envbuild.common.tomltext import read_toml
 from envbuild.common.yamltext import Node
 from envbuild.plan.importing.cog import read_cog
@@ -28,9 +29,9 @@ _USUAL_FILES = (
 )
 
 
-def read_source(path: Path, cuda: str) -> Found:
+def read_source(path: Path, cuda: str, platform: Platform) -> Found:
     """`cuda` is what the user asked for, if anything. It may choose among a project's extras."""
-    found = Found()
+    found = Found(platform=platform)
     if not path.exists():
         raise InputError(f"cannot read {display_path(path)}: there is no such file or folder", "check the path")
     _read_python_version(path if path.is_dir() else path.parent, found)

@@ -53,7 +53,7 @@ _OUTPUT_HEADS = {
     "pipeline": rb"# Written by `envbuild ci gitlab`",
     "pylock": rb"# Written by `envbuild export pylock`",
     "devcontainer": rb'\{\s*"name": ".* \(envbuild\)",\s*"image":',
-    "requirements": rb"# For Python [\d.]+ on Linux x86-64, with glibc",
+    "requirements": rb"# For Python [\d.]+ on Linux (x86-64|aarch64), with glibc",
 }
 _OUTPUT_HEAD = re.compile(b"|".join(b"(?:" + head + b")" for head in _OUTPUT_HEADS.values()))
 

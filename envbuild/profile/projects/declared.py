@@ -9,9 +9,9 @@ from packaging.utils import canonicalize_name
 from envbuild.common.errors import InputError, did_you_mean
 from envbuild.common.files import display_path
 from envbuild.common.markers import may_hold
+from envbuild.common.platform import LINUX_AMD64
 from envbuild.common.tomltext import Table
 from envbuild.common.yamltext import Node
-from envbuild.oci.platform import LINUX_AMD64
 from envbuild.profile.model import Requirement
 from envbuild.profile.projects.pyproject import project_name, read_pyproject, workspace_of
 from envbuild.profile.requirements import parse_location, parse_requirement

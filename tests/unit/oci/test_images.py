@@ -96,9 +96,9 @@ def test_an_index_stands_for_its_amd64_image(repository):
     assert image.ids < index_of(image, "amd64").ids
 
 
-def test_an_index_with_no_amd64_image_is_refused(repository):
+def test_an_index_for_other_platforms_only_is_refused(repository):
     with pytest.raises(InputError, match="no linux/amd64"):
-        _ = index_of(put_image(repository, "1"), "arm64").labels
+        _ = index_of(put_image(repository, "1"), "s390x").labels
 
 
 def test_attachments_are_found_by_their_kind(repository):

@@ -26,7 +26,7 @@ def image():
 
 def test_a_tag_moves_to_an_image_that_has_passed(image, tmp_path):
     attach_report(image, gpu_report(image.id))
-    assert move_tags(image, ["stable"], Policy(), tmp_path) == "passed"
+    assert move_tags([image], ["stable"], Policy(), tmp_path) == "passed"
     assert image.repository.existing("stable").digest == image.id
 
 
@@ -34,14 +34,14 @@ def test_a_failure_that_only_this_host_has_seen_stops_it(image, tmp_path):
     attach_report(image, gpu_report(image.id))
     keep_report(gpu_report(image.manifest.config.digest, verdict="failed"), tmp_path)
     with pytest.raises(EnvbuildError, match="failed on NVIDIA A100"):
-        move_tags(image, ["stable"], Policy(allow_unverified=True), tmp_path)
+        move_tags([image], ["stable"], Policy(allow_unverified=True), tmp_path)
     assert image.repository.manifest("stable") is None
 
 
 def test_a_pass_that_is_not_attached_does_not_count(image, tmp_path):
     keep_report(gpu_report(image.id), tmp_path)
     with pytest.raises(EnvbuildError, match="not been validated"):
-        move_tags(image, ["stable"], Policy(), tmp_path)
+        move_tags([image], ["stable"], Policy(), tmp_path)
 
 
 def test_another_images_report_cannot_be_attached(image):

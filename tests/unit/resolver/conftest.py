@@ -113,7 +113,7 @@ class Site:
         lock = self.lock(text, previous, upgrade)
         return {package.name: (package.version, package.source) for package in lock.packages}
 
-    def _lock_base(self, name, glibc, *, custom):
+    def _lock_base(self, name, platform, glibc, *, custom):
         self.bases_asked.append((name, custom))
         return replace(GOLDEN.base, name=name)
 

@@ -7,6 +7,7 @@ import pytest
 
 from envbuild import InputError
 from envbuild.common.files import sha256_of_text
+from envbuild.common.platform import LINUX_AMD64
 from envbuild.lock.inputs import lock_inputs
 from envbuild.resolver.conda_packages import with_conda_packages
 from envbuild.resolver.interpreter import lock_conda
@@ -20,7 +21,9 @@ class Channel:
         self.add("libz", "1")
         self.add("libz", "2")
         self.add("python", "3.11.9", "libz", build="0_cpython")
-        interpreter = lock_conda("3.11", "2.35", site.sources(site.profile()), with_compiler=False).interpreter
+        interpreter = lock_conda(
+            "3.11", LINUX_AMD64, "2.35", site.sources(site.profile()), with_compiler=False
+        ).interpreter
         self.bare = replace(GOLDEN, interpreter=interpreter)
 
     def add(self, name, version, *depends, build="0"):
