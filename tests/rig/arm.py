@@ -15,7 +15,6 @@ from envbuild.oci.config import GZIP_LAYER
 from envbuild.oci.manifest import OCI_CONFIG, OCI_INDEX, OCI_MANIFEST, Descriptor, Manifest, digest_of
 from envbuild.oci.reference import Reference
 from envbuild.oci.registry import Repository
-from envbuild.resolver.interpreter import RDMA_SPECS
 from envbuild.settings import Settings
 from scripts.private_engine import base_tarball, once
 from tests.rig import packages
@@ -86,7 +85,7 @@ def fill(root):
     for real in packages.real_wheels().iterdir():
         if not real.name.startswith("numpy"):
             (pypi / real.name).symlink_to(real)
-    wanted = [["python 3.11.* *_cpython"], list(RDMA_SPECS)]
+    wanted = [["python 3.11.15 *_cpython"]]
     both = {"linux-64": wanted, "linux-aarch64": wanted}
     os.symlink(once("conda-for-arm", lambda folder: packages.copy_from_conda_forge(folder, both)), root / "conda")
     source = packages.TORCH.format(version="2.11.0+cu130", cuda="13.0", cudnn=91900).replace("sm_86", "sm_90")

@@ -15,7 +15,7 @@ from tests.rig.nvidia import gpu_report
 from tests.rig.published import digest_at, published
 from tests.rig.site import ROOT, Site
 
-SMALL = "torch: 2.11.0\ncuda: 13.0\npython: 3.11\ncompiler: false\n"
+SMALL = "torch: 2.11.0\ncuda: 13.0\npython: 3.11\ncompiler: false\nrdma: false\n"
 GH200 = SMALL + "targets: {gpus: [GH200]}\n"
 READABLE = "2.11.0-cu130-py3.11"
 CANDIDATE = ("--no-validate", "--push", "--candidate")
@@ -60,7 +60,7 @@ def test_an_image_is_assembled_with_no_emulation_and_validated_under_it(laptop, 
     with arm.emulation():
         done = laptop("validate", reference, "--attach", "--json", status=3)
         assert (done.report["verdict"], done.report["emulated"]) == ("static-only", True)
-        assert "cannot use a GPU" in done.check("gpu") and done.check("rdma").startswith("pass")
+        assert "cannot use a GPU" in done.check("gpu")
         assert "under emulation" in laptop("inspect", reference).out
         code = "import mine, native, platform; print(native.machine, platform.machine())"
         assert laptop.python(reference, code) == "aarch64 aarch64"
@@ -111,6 +111,13 @@ def test_an_engine_builds_both_platforms_and_pulls_each_from_one_tag(laptop, hub
 
 
 @pytest.mark.large
+def test_apt_runs_under_emulation(laptop, hub):
+    with arm.emulation():
+        laptop.env["ENVBUILD_REGISTRY_MIRROR"] = arm.publish_bases(hub, "installed", arm.installed_base())
+        assert laptop.build(GH200 + "apt: [jq]\n").report["facts"]["apt_origins"]["jq"][0] == "arm64"
+
+
+@pytest.mark.large
 def test_bytecode_from_x86_is_what_the_images_own_python_writes(laptop, hub):
     reference = laptop.build(GH200, *CANDIDATE, "--builder=direct", f"--to={hub}/arm/pyc").report["published"]
     laptop.write("compile_shard.py", (PAYLOAD / "compile_shard.py").read_text())
@@ -137,7 +144,9 @@ def test_real_torch_for_the_gh200_is_locked_assembled_and_pushed_and_its_checks_
     site = Site(scratch / "gh200", **engine, ENVBUILD_CACHE_DIR=str(DEV_CACHE / "store"))
     with arm.emulation():
         site.env["ENVBUILD_REGISTRY_MIRROR"] = arm.publish_bases(hub, "real", arm.installed_base())
-    text = (ROOT / "profiles/gh200.yaml").read_text() + "os: ubuntu22.04\n"  # the stand-in base has no newer glibc
+    text = (ROOT / "profiles/gh200.yaml").read_text()
+    # The stand-in base has no newer glibc, and a partial mirror of conda-forge may lack the other two for Arm.
+    text += "os: ubuntu22.04\ncompiler: false\nrdma: false\n"
     done = site.build(text, *CANDIDATE, "--builder=direct", f"--to={hub}/arm/real")
     with arm.emulation():
         done = site("validate", done.report["published"]["reference"], "--no-gpu", "--attach", "--json")
@@ -145,5 +154,5 @@ def test_real_torch_for_the_gh200_is_locked_assembled_and_pushed_and_its_checks_
     assert (done.report["verdict"], done.report["emulated"]) == ("static-only", True)
     assert [check for check in done.report["checks"] if check["status"] == "warn"] == []
     assert done.check("architectures") == "pass: kernels for 8.0 9.0 10.0 11.0 12.0; they cover GH200"
-    for name in ("cudnn", "cudnn-libraries", "nvrtc", "torchvision", "compiler", "rdma"):
+    for name in ("cudnn", "cudnn-libraries", "nvrtc", "torchvision", "any-user"):
         assert done.check(name).startswith("pass")

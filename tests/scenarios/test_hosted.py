@@ -135,8 +135,8 @@ def same_spelling(purl):
     return f"{canonicalize_name(name)}@{version}"
 
 
-def seen_by_syft(site, source):
-    scanned = site.shell("syft", "scan", source, "--output=json").json
+def seen_by_syft(site, command, source):
+    scanned = site.shell("syft", command, source, "--output=json").json
     found = {
         "system": (scanned["distro"]["id"], scanned["distro"]["versionID"].split(".")[0]),
         "deb": set(),
@@ -156,8 +156,8 @@ def test_scanners_find_in_the_sbom_what_they_find_in_the_image(site, hub, trust)
     by_trivy = seen_by_trivy(site, "image", "--image-src=remote", image)
     assert len(by_trivy["debian"]) > 50
     assert seen_by_trivy(site, "sbom", "evidence/p.cdx.json") == by_trivy
-    by_syft = seen_by_syft(site, f"registry:{image}")
+    by_syft = seen_by_syft(site, "scan", f"registry:{image}")
     assert len(by_syft["python"]) > len(site.pins())  # setuptools carries copies of others
     # Syft alone does not see the copies inside pip, which Trivy does.
     by_syft["python"] |= {f"pkg:pypi/{name}@{version}" for name, version, *_ in by_trivy["python-pkg"]}
-    assert seen_by_syft(site, "file:evidence/p.cdx.json") == by_syft
+    assert seen_by_syft(site, "convert", "evidence/p.cdx.json") == by_syft
