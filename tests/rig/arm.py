@@ -85,7 +85,7 @@ def fill(root):
     for real in packages.real_wheels().iterdir():
         if not real.name.startswith("numpy"):
             (pypi / real.name).symlink_to(real)
-    wanted = [["python 3.11.15 *_cpython"]]
+    wanted = [["python ==3.11.15 *_cpython"]]
     both = {"linux-64": wanted, "linux-aarch64": wanted}
     os.symlink(once("conda-for-arm", lambda folder: packages.copy_from_conda_forge(folder, both)), root / "conda")
     source = packages.TORCH.format(version="2.11.0+cu130", cuda="13.0", cudnn=91900).replace("sm_86", "sm_90")

@@ -19,7 +19,7 @@ def tags(name):
 
 
 def digest_at(name):
-    return published(name).id
+    return repository(name).digest_of(Reference.parse(name).version)
 
 
 def attach(name, report):

@@ -38,6 +38,9 @@ FIRST_WORKER = (
     "test_parent",
     "test_engines",
     "test_users_files",
+    "test_hosted",
+    "test_arm",
+    "test_system",
 )
 
 

@@ -98,6 +98,7 @@ def test_an_engine_builds_both_platforms_and_pulls_each_from_one_tag(laptop, hub
     repository = f"{hub}/arm/{builder}"
     text = SMALL + f"matrix: {{platform: [amd64, arm64]}}\nimage: {repository}\nrun: ['uname -m >/opt/{builder}']\n"
     with arm.emulation():
+        laptop.env["ENVBUILD_REGISTRY_MIRROR"] = arm.publish_bases(hub, "installed", arm.installed_base())
         reports = laptop.build(text, "--push", "--allow-unverified", f"--builder={builder}").json
         assert [(report["platform"], report["emulated"]) for report in reports] == [
             ("linux/amd64", False),

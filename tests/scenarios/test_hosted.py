@@ -23,7 +23,9 @@ def candidate(site, repository, *flags, text=SMALL):
     return site.build(text, *flags).report["published"]
 
 
-@pytest.mark.parametrize("service", SERVICES)
+@pytest.mark.parametrize(
+    "service", [name if name in ("GitLab", "ECR") else pytest.param(name, marks=pytest.mark.large) for name in SERVICES]
+)
 def test_push_attach_promote_and_inspect(site, hub, service):
     name = service.lower().replace(" ", "")
     with hosted_registry(hub, service) as (registry, pulls):
@@ -54,6 +56,7 @@ def test_each_login_is_tried_and_a_refusal_has_the_registrys_words(site, hub):
         assert candidate(site, f"{registry}/logins/a")["tags"]
 
 
+@pytest.mark.large
 def test_pipelines_neither_move_a_tag_back_nor_undo_a_roll_back(site, hub):
     images = {}
     for name in "ab":
@@ -148,6 +151,7 @@ def seen_by_syft(site, command, source):
     return found
 
 
+@pytest.mark.large
 def test_scanners_find_in_the_sbom_what_they_find_in_the_image(site, hub, trust):
     site.env |= trust
     image = candidate(site, f"{hub}/scanned/p", text=SMALL_2 + "compiler: false\n")["reference"]

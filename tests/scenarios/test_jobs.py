@@ -85,8 +85,10 @@ def test_a_launcher_as_the_command_makes_one_group_of_all_nodes(cluster, sif, la
 def test_accelerate_makes_one_group_of_nodes_with_one_gpu_each(cluster, sif):
     for_the_image = ["--python-version=3.7", "--platform=manylinux2014_x86_64", "--only-binary=:all:", "--no-deps"]
     packages = ["accelerate==0.20.3", "packaging", "psutil", "pyyaml", "importlib-metadata", "zipp"]
-    cluster.shell("python", "-m", "pip", "install", "--target=.", *for_the_image, *packages)
-    job = cluster.submit(sif, "--no-gpu-check", "--nodes=2", "--", "accelerate", "launch", "all_reduce.py")
+    cluster.shell("python", "-m", "pip", "install", "--target=site", *for_the_image, *packages)
+    job = cluster.submit(
+        sif, "--no-gpu-check", "--nodes=2", "--env=PYTHONPATH=site", "--", "accelerate", "launch", "all_reduce.py"
+    )
     record, log = cluster.finished(job)
     assert record["exit_status"] == 0, log
     assert [json.loads(path.read_text())["sum"] for path in cluster.folder.glob("rank*.json")] == [3, 3]
@@ -126,7 +128,8 @@ def test_a_job_runs_again_where_its_folder_has_moved_and_in_the_partition_that_i
     record, log = cluster.finished(job)
     assert record["exit_status"] == 0, log
     cluster.folder = cluster.folder.rename(f"{cluster.folder} moved")
-    (cluster.folder / "where").unlink()
+    (cluster.folder / "where").chmod(0o666)  # envbuild submits the second job, as a root with no capabilities
+    (cluster.folder / "envbuild-jobs").chmod(0o777)
     submit = ["job", "--again", f"envbuild-jobs/{job}.json", "--submit"]
     record, log = cluster.finished(cluster(*submit, prefix=cluster.inside, SBATCH_PARTITION="gpu").out.strip())
     assert (cluster.folder / "where").read_text() == f"{cluster.folder}\n", log
