@@ -72,10 +72,12 @@ def find_gpu(typed: str, catalog: Catalog) -> Gpu | Unrecognised:
 
 
 def _spellings(normal: str) -> list[str]:
-    """What the catalog may call this GPU. People leave out RTX and GTX, and put Quadro before newer cards too."""
+    """What the catalog may call this GPU. People leave out the brand, and put Quadro before newer cards too."""
     spellings = [normal]
     if normal.startswith("quadrortx"):
         spellings.append(normal.removeprefix("quadro"))
+    if re.match(r"g?[kmpv]\d", normal):  # "RTX 6000" alone may be any of three generations
+        spellings.append("quadro" + normal)
     return [*spellings, "rtx" + normal, "gtx" + normal]
 
 

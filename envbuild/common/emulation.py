@@ -13,10 +13,10 @@ _ADDRESS = 0x400000
 
 
 def cannot_run(platform: Platform, what: str, where: str, otherwise: str = "") -> HostError:
+    """`what` needs to run there, and may be empty. `otherwise` is one more remedy."""
+    message = f"{where} has no emulator for {platform}" + (f", and {what} needs one" if what else "")
     fix = f"install qemu-user-static and binfmt-support there, or use a {platform} host"
-    return HostError(
-        f"{what} runs {platform} programs, which {where} cannot emulate", f"{fix}; {otherwise}" if otherwise else fix
-    )
+    return HostError(message, f"{fix}; {otherwise}" if otherwise else fix)
 
 
 def host_emulates(platform: Platform) -> bool:

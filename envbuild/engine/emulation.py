@@ -26,10 +26,10 @@ def can_run(engine: Engine, platform: Platform) -> bool:
     return not is_foreign(engine, platform) or platform != LINUX_ARM64 or _runs_arm64(engine)
 
 
-def require_runnable(engine: Engine, platform: Platform, what: str, otherwise: str = "") -> None:
-    """`what` needs to run there. `otherwise` is one more remedy."""
+def require_runnable(engine: Engine, platform: Platform, what: str = "") -> None:
+    """`what` needs to run there."""
     if not can_run(engine, platform):
-        raise cannot_run(platform, what, f"the engine at {engine.endpoint.host}", otherwise)
+        raise cannot_run(platform, what, f"the engine at {engine.endpoint.host}")
 
 
 @cache

@@ -68,6 +68,7 @@ def summarize(lock: Lock, reports: Iterable[Report] = ()) -> Summary:
         "cuDNN": Value(lock.cudnn or found.cudnn or "unknown"),
         "architectures": Value(" ".join(found.architectures or lock.architectures) or "unknown"),
         "Python": Value(lock.python),
+        "platform": Value(str(lock.target)),
         "base": Value(lock.base.name, lock.base.digest.removeprefix("sha256:")),
         FILE_SIZES: Value(human_size(sum(package.size for package in files))),
     }

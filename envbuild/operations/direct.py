@@ -48,7 +48,7 @@ def goes_direct(context: Context, profile: Profile) -> bool:
         _require_fit_host(context, platform)
         return True
     try:
-        require_runnable(context.engine, platform, "a build with an engine")
+        require_runnable(context.engine, platform)
     except HostError as error:
         if context.settings.builder != "auto" or why_not_runnable(platform, context.cache_dir, has_cross_tools=True):
             raise

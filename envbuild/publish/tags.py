@@ -76,7 +76,9 @@ def move_tags(
 
 def _move(tag: str, images: Sequence[RemoteImage], signer: Signer | None) -> None:
     repository = images[0].repository
-    members = holders_of(tag, repository) | {image.architecture: image for image in images}
+    members = {image.architecture: image for image in images}
+    if Identity.of(images[0].labels).is_envbuilds:  # another tool's image may have several platforms itself
+        members = holders_of(tag, repository) | members
     manifest = manifest_for(members.values())
     # A signature of the index vouches for all its images.
     if signer and len(members) > 1 and all(signer.is_signed(repository, image.id) for image in members.values()):

@@ -35,7 +35,7 @@ def lock_base(bases: Bases, name: str, platform: Platform, glibc: str, *, custom
     if glibc:
         return base
     try:
-        require_runnable(bases.engine(), platform, "reading its glibc")
+        require_runnable(bases.engine(), platform)
     except HostError:
         return replace(base, glibc=_glibc_in_registry(bases, base))
     return replace(base, glibc=_glibc_of(bases, bases.ensure(base, platform), name, platform))

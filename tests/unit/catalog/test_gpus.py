@@ -30,6 +30,7 @@ from envbuild.catalog.gpus import Gpu, find_gpu, is_target
         ("NVIDIA GeForce RTX 4060 Max-Q / Mobile", "8.9"),
         ("NVIDIA RTX 2000 Ada Generation Laptop GPU", "8.9"),
         ("Tesla K40m", "3.5"),
+        ("p4000", "6.1"),
         ("NVIDIA TITAN X (Pascal)", "6.1"),
         ("Orin (nvgpu)", "8.7"),
         ("sm_86", "8.6"),
