@@ -25,7 +25,6 @@ from envbuild.operations.targets import parse_cluster_target, parse_target
 from envbuild.profile.family import looks_like_profile
 
 if TYPE_CHECKING:
-    from envbuild.operations.job import aim_at_the_cluster
     from envbuild.operations.validate import ValidateRequest
 
 
@@ -56,6 +55,7 @@ def validate_command(
     junit: Path | None,
 ) -> int:
     """Validate a profile's image, any image by name, or a SIF."""
+    from envbuild.operations.job import aim_at_the_cluster
     from envbuild.operations.validate import ValidateRequest, validate_on_partitions
 
     if sign is not None and not attach:

@@ -57,6 +57,7 @@ def _system(facts: Facts) -> Component | None:
         name=facts.system,
         version=facts.system_version,
         type=ComponentType.OPERATING_SYSTEM,
+        purl=PackageURL("generic", None, facts.system, facts.system_version),
         bom_ref=f"os:{facts.system}@{facts.system_version}",
         properties=[Property(name=name, value=value) for name, value in properties.items()],
     )

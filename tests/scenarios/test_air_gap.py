@@ -1,11 +1,14 @@
 import tarfile
 
+import pytest
+
 from scripts.private_engine import private_engine
 from tests.rig import packages
 from tests.rig.site import SMALL, SMALL_2, Site
 from tests.rig.slurm import loopback_namespace
 
 
+@pytest.mark.large
 def test_a_default_torch_2_bundle_builds_where_there_is_no_network(site, scratch, tmp_path):
     packages.project(site.folder / "lib", "from-folder")
     site.write("data/note.txt", "carried")

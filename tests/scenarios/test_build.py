@@ -42,7 +42,7 @@ def test_the_headline_profile_asks_for_its_base_and_variant_and_transfers_each_f
     assert json.loads(kept.read_text())["checks"] == done.report["checks"]
 
 
-@pytest.mark.parametrize("builder", BUILDERS)
+@pytest.mark.parametrize("builder", ["buildkit", pytest.param("classic", marks=pytest.mark.large)])
 def test_everything_that_a_profile_adds_and_nothing_that_installed_it(site, docker, builder):
     site.write("数据 dir/note.txt", "copied")
     site.write("ok.py", "print('fine')")
@@ -166,6 +166,7 @@ def test_every_kind_of_requirement(site, mirrors, mirror_root, builder):
     )
 
 
+@pytest.mark.large
 def test_a_lock_builds_through_another_mirror_and_no_credential_is_left_anywhere(site, mirror_root, docker):
     secret = "hunter2-Secret"
     packages.wheel(mirror_root / "internal", "internal", "1.0")

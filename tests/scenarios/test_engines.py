@@ -37,6 +37,7 @@ def test_the_engine_is_asked_for_gpus_and_seeing_none_is_not_passed(site, gpu_ho
 
 
 @pytest.mark.skipif(bool(shutil.which("nvidia-container-runtime-hook")), reason="this host has NVIDIA's toolkit")
+@pytest.mark.large
 def test_without_the_toolkit_the_status_is_3_with_the_remedy(site, docker, scratch):
     image = site.build(SMALL).report["image"]
     with private_engine(scratch / "plain") as host:

@@ -50,6 +50,7 @@ def test_a_signal_stops_the_work_and_leaves_no_container(site, docker, stage, nu
     wait_until(lambda: not running("sleep 601") and not docker.containers(all=True), "the step to stop", 20)
 
 
+@pytest.mark.large
 def test_sigkill_at_each_stage_leaves_nothing_half_written(site, docker):
     site.write("p.yaml", SMALL + f"run: echo {os.urandom(4).hex()}\n")
     cache = site.folder / "empty-cache"

@@ -56,7 +56,7 @@ def test_the_parent_stays_locked_until_it_is_upgraded(site, base):
     site.write("p.yaml", f"from: {base}\npackages: [other]\n")
     site("lock", "p.yaml")
     assert site.lock()["parent"]["digest"] == first
-    assert published(base).id[:19] in site("outdated", "p.yaml", status=1).out
+    assert published(base).id[7:17] in site("outdated", "p.yaml", status=1).out
     site("lock", "p.yaml", "--upgrade", "from")
     assert site.lock()["parent"]["digest"] == published(base).id != first
 

@@ -154,7 +154,7 @@ def test_bearer_tokens_are_renewed_and_promotion_crosses_repositories(site, tmp_
         assert (released["digest"], released["verdict"]) == (pushed["digest"], "passed")
 
 
-@pytest.mark.parametrize("hangs", [False, True], ids=["dies", "hangs"])
+@pytest.mark.parametrize("hangs", [False, pytest.param(True, marks=pytest.mark.large)], ids=["dies", "hangs"])
 def test_a_registry_that_breaks_mid_push_ends_in_an_error_and_no_tag(site, hub, hangs):
     site.build(SMALL + f"run: head -c 9M /dev/urandom >/opt/{hangs}\n")
     started = time.monotonic()

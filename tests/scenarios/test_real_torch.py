@@ -61,7 +61,7 @@ def test_each_fault_of_a_broken_image_is_found(real, docker):
     )
     done = real("validate", broken, "--no-gpu", "--json", status=1)
     assert problems(done) == dict.fromkeys(
-        ["loader-path", "torchvision", "packages", "requirements", "any-user", "compiler"], "fail"
+        ["loader-path", "torchvision", "packages", "requirements", "any-user", "compiler", "rdma"], "fail"
     )
     assert "idna is missing" in done.check("packages") and "requires idna" in done.check("requirements")
 

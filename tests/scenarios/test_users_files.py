@@ -26,6 +26,7 @@ def contents(archive):
     return b"".join(gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data for data in members)
 
 
+@pytest.mark.large
 def test_the_users_folders_survive_under_every_name_of_the_store(site):
     disk = site.folder.parent / "disk"
     (site.folder.parent / "linked/scratch").mkdir(parents=True)
