@@ -14,6 +14,7 @@ from tests.rig.mirrors import serve_mirrors
 from tests.rig.nvidia import gpu_report
 from tests.rig.published import digest_at, published
 from tests.rig.site import ROOT, Site
+from tests.rig.slurm import slurm_cluster
 
 SMALL = "torch: 2.11.0\ncuda: 13.0\npython: 3.11\ncompiler: false\nrdma: false\n"
 GH200 = SMALL + "targets: {gpus: [GH200]}\n"
@@ -127,16 +128,19 @@ def test_bytecode_from_x86_is_what_the_images_own_python_writes(laptop, hub):
 
 
 @pytest.mark.large
-def test_a_sif_and_a_job_are_for_the_clusters_platform(laptop, apptainer, login):
-    inside, _ = login
+def test_a_sif_and_a_job_are_for_the_clusters_platform(laptop, apptainer, scratch):
     laptop.env |= {**apptainer, "ENVBUILD_BUILDER": "direct"}
     laptop.write("p.yaml", SMALL + "matrix: {platform: [amd64, arm64]}\n")
-    assert "p-amd64-" in laptop("job", "p.yaml", "--", "true", prefix=inside).out  # as the partition's nodes are
+    assert "p-amd64-" in laptop("job", "p.yaml", "--", "true").out
     laptop("export", "sif", "p.yaml", "-o", "arm.sif", ENVBUILD_CLUSTER_PLATFORM="linux/arm64")
     assert "arm64" in laptop.shell("apptainer", "sif", "list", "arm.sif").out
     with arm.emulation():
         assert laptop("validate", "arm.sif", "--no-gpu", "--json").report["emulated"]
-    done = laptop("validate", "arm.sif", "--slurm", prefix=inside, status=3)
+    with slurm_cluster(scratch / "slurm-arm") as inside:
+        # The nodes of a partition that is named outrank the site's default.
+        job = ["job", "p.yaml", "--partition=second", "--", "true"]
+        assert "p-amd64-" in laptop(*job, prefix=inside, ENVBUILD_CLUSTER_PLATFORM="linux/arm64").out
+        done = laptop("validate", "arm.sif", "--slurm", prefix=inside, status=3)
     assert "the image is for linux/arm64, and n1 is x86_64" in done.err
 
 

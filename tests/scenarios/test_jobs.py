@@ -130,6 +130,7 @@ def test_a_job_runs_again_where_its_folder_has_moved_and_in_the_partition_that_i
     cluster.folder = cluster.folder.rename(f"{cluster.folder} moved")
     (cluster.folder / "where").chmod(0o666)  # envbuild submits the second job, as a root with no capabilities
     (cluster.folder / "envbuild-jobs").chmod(0o777)
+    del cluster.env["APPTAINER_UNSQUASH"]
     submit = ["job", "--again", f"envbuild-jobs/{job}.json", "--submit"]
     record, log = cluster.finished(cluster(*submit, prefix=cluster.inside, SBATCH_PARTITION="gpu").out.strip())
     assert (cluster.folder / "where").read_text() == f"{cluster.folder}\n", log
