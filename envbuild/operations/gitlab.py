@@ -155,7 +155,8 @@ def _runners_for(plan: Plan, every_runner: Sequence[Runner], catalog: Catalog) -
     for runner in runners:
         if not runner.gpu or not architectures or kernels_for(architectures, runner.gpu.capability, plan.build.cuda):
             return [runner]
-    message = f"no runner has a GPU for {plan.profile.name} ({plan.platform}), whose kernels are for {' '.join(architectures)}"
+    kernels = " ".join(architectures)
+    message = f"no runner has a GPU for {plan.profile.name} ({plan.platform}), whose kernels are for {kernels}"
     raise InputError(message, "add a runner with --runner")
 
 

@@ -71,7 +71,8 @@ def _keep_only_what_is_added(folder: Path, step: InstallConda) -> None:
         files = record["files"]
         metadata = sorted({found[0] for file in files if (found := _DISTRIBUTION.match(file))})
         names = {canonicalize_name(re.split(r"-|\.egg-info", os.path.basename(name))[0]) for name in metadata}
-        listed = [*(file for file in files if os.path.dirname(file) == "bin"), *metadata]
+        programs = [file for file in files if os.path.dirname(file) == "bin" and not file.startswith("bin/.")]
+        listed = [*programs, *metadata]
         if record["name"] == "python" or not names.isdisjoint(step.wheels):
             _remove_files(folder, files, keeps_libraries=record["name"] != "python")
             listed = []
