@@ -108,7 +108,7 @@ def pipeline(context: Context, request: PipelineRequest) -> str:
         if f"build:{name}" in jobs:
             message = f"two profiles would both be called {name}"
             raise InputError(message, "give each a `name` of its own", profile.place("name"))
-        family = image_name(profile.family or profile.name)
+        family = _family_name(profile)
         chosen = _runners_for(plan, runners, context.catalog)
         validations = {f"validate:{name}:{runner.tag}": _validate_job(name, runner, request) for runner in chosen}
         stable = f"stable-{family}" if images_by_repository[profile.image] > 1 else "stable"
@@ -199,7 +199,7 @@ def _build_job(profile: Profile, request: PipelineRequest, *, is_direct: bool) -
     command = shlex.join(["envbuild", "build", relative(profile.path, Path.cwd()), "--name", profile.name])
     if profile.lock_path.exists():
         command += " --locked"
-    family = image_name(profile.family or profile.name)
+    family = _family_name(profile)
     command += " --builder direct --no-validate" if is_direct else " --no-gpu"
     command += " --push --candidate --skip-published --junit reports/junit.xml --dotenv reports/image.env"
     command += f' --to "{profile.image or "$CI_REGISTRY_IMAGE/" + family}$review" ${{sign:+"$sign"}}'
@@ -242,7 +242,11 @@ def _promote_job(profile: Profile, stable: str, validations: list[str], request:
         "extends": ".envbuild",
         "stage": "promote",
         "needs": [f"build:{name}", *validations, *request.needs],
-        "resource_group": f"promote-{image_name(profile.family or profile.name)}",
+        "resource_group": f"promote-{_family_name(profile)}",
         "rules": [{"if": _SCHEDULED, "when": "never"}, {"if": _ON_DEFAULT_BRANCH}],
         "script": [command],
     }
+
+
+def _family_name(profile: Profile) -> str:
+    return image_name(profile.family or profile.name)

@@ -54,10 +54,11 @@ class SourceTreeReader:
         project = Project(root, listing.files, label=label, extension=extension, place=requirement.place)
         metadata = project.metadata(self.plan, self.sources, released=False, locked=locked)
         own = self.plan.profile.project
-        if own and own.path == root:
+        chosen = own if own and own.path == root else None
+        if chosen:
             metadata = replace(metadata, requires=_as_the_profile_has_them(metadata.requires))
         package = self.with_metadata(unnamed_package(SourceKind.PATH, location), metadata, requirement)
-        redirected = redirects(root, self.platform, chosen=own if own and own.path == root else None)
+        redirected = redirects(root, self.platform, chosen=chosen)
         return _with_git_answers(self._to_build(package, project, "", redirected), metadata)
 
     def repository(self, requirement: Requirement, *, extension: bool, commit: str) -> Resolved:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
 
+from envbuild.catalog import COMPANIONS
 from envbuild.plan.conda import second_copy_of
 from envbuild.plan.importing.found import Found
 from envbuild.plan.importing.packages import Sorted
@@ -28,7 +29,7 @@ def correct_by_the_index(index: Index, result: Sorted, found: Found) -> None:
     """Mend the entries that no release meets, where there is a way. Name the others."""
     packages = []
     for requirement in result.packages:
-        is_of_torch = requirement.name in ("torchvision", "torchaudio")
+        is_of_torch = requirement.name in COMPANIONS
         if requirement.location or requirement.marker or is_of_torch or index.has_release(requirement):
             packages.append(requirement)
         elif corrected := _corrected(requirement, index, found):

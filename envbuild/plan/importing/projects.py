@@ -4,6 +4,8 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from envbuild.catalog import TORCH_FAMILY
 from envbuild.common.files import display_path
 from envbuild.common.tomltext import Table
@@ -57,7 +59,7 @@ def _with_extra_for_torch(folder: Path, extras: list[str], found: Found, cuda: s
     plain = read_project(folder)
     if _cuda_of(plain):
         return plain
-    choices = [read_project(folder, (re.sub(r"[-_.]+", "-", extra).lower(),)) for extra in extras]
+    choices = [read_project(folder, (canonicalize_name(extra),)) for extra in extras]
     fitting = [project for project in choices if _cuda_of(project) and major_minor(cuda) in ("", _cuda_of(project))]
     fitting.sort(key=lambda project: numbers(_cuda_of(project)), reverse=True)
     if not fitting and not _has_torch(plain):
