@@ -42,5 +42,9 @@ def test_what_cannot_work_offline_is_said_before_the_build(site):
         message = site(*command, "p.yaml", status=2).err
         assert "p.yaml:4" in message and "pip install tiny" in message and "--no-index" not in message
         assert "`base`" in message and "building" not in message
+
+
+def test_an_offline_build_names_the_files_that_the_store_lacks(site):
+    site.build(SMALL, "--no-validate")  # else the engine may lack the base, and that is said first
     site.write("p.yaml", SMALL + "env: {NEVER: offline}\n")
     assert "the store lacks" in site("build", "--offline", "p.yaml", "--cache-dir=empty-cache", status=3).err
