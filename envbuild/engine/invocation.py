@@ -8,12 +8,14 @@ from pathlib import Path
 
 from docker.utils.ports import split_port
 
+from envbuild.common import layout
 from envbuild.common.errors import InputError
 from envbuild.common.files import absolute
 from envbuild.engine.gpus import GpuSelection
 
 # A folder of the host that is mounted on one of these would hide the image's.
-_IMAGES_OWN = re.compile(r"/(opt(/env|/envbuild|/compiler)?|usr(/local)?|s?bin|lib\w*|etc|var|tmp|dev|proc|sys|run)?")
+_SYSTEM_FOLDER = re.compile(r"/(opt|usr(/local)?|s?bin|lib\w*|etc|var|tmp|dev|proc|sys|run)?")
+_ENVBUILDS_FOLDERS = (layout.ENV, layout.COMPILER, layout.RDMA, layout.HOME)
 _LOOPBACK = "127.0.0.1"
 
 
@@ -45,7 +47,9 @@ class Invocation:
 
 def place_for(folder: Path, otherwise: str) -> str:
     """Where to mount a folder of the host: at its own path, unless the image needs that."""
-    return otherwise if _IMAGES_OWN.fullmatch(str(folder)) else str(folder)
+    if _SYSTEM_FOLDER.fullmatch(str(folder)) or str(folder) in _ENVBUILDS_FOLDERS:
+        return otherwise
+    return str(folder)
 
 
 def read_volume(typed: str) -> str:

@@ -1,9 +1,11 @@
+from pathlib import Path
+
 import click
 import pytest
 
 from envbuild import InputError
 from envbuild.cli.running import run_command
-from envbuild.engine.invocation import Port, read_ports, read_volume
+from envbuild.engine.invocation import Port, place_for, read_ports, read_volume
 
 
 @pytest.mark.parametrize(
@@ -46,3 +48,14 @@ def test_flags_that_are_not_ours_go_to_the_engine(line, flags, command):
     run_command.parse_args(context, line.split())
     assert context.params["target"] in ("p.yaml", "team/image")
     assert (context.meta.get("engine flags", []), context.params["command"]) == (flags.split(), tuple(command.split()))
+
+
+@pytest.mark.parametrize(
+    "folder", ["/", "/usr/local", "/opt", "/opt/env", "/opt/compiler", "/opt/rdma", "/opt/envbuild"]
+)
+def test_a_folder_that_would_hide_the_images_is_mounted_elsewhere(folder):
+    assert place_for(Path(folder), "/workspace") == "/workspace"
+
+
+def test_any_other_folder_is_mounted_at_its_own_path():
+    assert place_for(Path("/opt/rdma-notes"), "/workspace") == "/opt/rdma-notes"
