@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from envbuild import load_profiles, load_settings, lock_profile
-from envbuild.operations.context import Context
+from envbuild.session.context import Context
 from envbuild.sources.fetch import fetch
 from scripts.private_engine import DEV_CACHE, daemon, free_port, wait_for_port
 

@@ -8,8 +8,8 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from envbuild.operations.context import Context
 from envbuild.operations.doctor import examine_host
+from envbuild.session.context import Context
 from scripts.private_engine import docker_config, import_base, private_engine, remove_tree
 
 PROFILES = Path(__file__).parent.parent / "profiles"

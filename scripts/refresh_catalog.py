@@ -21,10 +21,10 @@ from envbuild.common.files import write_text
 from envbuild.common.platform import LINUX_AMD64, PLATFORMS, Platform, platform_named
 from envbuild.common.versions import cuda_of_variant, numbers, variant_of_cuda
 from envbuild.lock.model import SourceKind
-from envbuild.operations.context import Context
 from envbuild.probe.architectures import from_flags
 from envbuild.profile.model import Profile
-from envbuild.resolver.selection import by_version
+from envbuild.resolve.wheels.selection import by_version
+from envbuild.session.context import Context
 from envbuild.sources.indexes import PYPI, Link, Source, Sources
 
 Row = dict[str, str]

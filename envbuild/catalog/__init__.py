@@ -7,7 +7,7 @@ from envbuild.catalog.model import COMPANIONS, TORCH_FAMILY, Base, Build, Catalo
 from envbuild.catalog.tables import BUILD_TABLES, DATA, read_table
 from envbuild.common.platform import LINUX_ARM64
 from envbuild.common.versions import numbers
-from envbuild.probe.installed import canonical
+from envbuild.probe.packages.installed import canonical
 
 __all__ = [
     "COMPANIONS",

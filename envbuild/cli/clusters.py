@@ -19,9 +19,9 @@ from envbuild.cli.options import (
 )
 from envbuild.common.errors import InputError
 from envbuild.common.files import absolute, human_size
-from envbuild.operations.context import Context
-from envbuild.operations.targets import parse_cluster_target, parse_target
 from envbuild.profile.family import load_one, looks_like_profile
+from envbuild.session.context import Context
+from envbuild.session.targets import parse_cluster_target, parse_target
 
 if TYPE_CHECKING:
     from envbuild.operations.job import JobFlags

@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from envbuild.common.errors import EnvbuildError, from_os_error
+from envbuild.common.errors import EnvbuildError, describe, from_os_error
 from envbuild.common.files import human_size
 from envbuild.common.masking import mask
 from envbuild.common.printable import printable, printable_json, without_colours
@@ -124,7 +124,8 @@ class Terminal(Progress):
     def step(self, text: str) -> None:
         self._say(text)
 
-    def warn(self, text: str) -> None:
+    def warn(self, message: str, fix: str = "", place: str = "") -> None:
+        text = describe(message, fix, place)
         if text not in self.warned:
             self.warned.add(text)
             self._say(f"warning: {text}")

@@ -9,7 +9,7 @@ from envbuild.cli.options import ALL_SITE_FLAGS, json_option, with_context
 from envbuild.cli.results import Output, Result, show_results
 from envbuild.common.errors import HostError
 from envbuild.common.files import human_size
-from envbuild.operations.context import Context
+from envbuild.session.context import Context
 
 
 @click.command("doctor")

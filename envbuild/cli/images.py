@@ -23,10 +23,10 @@ from envbuild.cli.options import (
 )
 from envbuild.cli.results import Output, Result, result_of, show_results
 from envbuild.common.errors import InputError, worst_status
-from envbuild.operations.context import Context
-from envbuild.operations.targets import parse_target
 from envbuild.profile.family import load_one
 from envbuild.profile.model import Profile
+from envbuild.session.context import Context
+from envbuild.session.targets import parse_target
 
 if TYPE_CHECKING:
     from envbuild.operations.release import ReleaseRequest

@@ -17,9 +17,9 @@ from envbuild.cli.options import (
 from envbuild.cli.publishing import show_changes
 from envbuild.common.errors import worst_status
 from envbuild.common.files import display_path
-from envbuild.operations.context import Context
 from envbuild.profile.family import looks_like_profile
 from envbuild.profile.model import Profile
+from envbuild.session.context import Context
 
 
 @click.command("lock")

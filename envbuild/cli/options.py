@@ -12,9 +12,9 @@ from envbuild.cli.console import Terminal, show, show_error
 from envbuild.common.errors import InputError
 from envbuild.common.files import write_text
 from envbuild.common.platform import platform_named
-from envbuild.operations.context import Context
 from envbuild.profile.family import load_each
 from envbuild.profile.model import Profile
+from envbuild.session.context import Context
 from envbuild.settings import load_settings
 
 Command = Callable[..., Any]

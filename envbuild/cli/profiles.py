@@ -22,8 +22,8 @@ from envbuild.common.errors import InputError
 from envbuild.common.platform import LINUX_AMD64
 from envbuild.common.printable import printable
 from envbuild.operations.check import check_profile
-from envbuild.operations.context import Context
 from envbuild.plan.advice import Assessment
+from envbuild.session.context import Context
 
 if TYPE_CHECKING:
     from envbuild.operations.init import Wishes

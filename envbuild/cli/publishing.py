@@ -23,8 +23,8 @@ from envbuild.cli.options import (
 )
 from envbuild.common.files import human_size
 from envbuild.oci.reference import Reference
-from envbuild.operations.context import Context
-from envbuild.operations.targets import parse_target
+from envbuild.session.context import Context
+from envbuild.session.targets import parse_target
 
 if TYPE_CHECKING:
     from envbuild.operations.diff import Change
@@ -178,7 +178,7 @@ def ci_group() -> None:
 @with_context()
 def gitlab_command(context: Context, output: Path | None, force: bool, **options: Any) -> None:
     """Check, build, validate on a GPU runner, and promote. Run it in the repository's root."""
-    from envbuild.operations.gitlab import PipelineRequest, pipeline
+    from envbuild.operations.ci import PipelineRequest, pipeline
     from envbuild.operations.overwriting import require_replaceable
 
     if output and not force:

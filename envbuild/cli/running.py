@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from envbuild.cli.options import assignments, gpu_options, name_option, platform_option, with_context
-from envbuild.operations.context import Context
-from envbuild.operations.targets import parse_target
 from envbuild.profile.family import looks_like_profile
+from envbuild.session.context import Context
+from envbuild.session.targets import parse_target
 
 _ENGINE_FLAGS = "engine flags"
 # People type these out of habit, and `run` does what they ask for anyway.

@@ -19,10 +19,10 @@ from envbuild.cli.options import (
 )
 from envbuild.cli.results import Output, Result, result_of, show_results
 from envbuild.common.errors import InputError, worst_status
-from envbuild.operations.context import Context
 from envbuild.operations.outcome import Outcome
-from envbuild.operations.targets import parse_cluster_target, parse_target
 from envbuild.profile.family import looks_like_profile
+from envbuild.session.context import Context
+from envbuild.session.targets import parse_cluster_target, parse_target
 
 if TYPE_CHECKING:
     from envbuild.operations.validate import ValidateRequest

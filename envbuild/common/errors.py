@@ -8,15 +8,21 @@ from envbuild.common.masking import mask
 from envbuild.common.printable import printable, without_colours
 
 
+def describe(message: str, fix: str = "", place: str = "") -> str:
+    """An error or a warning as the user reads it."""
+    located = f"{place}: {message}" if place else message
+    return f"{located}\n  fix: {fix}" if fix else located
+
+
 class EnvbuildError(Exception):
     """A step or a check failed."""
 
     status = 1
 
     def __init__(self, message: str, fix: str = "", place: str = "") -> None:
-        self.message = printable(without_colours(mask(f"{place}: {message}" if place else message)))
+        self.message = printable(without_colours(mask(describe(message, place=place))))
         self.fix = printable(mask(fix))
-        super().__init__(f"{self.message}\n  fix: {self.fix}" if fix else self.message)
+        super().__init__(describe(self.message, self.fix))
 
 
 class InputError(EnvbuildError):

@@ -13,8 +13,8 @@ class Progress:
     def detail(self, text: str, transient: bool = False) -> None:
         """One line of a tool's output. A transient one is not worth keeping in a log."""
 
-    def warn(self, text: str) -> None:
-        """Something that the user should read."""
+    def warn(self, message: str, fix: str = "", place: str = "") -> None:
+        """Something that the user should read. Like an error, it has a cause, and may have a fix and a place."""
 
     @contextmanager
     def transfer(self, name: str, size: int | None) -> Iterator[Callable[[int], None]]:

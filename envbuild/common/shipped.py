@@ -16,8 +16,8 @@ _TEMPLATE_FOLDERS = [_PACKAGE / "templates", _PACKAGE.parent / "templates"]  # i
 
 def probe_files() -> dict[str, bytes]:
     """The probe's sources, by their paths in an image's /opt/envbuild."""
-    sources = [path for path in sorted(PROBE.iterdir()) if path.suffix in (".py", ".sh")]
-    return {f"probe/{path.name}": path.read_bytes() for path in sources}
+    sources = [path for path in sorted(PROBE.rglob("*")) if path.suffix in (".py", ".sh")]
+    return {f"probe/{path.relative_to(PROBE)}": path.read_bytes() for path in sources}
 
 
 def load_template(name: str, filters: Mapping[str, Callable[..., Any]]) -> "jinja2.Template":

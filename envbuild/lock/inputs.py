@@ -9,7 +9,9 @@ from pathlib import Path
 from envbuild.common.files import read_document, relative, sha256_of, sha256_of_text
 from envbuild.common.urls import is_url
 from envbuild.lock.model import Lock
-from envbuild.profile.model import Profile, Project, portable
+from envbuild.profile.model import Profile
+from envbuild.project.model import Project
+from envbuild.project.requirements.model import portable
 
 BASE_INPUTS = ("cuda", "base", "devel_base", "flavor", "os")
 _METADATA_FILES = (

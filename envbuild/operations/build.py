@@ -6,11 +6,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 from envbuild.apptainer.runtime import find_runtime
-from envbuild.builders.assembly.assembler import Assembler
-from envbuild.builders.dockerfile.apt import AptMirror
-from envbuild.builders.dockerfile.builder import DockerfileBuilder
-from envbuild.builders.dockerfile.offline import OFFLINE_REMEDY, may_have_a_compiler, offline_problems
-from envbuild.builders.dockerfile.stages import BuildOptions, Stages, stage_tag, tag_for_hash, working_tag
+from envbuild.building.assembly.assembler import Assembler
+from envbuild.building.dockerfile.apt import AptMirror
+from envbuild.building.dockerfile.builder import DockerfileBuilder
+from envbuild.building.dockerfile.offline import OFFLINE_REMEDY, may_have_a_compiler, offline_problems
+from envbuild.building.dockerfile.stages import BuildOptions, Stages, stage_tag, tag_for_hash, working_tag
 from envbuild.common.arguments import one_or_several
 from envbuild.common.emulation import cannot_run, host_emulates
 from envbuild.common.errors import HostError, InputError
@@ -21,18 +21,18 @@ from envbuild.engine.images import EngineImage
 from envbuild.oci.image import Layer
 from envbuild.oci.reference import Reference
 from envbuild.operations.check import check_profile
-from envbuild.operations.context import Context
 from envbuild.operations.direct import Assembled, assembled, goes_direct, platform_to_build
-from envbuild.operations.locate import LocalImage
 from envbuild.operations.lock import lock_if_missing
-from envbuild.operations.locked import LockedProfile
 from envbuild.operations.validate import validate_assembled, validate_local
 from envbuild.plan.advice import accepted_plan
 from envbuild.profile.model import Profile
 from envbuild.publish.gate import LOCAL_NAMES, decide
 from envbuild.recipe.labels import Identity
 from envbuild.recipe.model import Stage
-from envbuild.resolver.local_projects import require_current_projects
+from envbuild.resolve.local_projects import require_current_projects
+from envbuild.session.context import Context
+from envbuild.session.locate import LocalImage
+from envbuild.session.locked import LockedProfile
 from envbuild.settings import Settings
 from envbuild.store.net import certificates
 from envbuild.store.workspace import scratch_folder

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from envbuild.common.errors import InputError
-from envbuild.operations.context import Context
 from envbuild.plan.advice import OPEN_QUESTIONS, Assessment, assess
 from envbuild.plan.model import Level
 from envbuild.plan.parent import assess_unlocked
 from envbuild.profile.model import Profile
+from envbuild.session.context import Context
 from envbuild.settings import Settings
 
 
@@ -37,8 +37,8 @@ def assess_with_lock(context: Context, profile: Profile) -> Assessment | None:
     if not profile.lock_path.exists():
         return None
     # These are slow to import, and `check` seldom needs them.
-    from envbuild.resolver.freshness import current_lock
-    from envbuild.resolver.locked_plan import assess_locked
+    from envbuild.resolve.freshness import current_lock
+    from envbuild.resolve.locked_plan import assess_locked
 
     try:
         lock = current_lock(profile)

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from envbuild.common.errors import InputError
 from envbuild.oci.reference import Reference
 from envbuild.operations.check import assess_with_lock, check_profile
-from envbuild.operations.context import Context
 from envbuild.plan.model import Plan
 from envbuild.profile.model import Profile
 from envbuild.recipe.labels import local_name, readable_tag
+from envbuild.session.context import Context
 
 
 def refuse_shared_tags(context: Context, profiles: Iterable[Profile], to: str | None = None) -> None:

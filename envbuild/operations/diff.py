@@ -10,12 +10,12 @@ from envbuild.common.errors import InputError
 from envbuild.common.files import human_size, read_document
 from envbuild.lock.model import Lock, Package, parse_lock
 from envbuild.oci.remote import RemoteImage
-from envbuild.operations.context import Context
-from envbuild.operations.locate import Where, locate
-from envbuild.operations.targets import Target, parse_target
 from envbuild.profile.family import looks_like_profile
 from envbuild.profile.model import Profile
 from envbuild.publish.evidence import LOCK_FILE, attached_lock, attached_reports
+from envbuild.session.context import Context
+from envbuild.session.locate import Where, locate
+from envbuild.session.targets import Target, parse_target
 from envbuild.validation.failures import current_reports
 from envbuild.validation.kept import kept_reports
 from envbuild.validation.report import Facts, Report

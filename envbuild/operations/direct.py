@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from envbuild.builders.assembly.assembler import Assembler
-from envbuild.builders.assembly.bytecode import why_not_runnable
-from envbuild.builders.direct.builder import build_directly
-from envbuild.builders.direct.source_builds import NEEDS_AN_ENGINE
-from envbuild.builders.dockerfile.stages import stage_tag
+from envbuild.building.assembly.assembler import Assembler
+from envbuild.building.assembly.bytecode import why_not_runnable
+from envbuild.building.direct.builder import build_directly
+from envbuild.building.direct.source_builds import NEEDS_AN_ENGINE
+from envbuild.building.dockerfile.stages import stage_tag
 from envbuild.common.errors import HostError, InputError
 from envbuild.common.platform import Platform, platform_named
 from envbuild.engine.emulation import require_runnable
@@ -17,13 +17,13 @@ from envbuild.lock.model import read_lock
 from envbuild.oci.assembled import AssembledImage, is_in_store
 from envbuild.oci.image import Layer
 from envbuild.oci.layer_store import LayerStore
-from envbuild.operations.context import Context
-from envbuild.operations.locate import not_built
-from envbuild.operations.locked import LockedProfile
 from envbuild.operations.parent import find_parent, wanted_platform
 from envbuild.profile.model import Profile
 from envbuild.recipe.model import Stage
-from envbuild.resolver.local_projects import require_current_projects
+from envbuild.resolve.local_projects import require_current_projects
+from envbuild.session.context import Context
+from envbuild.session.locate import not_built
+from envbuild.session.locked import LockedProfile
 from envbuild.store.workspace import scratch_folder
 
 _ENGINE_KEYS = ("run", "apt", "apt_upgrade", "extensions")

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from envbuild.builders.dockerfile.buildkit import buildx_command
+from envbuild.building.dockerfile.buildkit import buildx_command
 from envbuild.catalog import Catalog
 from envbuild.common.errors import EnvbuildError
 from envbuild.common.files import human_size
@@ -19,8 +19,8 @@ from envbuild.engine.emulation import is_foreign
 from envbuild.engine.gpu_refusals import PODMAN_STEPS, TOOLKIT_STEPS
 from envbuild.oci.reference import Reference
 from envbuild.oci.registry import Repository
-from envbuild.operations.context import Context
 from envbuild.operations.host_gpus import host_gpus
+from envbuild.session.context import Context
 from envbuild.settings.parts import Indexes, Network
 from envbuild.sources.indexes import conda_url, index_url, torch_wheel_url
 from envbuild.store.downloads import local_path

@@ -14,8 +14,8 @@ from envbuild.oci.image import Layer
 from envbuild.oci.layer_writer import Written, compress_layer
 from envbuild.oci.manifest import Descriptor, digest_of
 from envbuild.oci.registry import Repository
-from envbuild.operations.context import Context
 from envbuild.recipe.labels import BASE_DIGEST, BASE_NAME
+from envbuild.session.context import Context
 from envbuild.store.workspace import scratch_folder
 
 

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from envbuild.common.errors import EnvbuildError
-from envbuild.operations.context import Context
 from envbuild.profile.model import Profile
-from envbuild.resolver.remedies import Remedies
+from envbuild.resolve.remedies import Remedies
+from envbuild.session.context import Context
 from envbuild.validation.report import Report
 
 

@@ -7,11 +7,11 @@ from typing import Any
 from envbuild.common import layout
 from envbuild.common.errors import InputError
 from envbuild.common.files import absolute, display_path, read_text, relative
-from envbuild.operations.context import Context
 from envbuild.operations.lock import lock_if_missing
-from envbuild.operations.targets import SifFile, Target
 from envbuild.profile.model import Profile
 from envbuild.recipe.checkouts import checkout_variable
+from envbuild.session.context import Context
+from envbuild.session.targets import SifFile, Target
 
 # Docker's 64 MB is too little for a DataLoader. This is only a limit: what is not used takes no memory.
 _SHARED_MEMORY = "--shm-size=16g"

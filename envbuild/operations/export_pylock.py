@@ -13,10 +13,10 @@ from envbuild.common.files import absolute, display_path, relative
 from envbuild.common.masking import mask
 from envbuild.common.versions import major_minor
 from envbuild.lock.model import Lock, Package, SourceKind
-from envbuild.operations.context import Context
 from envbuild.profile.model import Profile
-from envbuild.resolver.freshness import current_lock
-from envbuild.resolver.index_packages import PARALLEL_REQUESTS
+from envbuild.resolve.freshness import current_lock
+from envbuild.resolve.wheels.index_packages import PARALLEL_REQUESTS
+from envbuild.session.context import Context
 from envbuild.sources.indexes import Sources
 from envbuild.store.downloads import local_path
 

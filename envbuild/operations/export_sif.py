@@ -13,17 +13,17 @@ from envbuild.engine.images import EngineImage
 from envbuild.oci.assembled import AssembledImage, base_image
 from envbuild.oci.image import Image
 from envbuild.oci.remote import RemoteImage
-from envbuild.operations.context import Context
 from envbuild.operations.direct import assembled, goes_direct, is_kept_directly
 from envbuild.operations.engine_layers import as_assembled
 from envbuild.operations.known_failures import failure_of_image, places_of, refuse_failure
-from envbuild.operations.locate import Where, image_to_work_in, locate
 from envbuild.operations.lock import lock_if_missing
 from envbuild.operations.overwriting import OR_FORCE, require_replaceable
 from envbuild.operations.sif_files import write_sif
-from envbuild.operations.targets import SifFile, Target
 from envbuild.profile.model import Profile
 from envbuild.recipe.labels import Identity
+from envbuild.session.context import Context
+from envbuild.session.locate import Where, image_to_work_in, locate
+from envbuild.session.targets import SifFile, Target
 
 
 def export_sif(

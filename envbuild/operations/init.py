@@ -9,16 +9,17 @@ from envbuild.common.files import absolute
 from envbuild.common.platform import LINUX_AMD64, host_platform
 from envbuild.common.versions import cuda_of_variant, numbers
 from envbuild.common.yamltext import Node
+from envbuild.importing.asking import Index
+from envbuild.importing.importer import import_profile
 from envbuild.operations.check import check_profile
-from envbuild.operations.context import Context
 from envbuild.operations.host_gpus import host_gpus
 from envbuild.plan.choose import Choice, matching_builds, newest_profile
-from envbuild.plan.importer import import_profile
-from envbuild.plan.importing.asking import Index
 from envbuild.plan.platforms import platform_of
 from envbuild.profile import keys
-from envbuild.profile.model import Profile, Requirement
+from envbuild.profile.model import Profile
 from envbuild.profile.writer import dump_profile
+from envbuild.project.requirements.model import Requirement
+from envbuild.session.context import Context
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def init(context: Context, wishes: Wishes, source: Path | None, path: Path) -> s
 
 
 def _open_index(context: Context, profile: Profile, requirements: list[Requirement]) -> Index:
-    from envbuild.resolver.index_questions import IndexQuestions  # slow to import, and `list` needs no index
+    from envbuild.resolve.index_questions import IndexQuestions  # slow to import, and `list` needs no index
 
     return IndexQuestions(context.sources(profile), requirements)
 

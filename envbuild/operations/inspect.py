@@ -11,10 +11,10 @@ from envbuild.common.files import write_text
 from envbuild.oci.platforms import images_in
 from envbuild.oci.reference import Reference
 from envbuild.oci.remote import RemoteImage
-from envbuild.operations.context import Context
-from envbuild.profile.folders.recognition import head_of
+from envbuild.project.folders.recognition import head_of
 from envbuild.publish import evidence
 from envbuild.recipe.labels import Identity
+from envbuild.session.context import Context
 from envbuild.validation.failures import current_reports, overall_verdict
 from envbuild.validation.report import Report, Verdict
 

@@ -15,13 +15,13 @@ from envbuild.common.platform import Platform, find_platform, host_platform, pla
 from envbuild.jobs import slurm
 from envbuild.jobs.job import Job, JobRecord, read_job_record
 from envbuild.jobs.script import job_script
-from envbuild.operations.context import Context
 from envbuild.operations.export_sif import sif_for
 from envbuild.operations.job_secrets import not_in_environment, refuse_secret_arguments, without_secrets
 from envbuild.operations.known_failures import failure_of_sif, refuse_failure
-from envbuild.operations.targets import SifFile
 from envbuild.profile.model import Profile, image_name
 from envbuild.recipe.checkouts import checkout_variable
+from envbuild.session.context import Context
+from envbuild.session.targets import SifFile
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from envbuild.engine.images import EngineImage
 from envbuild.oci.assembled import AssembledImage
 from envbuild.oci.reference import Reference
 from envbuild.oci.remote import RemoteImage
-from envbuild.operations.context import Context
 from envbuild.publish.evidence import known_reports
 from envbuild.recipe.labels import Identity
+from envbuild.session.context import Context
 from envbuild.validation.failures import describe, open_failures
 from envbuild.validation.kept import kept_reports
 from envbuild.validation.report import Report

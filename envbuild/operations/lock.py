@@ -13,20 +13,20 @@ from envbuild.common.progress import SILENT, Progress
 from envbuild.lock.inputs import stale_keys
 from envbuild.lock.model import Lock, read_lock, refuse_anothers_file
 from envbuild.lock.requirements_file import requirements_file
-from envbuild.operations.context import Context
-from envbuild.operations.locked import LockedProfile
 from envbuild.operations.parent import read_parent, wanted_platform
 from envbuild.plan.advice import accepted_plan
 from envbuild.profile.model import Profile
-from envbuild.profile.projects.key import follows_the_profile
-from envbuild.profile.projects.locks import read_pins
-from envbuild.resolver.base import lock_base
-from envbuild.resolver.child_locker import bare_child, make_child_lock
-from envbuild.resolver.freshness import current_lock, faults, stale_error
-from envbuild.resolver.local_projects import changed_projects
-from envbuild.resolver.locked_plan import assess_locked
-from envbuild.resolver.locker import compiler_fits, make_lock, named_gpus
-from envbuild.resolver.system import with_apt_dates
+from envbuild.profile.project_key import follows_the_profile
+from envbuild.project.locks import read_pins
+from envbuild.resolve.base import lock_base
+from envbuild.resolve.child_locker import bare_child, make_child_lock
+from envbuild.resolve.freshness import current_lock, faults, stale_error
+from envbuild.resolve.local_projects import changed_projects
+from envbuild.resolve.locked_plan import assess_locked
+from envbuild.resolve.locker import compiler_fits, make_lock, named_gpus
+from envbuild.resolve.system import with_apt_dates
+from envbuild.session.context import Context
+from envbuild.session.locked import LockedProfile
 from envbuild.settings import Settings
 
 

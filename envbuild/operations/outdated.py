@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from envbuild.lock.model import Lock
-from envbuild.operations.context import Context
 from envbuild.operations.diff import FILE_SIZES, Change, compare, summarize
 from envbuild.operations.lock import update_lock
 from envbuild.profile.model import Profile
-from envbuild.resolver.freshness import current_lock
+from envbuild.resolve.freshness import current_lock
+from envbuild.session.context import Context
 
 
 def outdated(context: Context, profile: Profile) -> list[Change]:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from envbuild.common.errors import InputError
 from envbuild.common.files import display_path
-from envbuild.profile.folders.outputs import is_own_output
-from envbuild.profile.folders.recognition import head_of
+from envbuild.project.folders.outputs import is_own_output
+from envbuild.project.folders.recognition import head_of
 
 OR_FORCE = "name another file, or pass --force to replace it"
 

@@ -8,12 +8,12 @@ from envbuild.common.platform import LINUX_AMD64, Platform
 from envbuild.lock.model import Lock, LockedParent
 from envbuild.oci.reference import Reference
 from envbuild.oci.remote import RemoteImage
-from envbuild.operations.context import Context
 from envbuild.operations.known_failures import warn_of_failure
 from envbuild.plan.platforms import MATRIX, platform_of
 from envbuild.profile.model import Profile
 from envbuild.publish.evidence import attached_lock, known_reports
-from envbuild.resolver.child_locker import bare_child
+from envbuild.resolve.child_locker import bare_child
+from envbuild.session.context import Context
 from envbuild.validation.failures import describe, open_failures
 
 

@@ -12,13 +12,13 @@ from envbuild.oci.platforms import images_in
 from envbuild.oci.reference import Reference
 from envbuild.oci.registry import Repository
 from envbuild.oci.remote import RemoteImage
-from envbuild.operations.context import Context
 from envbuild.publish.evidence import attach_report, attached_reports, copy_with_evidence, known_reports
 from envbuild.publish.gate import Policy, decide
 from envbuild.publish.sequence import note_promotion, reason_to_stay
 from envbuild.publish.signing import Cosign, Trust, Verifier, copy_signatures
 from envbuild.publish.tags import holders_of, move_tags, require_movable
 from envbuild.recipe.labels import Identity
+from envbuild.session.context import Context
 from envbuild.settings import Settings
 from envbuild.validation.report import Card, Verdict, parse_report
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from envbuild.builders.dockerfile.stages import tag_for_hash
+from envbuild.building.dockerfile.stages import tag_for_hash
 from envbuild.common.errors import EnvbuildError, HostError, InputError
 from envbuild.common.platform import platform_named
 from envbuild.common.progress import SILENT, Progress
@@ -15,12 +15,9 @@ from envbuild.oci.reference import Reference
 from envbuild.oci.registry import Repository
 from envbuild.oci.remote import RemoteImage
 from envbuild.oci.uploads import Uploads
-from envbuild.operations.context import Context
 from envbuild.operations.direct import Assembled, assembled, stands_for_direct_image
 from envbuild.operations.engine_layers import as_assembled
 from envbuild.operations.known_failures import note_push
-from envbuild.operations.locate import LocalImage, Where, locate, parse_destination
-from envbuild.operations.targets import Target, parse_target
 from envbuild.profile.model import Profile
 from envbuild.publish.evidence import attach_evidence
 from envbuild.publish.gate import Policy, require_allowed
@@ -28,6 +25,9 @@ from envbuild.publish.signing import Signer
 from envbuild.publish.tags import move_tags, require_movable, tags_to_move
 from envbuild.recipe.labels import Identity
 from envbuild.recipe.model import Stage
+from envbuild.session.context import Context
+from envbuild.session.locate import LocalImage, Where, locate, parse_destination
+from envbuild.session.targets import Target, parse_target
 from envbuild.settings import Settings
 from envbuild.validation.kept import kept_reports
 from envbuild.validation.report import Verdict

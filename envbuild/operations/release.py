@@ -12,8 +12,6 @@ from envbuild.oci.image import Layer
 from envbuild.oci.reference import Reference
 from envbuild.oci.remote import RemoteImage
 from envbuild.operations.build import BuildRequest, Built, building, lock_if_needed
-from envbuild.operations.context import Context
-from envbuild.operations.locate import LocalImage, parse_destination, published_image
 from envbuild.operations.outcome import Outcome
 from envbuild.operations.overwriting import require_replaceable
 from envbuild.operations.push import Pushed, push_image, uploads_to
@@ -24,6 +22,8 @@ from envbuild.publish.gate import Policy
 from envbuild.publish.signing import Signer
 from envbuild.publish.tags import move_tags, require_movable, tags_to_move
 from envbuild.recipe.labels import Identity
+from envbuild.session.context import Context
+from envbuild.session.locate import LocalImage, parse_destination, published_image
 from envbuild.validation.failures import current_reports, overall_verdict, with_retests
 from envbuild.validation.report import Report, Verdict
 

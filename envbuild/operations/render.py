@@ -3,25 +3,25 @@
 from dataclasses import replace
 from pathlib import Path
 
-from envbuild.builders.activation import Activation, activation_for
-from envbuild.builders.assembly.assembler import Assembler, Layers
-from envbuild.builders.assembly.below import tree_in_registry
-from envbuild.builders.assembly.bytecode import why_not_runnable
-from envbuild.builders.assembly.copies import Tree
-from envbuild.builders.dockerfile.apt import AptMirror
-from envbuild.builders.dockerfile.builder import context_layers
-from envbuild.builders.dockerfile.buildkit import BuildKit
-from envbuild.builders.dockerfile.classic import Classic
-from envbuild.builders.dockerfile.context import BuildContext
-from envbuild.builders.dockerfile.output import require_context_folder, write_context
-from envbuild.builders.dockerfile.rendering import Rendering, make_context
-from envbuild.builders.dockerfile.secrets import require_builder_for_secrets
+from envbuild.building.activation import Activation, activation_for
+from envbuild.building.assembly.assembler import Assembler, Layers
+from envbuild.building.assembly.below import tree_in_registry
+from envbuild.building.assembly.bytecode import why_not_runnable
+from envbuild.building.assembly.copies import Tree
+from envbuild.building.dockerfile.apt import AptMirror
+from envbuild.building.dockerfile.builder import context_layers
+from envbuild.building.dockerfile.buildkit import BuildKit
+from envbuild.building.dockerfile.classic import Classic
+from envbuild.building.dockerfile.context import BuildContext
+from envbuild.building.dockerfile.output import require_context_folder, write_context
+from envbuild.building.dockerfile.rendering import Rendering, make_context
+from envbuild.building.dockerfile.secrets import require_builder_for_secrets
 from envbuild.common.progress import SILENT, Progress
 from envbuild.lock.model import Lock
-from envbuild.operations.context import Context
 from envbuild.profile.model import Profile
 from envbuild.recipe.model import Recipe, Stage
-from envbuild.resolver.local_projects import require_current_projects
+from envbuild.resolve.local_projects import require_current_projects
+from envbuild.session.context import Context
 from envbuild.settings import Settings
 from envbuild.sources.base import pinned_name
 from envbuild.sources.fetch import fetch

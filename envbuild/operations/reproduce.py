@@ -3,21 +3,21 @@
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from envbuild.builders.assembly.assembler import Assembler
-from envbuild.builders.dockerfile.builder import DockerfileBuilder
-from envbuild.builders.dockerfile.stages import stage_tag
+from envbuild.building.assembly.assembler import Assembler
+from envbuild.building.dockerfile.builder import DockerfileBuilder
+from envbuild.building.dockerfile.stages import stage_tag
 from envbuild.engine.images import remove_tag
 from envbuild.oci.file_system import fingerprints
 from envbuild.oci.image import Image
 from envbuild.oci.layer_store import LayerStore
 from envbuild.operations.build import build_image, make_stages
-from envbuild.operations.context import Context
 from envbuild.operations.direct import assembled, goes_direct
-from envbuild.operations.locate import LocalImage, Where, locate
-from envbuild.operations.locked import LockedProfile
-from envbuild.operations.targets import Target
 from envbuild.profile.model import Profile
 from envbuild.recipe.model import Stage
+from envbuild.session.context import Context
+from envbuild.session.locate import LocalImage, Where, locate
+from envbuild.session.locked import LockedProfile
+from envbuild.session.targets import Target
 from envbuild.store.workspace import scratch_folder
 
 

@@ -12,15 +12,15 @@ from envbuild.engine.emulation import is_foreign, require_runnable
 from envbuild.engine.images import EngineImage
 from envbuild.engine.interactive import run_interactive
 from envbuild.engine.invocation import Invocation, place_for
-from envbuild.operations.context import Context
 from envbuild.operations.known_failures import failure_of_image, warn_of_failure
-from envbuild.operations.locate import Where, image_to_work_in, locate
 from envbuild.operations.run_caches import with_caches
-from envbuild.operations.targets import Target
 from envbuild.profile.model import Profile
 from envbuild.recipe.checkouts import checkout_variable
 from envbuild.recipe.labels import Identity
 from envbuild.recipe.make import DEFAULT_COMMAND
+from envbuild.session.context import Context
+from envbuild.session.locate import Where, image_to_work_in, locate
+from envbuild.session.targets import Target
 
 
 def run(context: Context, target: Target, asked: Invocation) -> int:

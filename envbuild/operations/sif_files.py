@@ -16,7 +16,7 @@ from envbuild.oci.file_system import write_flattened
 from envbuild.oci.image import Contents, Image, architecture_in
 from envbuild.oci.layout import write_layout
 from envbuild.oci.manifest import digest_of
-from envbuild.operations.context import Context
+from envbuild.session.context import Context
 from envbuild.store.workspace import scratch_folder
 
 

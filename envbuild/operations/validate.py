@@ -12,18 +12,18 @@ from envbuild.common.files import write_text
 from envbuild.common.progress import SILENT, Progress
 from envbuild.engine.gpus import GpuSelection, select_gpus
 from envbuild.oci.remote import RemoteImage
-from envbuild.operations.context import Context
 from envbuild.operations.direct import Assembled, assembled, stands_for_direct_image
 from envbuild.operations.exact_fixes import with_exact_fixes
 from envbuild.operations.export_sif import sif_for
-from envbuild.operations.locate import LocalImage, Where, locate
 from envbuild.operations.outcome import Outcome
 from envbuild.operations.overwriting import require_replaceable
 from envbuild.operations.sif_files import write_sif
-from envbuild.operations.targets import SifFile, Target, parse_target
 from envbuild.profile.model import Profile, image_name
 from envbuild.publish.evidence import attach_report, known_reports
 from envbuild.recipe.labels import Identity
+from envbuild.session.context import Context
+from envbuild.session.locate import LocalImage, Where, locate
+from envbuild.session.targets import SifFile, Target, parse_target
 from envbuild.settings import Settings
 from envbuild.store.workspace import scratch_folder
 from envbuild.validation.container import validate_image

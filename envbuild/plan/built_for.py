@@ -12,7 +12,7 @@ from envbuild.catalog import TORCH_FAMILY, Build
 from envbuild.common.urls import is_torch_index, is_url, redact
 from envbuild.common.versions import major_minor, numbers
 from envbuild.plan.model import Finding, Level, Plan
-from envbuild.probe.installed import canonical
+from envbuild.probe.packages.installed import canonical
 from envbuild.profile.model import Profile
 
 _TORCH = re.compile(r"(?:(?<![a-z])pt|(?<![a-z])pyt|torch)[-_.]?(?P<version>[12]\.\d+|[12]\d{1,3})")

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from envbuild.catalog import Catalog, Need
 from envbuild.plan.model import Finding, Level
-from envbuild.probe.installed import canonical
+from envbuild.probe.packages.installed import canonical
 from envbuild.profile.conda import conda_name
-from envbuild.profile.model import Profile, admits
+from envbuild.profile.model import Profile
+from envbuild.project.requirements.model import admits
 
 _NVCC = "nvcc"
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from envbuild.catalog import TORCH_FAMILY, Build
 from envbuild.common.versions import numbers
 from envbuild.plan.model import undeclared_constraints
-from envbuild.profile.model import Profile, Requirement
+from envbuild.profile.model import Profile
+from envbuild.project.requirements.model import Requirement
 
 # From these releases on, one version of the companion serves every later torch.
 _INDEPENDENT_FROM = {"torchvision": "0.29.1", "torchaudio": "2.11.0"}

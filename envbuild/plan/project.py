@@ -8,7 +8,7 @@ from envbuild.common.markers import holds
 from envbuild.common.versions import cuda_named_in
 from envbuild.plan.model import Finding, Level, Plan
 from envbuild.plan.pins import conflicting_pins
-from envbuild.profile.model import admits
+from envbuild.project.requirements.model import admits
 
 
 def project_findings(plan: Plan) -> Iterator[Finding]:

@@ -9,9 +9,9 @@ import subprocess
 import sys
 from typing import Iterable
 
-from .findings import few
-from .installed import canonical
 from .outcomes import Context, NotApplicable, require
+from .packages.findings import few
+from .packages.installed import canonical
 
 # It has a file for each conda package, which lists its programs and its Python distributions.
 _LISTS = os.path.join(sys.prefix, "share", "envbuild", "conda")

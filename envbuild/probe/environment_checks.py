@@ -14,13 +14,13 @@ import tempfile
 from typing import Any
 
 from .architectures import release
+from .binary.elf import Library, read_architectures, read_library
 from .conda_checks import conda_distributions
-from .elf import Library, read_architectures, read_library
-from .installed import Distribution, canonical, distributions
 from .inventory import other_python_packages, system_facts
 from .libraries import open_library
-from .modules import top_level_modules
 from .outcomes import NO_GPU, CheckWarning, Context, Failure, NotApplicable, last_lines, require
+from .packages.installed import Distribution, canonical, distributions
+from .packages.modules import top_level_modules
 from .torch_checks import require_targets
 
 _UNKNOWN_UID = 54321

@@ -10,8 +10,8 @@ import shutil
 import subprocess
 import sys
 
-from .installed import canonical, read_distribution
 from .outcomes import Json
+from .packages.installed import canonical, read_distribution
 
 _DPKG_FIELDS = "${db:Status-Status} ${Package} ${Version} ${Architecture} ${source:Package} ${source:Version}\\n"
 

@@ -10,7 +10,7 @@ import importlib.util
 import os
 import re
 
-from .elf import read_library
+from .binary.elf import read_library
 from .outcomes import CheckWarning, Context, Failure, NotApplicable, require
 
 _CUDA_LIBRARY = re.compile(r"lib(cudnn|cublas|cudart|cufft|curand|cusolver|cusparse|nccl|nvJitLink|nvrtc)[^/]*\.so")

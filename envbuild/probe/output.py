@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from xml.etree import ElementTree
 
-from .findings import few
 from .outcomes import Json
+from .packages.findings import few
 
 _WITH_NO_REMARK = {
     "passed": "every check held, those on the GPU included",

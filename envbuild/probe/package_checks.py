@@ -9,15 +9,15 @@ from __future__ import annotations
 import os
 import shutil
 
-from .audit import Audit
 from .conda_checks import conda_distributions
-from .diagnosis import Diagnosis, absent_module, summary, wants_a_gpu, withheld_by_validation
-from .findings import Finding, few, profile_line
-from .imports import Attempt, Importer
-from .installed import Distribution, canonical, distributions, with_dependencies
-from .modules import is_main, top_level_modules
 from .outcomes import Context, host_remedy
-from .overlaps import Overlap, find_overlaps
+from .packages.audit import Audit
+from .packages.diagnosis import Diagnosis, absent_module, summary, wants_a_gpu, withheld_by_validation
+from .packages.findings import Finding, few, profile_line
+from .packages.imports import Attempt, Importer
+from .packages.installed import Distribution, canonical, distributions, with_dependencies
+from .packages.modules import is_main, top_level_modules
+from .packages.overlaps import Overlap, find_overlaps
 from .supervisor import Supervisor
 
 # Other checks import these, or they are only there to install things.

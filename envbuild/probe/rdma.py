@@ -7,8 +7,8 @@ import glob
 import os
 import re
 
-from .findings import few
 from .outcomes import Context, Failure, require
+from .packages.findings import few
 
 _DRIVER_FILES = "/opt/rdma/etc/libibverbs.d/*.driver"
 # NCCL asks for these by name and by version.

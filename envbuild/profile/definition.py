@@ -10,7 +10,7 @@ from envbuild.common.files import real_path
 from envbuild.common.yamltext import Node, read_yaml
 from envbuild.profile.keys import ALIASES, KEYS
 from envbuild.profile.matrix import Matrix
-from envbuild.profile.model import Requirement
+from envbuild.project.requirements.model import Requirement
 
 # The keys that every image needs, each with an example for the error that asks for it.
 REQUIRED_KEYS = {"torch": "2.4.1", "cuda": "12.1", "python": "3.11"}

@@ -14,11 +14,13 @@ from envbuild.common.yamltext import Node
 from envbuild.oci.reference import REFERENCE, REPOSITORY
 from envbuild.profile import serving
 from envbuild.profile.conda import read_conda_entry
-from envbuild.profile.model import NAME_PATTERN, Project, Requirement
-from envbuild.profile.pip_options import read_pip_options
-from envbuild.profile.requirements import parse_location, parse_requirement
-from envbuild.profile.requirements_file import RequirementsFile, read_requirements
+from envbuild.profile.model import NAME_PATTERN
 from envbuild.profile.values import lines_of, names_of, one_line, pairs_of
+from envbuild.project.model import Project
+from envbuild.project.requirements.model import Requirement
+from envbuild.project.requirements.parsing import parse_location, parse_requirement
+from envbuild.project.requirements.pip_options import read_pip_options
+from envbuild.project.requirements.requirements_file import RequirementsFile, read_requirements
 
 FLAVORS = ("base", "runtime", "devel", "cudnn-runtime", "cudnn-devel")
 ALIASES = {"flavour": "flavor", "pytorch": "torch"}
@@ -81,7 +83,7 @@ def _requirements_files(node: Node) -> tuple[RequirementsFile, ...]:
 
 
 def _project(node: Node) -> Project:
-    from envbuild.profile.projects.key import read_project_key  # slow to import, and many profiles have no project
+    from envbuild.profile.project_key import read_project_key  # slow to import, and many profiles have no project
 
     return read_project_key(node)
 

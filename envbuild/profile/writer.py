@@ -7,7 +7,8 @@ from typing import Any
 import yaml
 
 from envbuild.common.files import relative
-from envbuild.profile.model import NAME_PATTERN, Profile, Requirement, portable
+from envbuild.profile.model import NAME_PATTERN, Profile
+from envbuild.project.requirements.model import Requirement, portable
 
 
 class _Dumper(yaml.SafeDumper):

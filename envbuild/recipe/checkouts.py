@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from envbuild.common.files import absolute
 from envbuild.common.shipped import PAYLOAD
 from envbuild.lock.model import Package
-from envbuild.profile.model import Profile, portable
+from envbuild.profile.model import Profile
+from envbuild.project.requirements.model import portable
 from envbuild.recipe.entries import Text
 from envbuild.recipe.steps import BuildWheel
 

@@ -15,8 +15,9 @@ from envbuild.plan.model import Plan, undeclared_constraints
 from envbuild.plan.needs import describe, fix_for
 from envbuild.probe.architectures import needs_numa_calls
 from envbuild.profile.conda import conda_name
-from envbuild.profile.model import Profile, portable
+from envbuild.profile.model import Profile
 from envbuild.profile.writer import dump_profile
+from envbuild.project.requirements.model import portable
 from envbuild.recipe.driver import keeps_compat
 from envbuild.recipe.entries import Text
 from envbuild.settings.parts import TORCH_INDEX

@@ -15,7 +15,7 @@ from envbuild.common.files import sha256_of_text
 from envbuild.common.local_files import Local
 from envbuild.common.platform import Platform
 from envbuild.lock.model import LockedBase, Package
-from envbuild.profile.folders.editable import needs_a_build
+from envbuild.project.folders.editable import needs_a_build
 from envbuild.recipe.entries import LocalFolder, Text
 from envbuild.recipe.steps import (
     Apt,

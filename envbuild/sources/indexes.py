@@ -16,7 +16,8 @@ from envbuild.common.errors import EnvbuildError, HostError
 from envbuild.common.files import absolute
 from envbuild.common.urls import is_pypi, is_torch_index, is_url
 from envbuild.lock.model import Package, SourceKind
-from envbuild.profile.model import Profile, portable
+from envbuild.profile.model import Profile
+from envbuild.project.requirements.model import portable
 from envbuild.settings.parts import Indexes
 from envbuild.sources.links import Link as Link
 from envbuild.sources.links import Source as Source

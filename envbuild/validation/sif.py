@@ -33,8 +33,8 @@ _JOB_MINUTES = "30"
 
 def _prepare_probe(folder: Path, options: ProbeOptions) -> list[str]:
     """Put a probe in the folder. Return the command that runs a probe, and leaves its report there."""
-    (folder / "probe").mkdir(parents=True)
     for name, content in probe_files().items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
     launcher = str(folder / "probe/launch.sh")
     return ["sh", "-c", _EITHER_PROBE, "sh", launcher, *options.arguments(str(folder / "report.json"))]

@@ -12,7 +12,7 @@ from importlib.metadata import version as installed_version
 
 import requests
 
-from envbuild.resolver.interpreter import RDMA_SPECS, compiler_specs
+from envbuild.resolve.conda.interpreter import RDMA_SPECS, compiler_specs
 from scripts.private_engine import once
 
 # Enough of torch for the checks that need no GPU.

@@ -2,8 +2,8 @@
 
 from envbuild import Settings
 from envbuild.oci.reference import Reference
-from envbuild.operations.context import Context
 from envbuild.publish.evidence import attach_report
+from envbuild.session.context import Context
 
 
 def repository(name):

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from tests.rig.site import ROOT, SMALL
-from tests.unit.builders.test_dockerfile import PIECES
+from tests.unit.building.test_dockerfile import PIECES
 
 DATA = ROOT / "tests/data"
 

@@ -126,7 +126,7 @@ def test_only_a_pass_that_is_signed_with_the_key_for_that_digest_is_promoted(sit
 _ATTACH = """
 import sys
 from envbuild.oci.reference import Reference
-from envbuild.operations.context import Context
+from envbuild.session.context import Context
 from envbuild.publish.evidence import attach_report
 from envbuild.validation.report import parse_report
 context = Context()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from envbuild.builders.assembly.links import library_links
+from envbuild.building.assembly.links import library_links
 from envbuild.common import layout
 from envbuild.common.shipped import PROBE
 from tests.rig import nvidia, packages

@@ -12,12 +12,12 @@ from envbuild.jobs.job import JobRecord
 from envbuild.oci.remote import RemoteImage
 from envbuild.operations.bundle.manifest import BundleManifest
 from envbuild.operations.bundle.opening import unpack_bundle
-from envbuild.operations.context import Context
 from envbuild.publish import evidence
 from envbuild.publish.gate import Policy
 from envbuild.publish.tags import move_tags
 from envbuild.recipe.labels import Identity
-from envbuild.resolver.freshness import current_lock
+from envbuild.resolve.freshness import current_lock
+from envbuild.session.context import Context
 from envbuild.store.pruning import prune_files
 from envbuild.validation.kept import kept_reports
 from envbuild.validation.report import parse_report

@@ -51,7 +51,7 @@ def test_every_library_has_a_lower_bound():
 
 
 def test_the_probe_and_the_payload_import_nothing_of_envbuilds():
-    sources = [*(ROOT / "envbuild/probe").glob("*.py"), *(ROOT / "envbuild/payload").glob("*.py")]
+    sources = [*(ROOT / "envbuild/probe").rglob("*.py"), *(ROOT / "envbuild/payload").glob("*.py")]
     assert [path.name for path in sources if "envbuild" in imports_of(path)] == []
 
 

@@ -5,8 +5,8 @@ import tarfile
 from dataclasses import replace
 from pathlib import Path
 
-from envbuild.builders.dockerfile.offline import OFFLINE_REMEDY, offline_problems
-from envbuild.builders.dockerfile.stages import stage_tag
+from envbuild.building.dockerfile.offline import OFFLINE_REMEDY, offline_problems
+from envbuild.building.dockerfile.stages import stage_tag
 from envbuild.common import documents
 from envbuild.common.archives import add_to_tar
 from envbuild.common.errors import InputError
@@ -24,16 +24,16 @@ from envbuild.operations.bundle.manifest import (
     is_bundle,
     project_files,
 )
-from envbuild.operations.context import Context
-from envbuild.operations.locked import LockedProfile
 from envbuild.profile.family import load_one
-from envbuild.profile.folders.listing import named_file
-from envbuild.profile.folders.recognition import head_of
-from envbuild.profile.folders.secret_files import ScannedFile
 from envbuild.profile.model import Profile
 from envbuild.profile.writer import dump_profile
+from envbuild.project.folders.listing import named_file
+from envbuild.project.folders.recognition import head_of
+from envbuild.project.folders.secret_files import ScannedFile
 from envbuild.recipe.model import Stage
-from envbuild.resolver.local_projects import require_current_projects
+from envbuild.resolve.local_projects import require_current_projects
+from envbuild.session.context import Context
+from envbuild.session.locked import LockedProfile
 from envbuild.sources.fetch import fetch
 from envbuild.store.downloads import require_space
 from envbuild.store.workspace import scratch_folder

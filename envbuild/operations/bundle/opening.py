@@ -13,10 +13,10 @@ from envbuild.common.files import display_path, real_path, sha256_of
 from envbuild.engine.images import find_image, load_image
 from envbuild.operations.build import make_stages
 from envbuild.operations.bundle.manifest import MANIFEST, BundleManifest, checksums
-from envbuild.operations.context import Context
 from envbuild.profile.family import load_one
 from envbuild.profile.model import Profile
 from envbuild.recipe.model import Stage
+from envbuild.session.context import Context
 from envbuild.store.downloads import require_space
 from envbuild.store.privacy import PRIVATE
 from envbuild.store.workspace import scratch_folder

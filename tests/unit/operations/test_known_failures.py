@@ -5,12 +5,13 @@ import pytest
 from envbuild import EnvbuildError, HostError
 from envbuild.apptainer.record import SifRecord
 from envbuild.common import documents
+from envbuild.common.errors import describe
 from envbuild.common.progress import Progress
-from envbuild.operations.context import Context
 from envbuild.operations.job import JobFlags, new_job
 from envbuild.operations.known_failures import failure_of_image
-from envbuild.operations.targets import SifFile
 from envbuild.publish.evidence import attach_report
+from envbuild.session.context import Context
+from envbuild.session.targets import SifFile
 from envbuild.validation.failures import with_retests
 from envbuild.validation.kept import keep_report
 from tests.rig.nvidia import gpu_report
@@ -21,8 +22,8 @@ class Warnings(Progress):
     def __init__(self):
         self.texts = []
 
-    def warn(self, text):
-        self.texts.append(text)
+    def warn(self, message, fix="", place=""):
+        self.texts.append(describe(message, fix, place))
 
 
 @pytest.fixture

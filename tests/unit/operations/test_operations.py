@@ -10,14 +10,14 @@ import envbuild
 from envbuild import InputError
 from envbuild.common import documents
 from envbuild.oci.reference import Reference
-from envbuild.operations import gitlab
+from envbuild.operations import ci as gitlab
 from envbuild.operations.bundle.export import export_bundle
 from envbuild.operations.collisions import refuse_shared_tags
-from envbuild.operations.context import Context
 from envbuild.operations.diff import Change, compare, summarize
 from envbuild.operations.job import JobFlags, new_job
-from envbuild.operations.locate import Where, locate
-from envbuild.operations.targets import SifFile, parse_cluster_target, parse_target
+from envbuild.session.context import Context
+from envbuild.session.locate import Where, locate
+from envbuild.session.targets import SifFile, parse_cluster_target, parse_target
 from tests.rig.nvidia import gpu_report
 from tests.unit.memory_registry import memory_repository, put_image
 

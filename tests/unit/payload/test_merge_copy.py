@@ -5,7 +5,7 @@ import os
 import pytest
 
 from envbuild import InputError
-from envbuild.builders.assembly.copies import Folder, Tree
+from envbuild.building.assembly.copies import Folder, Tree
 from envbuild.common.local_files import Local
 from envbuild.payload.merge_copy import merge
 from envbuild.recipe.entries import LocalFolder

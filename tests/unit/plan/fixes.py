@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from envbuild import check
-from envbuild.profile.model import Profile, Requirement
+from envbuild.profile.model import Profile
+from envbuild.project.requirements.model import Requirement
 
 
 def profile(torch, cuda, python="3.11", **fields):

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from envbuild import check
-from envbuild.profile.model import Requirement
+from envbuild.project.requirements.model import Requirement
 from tests.unit.plan.fixes import GRID, fixed, outcomes_of_fixes, profile
 
 

@@ -2,9 +2,9 @@ import pytest
 import yaml
 
 from envbuild import InputError, check, load_profiles
-from envbuild.operations import gitlab
-from envbuild.operations.context import Context
+from envbuild.operations import ci as gitlab
 from envbuild.operations.init import Wishes, init, list_builds
+from envbuild.session.context import Context
 from tests.unit.plan.fixes import fixed, profile
 
 MATRIX = (

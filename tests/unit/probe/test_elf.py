@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envbuild.probe.elf import find_texts, read_architectures, read_defined_versions, read_library, read_symbols
+from envbuild.probe.binary.elf import find_texts, read_architectures, read_defined_versions, read_library, read_symbols
 from tests.unit.fuzzing import quick
 
 

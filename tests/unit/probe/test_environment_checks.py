@@ -4,9 +4,9 @@ import types
 import pytest
 
 from envbuild.probe import environment_checks
-from envbuild.probe.elf import Library
-from envbuild.probe.installed import Distribution
+from envbuild.probe.binary.elf import Library
 from envbuild.probe.outcomes import Context
+from envbuild.probe.packages.installed import Distribution
 from envbuild.probe.worker import run_check
 
 

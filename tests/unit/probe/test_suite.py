@@ -58,7 +58,7 @@ def test_the_verdict_follows_from_each_card(monkeypatch, trouble, quick, verdict
 
 
 def test_the_probe_needs_only_the_standard_library_and_torch():
-    for path in PROBE.glob("*.py"):
+    for path in PROBE.rglob("*.py"):
         nodes = list(ast.walk(ast.parse(path.read_text(), feature_version=(3, 7))))
         modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
         modules += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]

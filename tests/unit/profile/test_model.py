@@ -2,7 +2,8 @@ from dataclasses import asdict
 
 import pytest
 
-from envbuild.profile.model import Requirement, image_name
+from envbuild.profile.model import image_name
+from envbuild.project.requirements.model import Requirement
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ import pytest
 from envbuild import InputError
 from envbuild.common import documents
 from envbuild.lock.model import LockedParent, parse_lock
-from envbuild.operations.context import Context
 from envbuild.recipe.make import make_recipe
-from envbuild.resolver.child_locker import bare_child
+from envbuild.resolve.child_locker import bare_child
+from envbuild.session.context import Context
 
 REQUIREMENT = "NVIDIA_REQUIRE_CUDA"
 

@@ -4,12 +4,12 @@ from dataclasses import replace
 import pytest
 
 from envbuild import load_profiles
-from envbuild.operations.context import Context
 from envbuild.recipe.labels import Identity
 from envbuild.recipe.layers import group_wheels
 from envbuild.recipe.make import make_recipe
 from envbuild.recipe.metadata import own_variables
 from envbuild.recipe.model import Stage
+from envbuild.session.context import Context
 
 
 def locked(profile):

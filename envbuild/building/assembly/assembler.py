@@ -1,0 +1,253 @@
+"""Turns the steps of a recipe into layers. Each is kept in the store, so no wheel is processed twice."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from envbuild.building.assembly.bytecode import Bytecode, host_python, why_not_runnable
+from envbuild.building.assembly.conda import install_conda, write_conda
+from envbuild.building.assembly.copies import Files, Folder, Tree, write_files
+from envbuild.building.assembly.links import library_links, write_links
+from envbuild.building.assembly.wheels import write_wheel
+from envbuild.common import layout
+from envbuild.common.errors import EnvbuildError
+from envbuild.common.files import human_count, human_size
+from envbuild.common.urls import is_url
+from envbuild.lock.model import Package, SourceKind
+from envbuild.oci.layer_store import LayerStore, StoredLayer
+from envbuild.oci.layer_writer import LayerWriter, Written, join_layers
+from envbuild.recipe.model import OWN_LAYERS, Recipe, hash_of
+from envbuild.recipe.steps import InstallConda, InstallWheels
+from envbuild.sources.fetch import fetch, fetch_each, largest_first
+from envbuild.sources.indexes import Sources
+from envbuild.store.workspace import scratch_folder
+
+# Layers by their names, from the bottom up.
+Layers = dict[str, StoredLayer]
+
+LINKS = "links"
+_MOST_THREADS = 32  # each takes a few MB of memory
+
+
+@dataclass(frozen=True)
+class _Job:
+    """One blob to write, from these files in the store."""
+
+    key: str
+    packages: Sequence[Package]
+    write: Callable[[LayerWriter], None]
+
+    @property
+    def is_private(self) -> bool:
+        return any(map(_is_private, self.packages))
+
+
+def _is_private(package: Package) -> bool:
+    """Whether it comes from the user's own files or repositories, or was built here, and is no one else's to read."""
+    is_beside_the_profile = package.source == SourceKind.FIND_LINKS and not is_url(package.location)
+    is_local = is_beside_the_profile or package.location.startswith("file:")
+    return is_local or package.source in (SourceKind.PATH, SourceKind.GIT)
+
+
+class Assembler:
+    """Use it in a `with` block, for as long as its layers are read. `on_layer` hears of each when it is ready."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        sources: Sources,
+        store: LayerStore,
+        *,
+        offline: bool = False,
+        on_layer: Callable[[StoredLayer], None] = lambda layer: None,
+    ) -> None:
+        self.recipe = recipe
+        self.sources = sources
+        self.store = store
+        self.offline = offline
+        self.on_layer = on_layer
+        self.lacks_bytecode = why_not_runnable(
+            recipe.platform, store.cache_dir, has_cross_tools=bool(recipe.cross_tools)
+        )
+        self.host_python = host_python(recipe)
+        self._is_stopped = False
+        self._unpacking = threading.Lock()
+        self._python: Path | None = None
+
+    def __enter__(self) -> "Assembler":
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self._cleanup = ExitStack()
+        self._scratch = self._cleanup.enter_context(scratch_folder(self.store.cache_dir))
+        compilers = self._cleanup.enter_context(ThreadPoolExecutor(cores))
+        self._writers = self._cleanup.enter_context(ThreadPoolExecutor(min(cores, _MOST_THREADS)))
+        python = None if self.lacks_bytecode else self._host_python
+        self._bytecode = Bytecode(self.recipe.python.version, python, compilers, self._scratch)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._is_stopped = True
+        self._cleanup.close()
+
+    def layers(self, steps: Sequence[InstallConda | InstallWheels], *, lowest_first: bool = False) -> Layers:
+        """The layer of each step. Work on a wheel starts as soon as it has arrived.
+
+        `lowest_first` takes a little longer, but lets an engine start on the layers that are `finished`.
+        """
+        jobs = {step.name: self._jobs_of(step) for step in steps}
+        alone = {parts[0].key for parts in jobs.values() if len(parts) == 1}
+        joined_keys = {name: hash_of(tuple(job.key for job in parts)) for name, parts in jobs.items()}
+        needed = [job for name, parts in jobs.items() if not self.store.find(joined_keys[name]) for job in parts]
+        self._run_missing(needed, alone, lowest_first=lowest_first)
+
+        def whole(name: str) -> StoredLayer:
+            if len(jobs[name]) == 1:
+                return self._layer(jobs[name][0])
+            private = any(job.is_private for job in jobs[name])
+            return self.store.layer(joined_keys[name], partial(self._join, jobs[name]), private=private)
+
+        return self._announced(dict(zip(jobs, self._writers.map(whole, jobs), strict=True)))
+
+    def finished(self, steps: Sequence[InstallConda | InstallWheels]) -> Layers:
+        """The layers that are ready while `layers` is at work, from the bottom up to the first that is not."""
+        ready: Layers = {}
+        for step in steps:
+            jobs = self._jobs_of(step)
+            if len(jobs) != 1 or not self.store.find(jobs[0].key):  # joined layers are made last
+                break
+            ready[step.name] = self._layer(jobs[0])
+        return ready
+
+    def links(self, layers: Iterable[StoredLayer], restored: Mapping[str, Folder]) -> Layers:
+        """The layer of links that these layers of wheels call for.
+
+        It lies on top of the packages, so it also gives the `restored` folders back their owners and modes.
+        """
+        below = list(layers)
+
+        def write(writer: LayerWriter) -> None:
+            write_files(restored, writer)
+            paths = (path for layer in below for path, _ in layer.entries())
+            write_links(library_links(paths, self.recipe.python.version), writer)
+
+        key = hash_of((LINKS, *(layer.digest for layer in below), dict(sorted(restored.items()))))
+        return self._announced({LINKS: self._layer(_Job(key, (), write))})
+
+    def copies(self, tree: Tree) -> Layers:
+        """A layer for each `copy` entry. Those past a number share one."""
+        groups: dict[str, Files] = {}
+        tree.folders.setdefault(layout.HOME, Folder())  # as in the Dockerfile, which has made it by then
+        for index, copy in enumerate(self.recipe.copies):
+            groups.setdefault(f"copy-{min(index, OWN_LAYERS)}", {}).update(tree.place(copy))
+        # A copied secret must not be readable to others who share the store.
+        return self._announced({name: self._files_layer(files, private=True) for name, files in groups.items()})
+
+    def own_files(self, tree: Tree) -> Layers:
+        files = {f"{layout.HOME}/{name}": file for name, file in self.recipe.own_files.items()}
+        files[layout.VALIDATOR] = self.recipe.validator
+        site = layout.site_packages(self.recipe.python.version)
+        files |= {f"{site}/{name}": file for name, file in self.recipe.site_files.items()}
+        return self._announced({"envbuild": self._files_layer(tree.place_files(files), private=True)})
+
+    def other_layer(self, name: str, inputs: object, write: Callable[[LayerWriter], None]) -> Layers:
+        """A layer that `write` makes from these inputs alone."""
+        return self._announced({name: self._layer(_Job(hash_of((name, inputs)), (), write))})
+
+    def _files_layer(self, files: Files, *, private: bool) -> StoredLayer:
+        key = hash_of(tuple((path, file.fingerprint) for path, file in sorted(files.items())))
+        return self._layer(_Job(key, (), partial(write_files, files)), private=private)
+
+    def _announced(self, layers: Layers) -> Layers:
+        for layer in layers.values():
+            self.on_layer(layer)
+        return layers
+
+    def _jobs_of(self, step: InstallConda | InstallWheels) -> list[_Job]:
+        files, python = self.sources.store, self.recipe.python
+        compiler = () if self.lacks_bytecode else (python,)
+        # A layer's key names the image's Python, since its twin for this host gives the same bytes.
+        runner = (self.host_python,) if compiler else ()
+        if isinstance(step, InstallConda):
+            compiler = compiler if python in step.all_packages else ()
+            write = partial(write_conda, step, files, self._bytecode)
+            needed = dict.fromkeys((*step.all_packages, *(runner if compiler else ())))
+            return [_Job(hash_of((step, compiler)), tuple(needed), write)]
+        return [
+            _Job(
+                hash_of((wheel, python.version, compiler)),
+                (wheel, *runner),
+                partial(write_wheel, files.path(wheel.sha256), wheel.filename, python.version, self._bytecode),
+            )
+            for wheel in step.wheels
+        ]
+
+    def _run_missing(self, jobs: Sequence[_Job], alone: set[str], *, lowest_first: bool) -> None:
+        """Fetch the files of the jobs that the store has no layer for, and run each job when its files are there."""
+        waiting = [job for job in jobs if not self.store.find(job.key)]
+        if not waiting:
+            return
+        packages = {package.sha256: package for job in waiting for package in job.packages}
+        size = sum(package.size for package in packages.values())
+        self.sources.store.require_space(size, "the assembly")
+        count = len(packages)
+        arrived: set[str] = set()
+        running: list[Future[None]] = []
+
+        def run(job: _Job) -> None:
+            layer = self._layer(job)
+            if job.key in alone:
+                self.on_layer(layer)
+
+        order = list(packages.values()) if lowest_first else largest_first(packages.values())
+        order.sort(key=lambda package: package != self.host_python)  # every wheel waits for it, for its bytecode
+        for package in fetch_each(order, self.sources, offline=self.offline):
+            self._require_running()
+            if not arrived:
+                self.sources.progress.step(f"assembling layers from {human_count(count, 'file')}, {human_size(size)}")
+            arrived.add(package.sha256)
+            ready = [job for job in waiting if all(needed.sha256 in arrived for needed in job.packages)]
+            running += [self._writers.submit(run, job) for job in ready]
+            waiting = [job for job in waiting if job not in ready]
+        for future in running:
+            future.result()
+
+    def _layer(self, job: _Job, *, private: bool = False) -> StoredLayer:
+        def write(stream: IO[bytes]) -> Written:
+            self._require_running()
+            fetch(job.packages, self.sources, offline=self.offline)  # for a layer that turns out to be damaged
+            writer = LayerWriter(stream, self._require_running)
+            job.write(writer)
+            return writer.finish()
+
+        return self.store.layer(job.key, write, private=private or job.is_private)
+
+    def _join(self, jobs: Sequence[_Job], blob: IO[bytes]) -> Written:
+        parts = [self._layer(job) for job in jobs]
+        entries = [part.entries() for part in parts]
+
+        def opened() -> Iterator[IO[bytes]]:
+            for part in parts:
+                with part.open() as stream:
+                    yield stream
+
+        try:
+            return join_layers(opened(), entries, blob)
+        except ValueError as error:
+            raise EnvbuildError(f"two wheels clash: {error}", "leave one of them out") from error
+
+    def _host_python(self) -> Path:
+        """The image's Python, unpacked for this host. Compiling needs none of its libraries."""
+        with self._unpacking:
+            if self._python is None:
+                self._python = install_conda([self.host_python], self.sources.store, self._scratch) / "bin/python"
+        return self._python
+
+    def _require_running(self) -> None:
+        self.sources.progress.check_cancelled()
+        if self._is_stopped:
+            raise EnvbuildError("the assembly was stopped")

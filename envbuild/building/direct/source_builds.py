@@ -1,0 +1,129 @@
+"""Builds packages from source on the host, with the image's own Python and the locked tools.
+
+Only pure Python can be built so: a binary would be made for the host's system, and not for the image's.
+"""
+
+import re
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+from envbuild.building.activation import Activation, activate
+from envbuild.building.assembly.assembler import Assembler, Layers
+from envbuild.building.assembly.built_wheels import step_for_wheels
+from envbuild.building.assembly.conda import install_conda
+from envbuild.building.direct.host_programs import has_tried_to_compile, write_programs
+from envbuild.building.direct.without_network import CANNOT_CUT_OFF, WITHOUT_NETWORK
+from envbuild.building.dockerfile.context import BuildContext
+from envbuild.building.dockerfile.failures import NO_NETWORK, explain_failure
+from envbuild.building.dockerfile.rendering import source_entries
+from envbuild.common.errors import EnvbuildError, HostError, InputError
+from envbuild.lock.model import Package, SourceKind
+from envbuild.recipe.model import Recipe, hash_of
+from envbuild.recipe.steps import BuildWheel, InstallWheels, joined_folders
+from envbuild.sources.fetch import fetch
+from envbuild.store.workspace import scratch_folder
+
+NEEDS_AN_ENGINE = "build it where there is an engine"
+# As Python says it, and as a shell does.
+_LACKS_A_PROGRAM = re.compile(
+    r"No such file or directory: '([\w+-]+)'|sh: (?:line )?\d+: ([\w.+-]+): (?:command )?not found"
+)
+
+
+def built_on_the_host(assembler: Assembler, interpreter: tuple[Package, ...]) -> Layers:
+    """The layer of the recipe's source builds. The wheels are kept, so each source is built once.
+
+    `interpreter` has Python and all else that the image has beside it from conda-forge.
+    """
+    recipe, store = assembler.recipe, assembler.sources.store
+    if not recipe.builds:
+        return {}
+    key = f"built {hash_of((interpreter, recipe.installer, recipe.builds))}"
+    kept = assembler.store.records.read(key)
+    if kept and all(store.has(sha256) for _, _, sha256 in kept):
+        wheels = [
+            replace(build.package, filename=filename, size=size, sha256=sha256, source=SourceKind.PATH)
+            for build, (filename, size, sha256) in zip(recipe.builds, kept, strict=True)
+        ]
+        return assembler.layers([InstallWheels("built", tuple(wheels))])
+    step = _build_all(assembler, interpreter)
+    assembler.store.records.write(key, [[wheel.filename, wheel.size, wheel.sha256] for wheel in step.wheels])
+    return assembler.layers([step])
+
+
+def _build_all(assembler: Assembler, interpreter: tuple[Package, ...]) -> InstallWheels:
+    recipe, sources = assembler.recipe, assembler.sources
+    if assembler.host_python != recipe.python:
+        recipe, interpreter = _with_cross_tools(recipe)
+    context = BuildContext("", source_entries(recipe))
+    fetch([*interpreter, *context.packages], sources, offline=assembler.offline)
+    with scratch_folder(sources.store.cache_dir) as scratch:
+        context.write(scratch, sources.store)
+        prefix = install_conda(interpreter, sources.store, scratch)
+        activation = activate(prefix, str(prefix))
+        write_programs(scratch / "programs")
+        for build in recipe.builds:
+            sources.progress.step(f"building {build.package.name} from source")
+            _build(build, prefix / "bin/python", activation, scratch)
+        step = step_for_wheels(scratch / "built", recipe, sources.store)
+    for wheel in step.wheels:
+        if not wheel.filename.endswith("-any.whl"):
+            raise _builds_a_binary(wheel.name)
+    return step
+
+
+def _builds_a_binary(name: str) -> InputError:
+    message = f"{name} builds a binary, which the direct builder cannot make for the image's system"
+    return InputError(message, f"name a wheel of it, or {NEEDS_AN_ENGINE}")
+
+
+def _with_cross_tools(recipe: Recipe) -> tuple[Recipe, tuple[Package, ...]]:
+    """The recipe with this host's uv, and this host's interpreter."""
+    assert recipe.installer
+    for build in recipe.builds:
+        for tool in build.tools:
+            if not tool.filename.endswith("-any.whl"):
+                message = f"{build.package.name} is built with {tool.name}, a program for {recipe.platform}"
+                raise HostError(message, f"build on such a host, or with an engine that emulates {recipe.platform}")
+    (uv,) = [package for package in recipe.cross_tools if package.source != SourceKind.CONDA_FORGE]
+    interpreter = tuple(package for package in recipe.cross_tools if package != uv)
+    return replace(recipe, installer=replace(recipe.installer, uv=uv)), interpreter
+
+
+def _build(build: BuildWheel, python: Path, activation: Activation, scratch: Path) -> None:
+    name = build.package.name
+    command = [*WITHOUT_NETWORK, python, "-B", scratch / "installer/install.py", "build", scratch / "sources" / name]
+    command += [scratch / "built" / name, f"--work={scratch / 'work'}", f"--subdirectory={build.subdirectory}"]
+    # None of the user's variables, so that nothing of this host shapes the wheel.
+    programs = scratch / "programs"
+    path = joined_folders(
+        activation.first.get("PATH", ""), str(python.parent), activation.last.get("PATH", ""), str(programs)
+    )
+    own = {"PATH": path, "HOME": str(scratch), "TMPDIR": str(scratch), "LANG": "C.UTF-8"}
+    done = subprocess.run(
+        list(map(str, command)),
+        env={**activation.env, **build.env, **own, "PYTHONNOUSERSITE": "1", "GIT_CEILING_DIRECTORIES": str(scratch)},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    )
+    if has_tried_to_compile(programs):  # also if it went on without, since an engine would give the faster package
+        raise _builds_a_binary(name)
+    if done.returncode == CANNOT_CUT_OFF:
+        raise HostError(f"cannot build {name} here: {done.stdout.strip()}", f"name a wheel of it, or {NEEDS_AN_ENGINE}")
+    if done.returncode:
+        raise _explained(name, done.stdout)
+
+
+def _explained(name: str, log: str) -> EnvbuildError:
+    error = explain_failure(log.splitlines())
+    if NO_NETWORK.search(error.message):
+        fix = f"{name} downloads what the lock does not pin: name a wheel of it, or {NEEDS_AN_ENGINE}"
+        return EnvbuildError(error.message, fix)
+    if lacking := _LACKS_A_PROGRAM.search(error.message):
+        fix = f"the build sees none of this host's programs: list the package that has {lacking[1] or lacking[2]} "
+        return EnvbuildError(error.message, fix + f"under `conda` or `build_packages`, or {NEEDS_AN_ENGINE}")
+    return error

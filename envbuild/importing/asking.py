@@ -1,0 +1,56 @@
+"""What a package index can add to a project's files, where one can be asked."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from envbuild.catalog import COMPANIONS
+from envbuild.importing.found import Found
+from envbuild.importing.packages import Sorted
+from envbuild.plan.conda import second_copy_of
+from envbuild.project.requirements.model import Requirement
+
+
+class Index(Protocol):
+    def has_release(self, requirement: Requirement) -> bool:
+        """Whether some release meets the requirement."""
+
+    def lacking_wheels(
+        self, requirements: Sequence[Requirement], python: str, glibc: str, machine: str
+    ) -> list[Requirement]:
+        """Those that could not be installed on this Python, or only by compiling what others get as a wheel."""
+
+    def limits_on_torch(self, requirements: Sequence[Requirement]) -> list[Requirement]:
+        """What the releases that these pin require of torch and its companions."""
+
+
+def correct_by_the_index(index: Index, result: Sorted, found: Found) -> None:
+    """Mend the entries that no release meets, where there is a way. Name the others."""
+    packages = []
+    for requirement in result.packages:
+        is_of_torch = requirement.name in COMPANIONS
+        if requirement.location or requirement.marker or is_of_torch or index.has_release(requirement):
+            packages.append(requirement)
+        elif corrected := _corrected(requirement, index, found):
+            packages.append(corrected)
+    result.packages = packages
+    result.of_torch += index.limits_on_torch([*packages, *found.declared])
+
+
+def _corrected(requirement: Requirement, index: Index, found: Found) -> Requirement | None:
+    name, written = requirement.name, requirement.name + requirement.specifier
+    has_other_releases = index.has_release(Requirement(name))
+    if name in found.conda_entries and has_other_releases:
+        found.notes.append(f"assumed: any {name}, since the index lacks conda's {written}")
+        return replace(requirement, specifier="")
+    if name in found.conda_entries and not second_copy_of(name):
+        found.notes.append(f"assumed: {name} is under `conda`, since the index has nothing of that name")
+        found.conda.append(found.conda_entries[name])
+        return None
+    # `pip freeze` writes these on Ubuntu and in conda's environments, and no index has them.
+    if re.fullmatch(r"pkg-resources==0\.0\.0|mkl-(fft|random|service)==.*|conda.*", written):
+        found.notes.append(f"not carried over: {requirement.place}: {written} is on no index")
+        return None
+    found.notes.append(f"{requirement.place}: the index has no {written}, so correct that entry before you lock")
+    return requirement

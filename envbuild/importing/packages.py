@@ -1,0 +1,157 @@
+"""Sorts the requirements that were found: what tells the versions, what is an extension, and what is a package."""
+
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from urllib.parse import unquote
+
+from envbuild.catalog import COMPANIONS, TORCH_FAMILY, comes_with_torch
+from envbuild.common.errors import InputError
+from envbuild.common.files import display_path, read_text
+from envbuild.common.markers import may_hold
+from envbuild.common.urls import is_url
+from envbuild.common.versions import cuda_named_in, major_minor
+from envbuild.importing.found import Found
+from envbuild.importing.setup_files import read_declared_by
+from envbuild.project.pyproject import PYPROJECT, builds_with_torch
+from envbuild.project.requirements.model import Requirement, portable
+
+_WHEEL_FOR_ONE_PYTHON = re.compile(r"-(?P<version>\d[^-]*)-cp(?P<major>\d)(?P<minor>\d+)-cp\w+-[^/]+\.whl")
+_COMPILED_AGAINST_TORCH = (
+    *("flash-attn", "mmcv-full", "detectron2", "pcdet", "pytorch3d", "mamba-ssm", "causal-conv1d"),
+    *("diff-gaussian-rasterization", "simple-knn", "tiny-cuda-nn", "tinycudann"),
+)
+# They have wheels only on their makers' own pages.
+_COMPILED_UNLESS_LINKED = ("torch-scatter", "torch-sparse", "torch-cluster", "torch-spline-conv")
+
+
+@dataclass
+class Sorted:
+    """`of_torch` has the limits on torch and its companions that the build must meet, without their +cu121."""
+
+    packages: list[Requirement] = field(default_factory=list)
+    extensions: list[Requirement] = field(default_factory=list)
+    of_torch: list[Requirement] = field(default_factory=list)
+
+
+def sort_requirements(found: Found) -> Sorted:
+    result = Sorted()
+    dropped = []
+    for requirement in _for_the_image(found.packages, found):
+        of_torch = _read_versions(requirement, found)
+        result.of_torch += of_torch
+        if requirement.name in COMPANIONS:
+            result.packages.append(Requirement(requirement.name, place=requirement.place))
+        elif comes_with_torch(requirement.name):
+            dropped.append(requirement.name)
+        elif requirement.name != "torch":
+            _add(requirement, result, found)
+    for requirement in _for_the_image([*found.declared, *found.constraints], found):
+        result.of_torch += _read_versions(requirement, found)
+    if found.project:
+        _add_extensions_of_the_project(result, found)
+    for page in found.find_links:
+        _read_page_for_one_torch(page, found)
+    if dropped:
+        found.notes.append(f"dropped, since torch brings its own: {', '.join(dropped)}")
+    result.packages = list(dict.fromkeys(result.packages))
+    return result
+
+
+def _for_the_image(requirements: list[Requirement], found: Found) -> list[Requirement]:
+    return [requirement for requirement in requirements if may_hold(requirement.marker, found.platform.machine)]
+
+
+def _add(requirement: Requirement, result: Sorted, found: Found) -> None:
+    path = requirement.local_path
+    if path:
+        _refuse_unfetched(path, requirement)
+    if path and not path.exists():
+        # `pip freeze` in a conda environment names the folder that conda built the package in.
+        note = f"not carried over: {requirement.place}: {requirement.location} is not here"
+        if requirement.name:
+            result.packages.append(Requirement(requirement.name))
+            note += f"; {requirement.name} is unpinned"
+        found.notes.append(note)
+        return
+    if path and path.is_dir():
+        if not (path / "setup.py").is_file() and not (path / PYPROJECT).is_file():
+            message = f"{display_path(path)} has no setup.py or pyproject.toml, so it cannot be installed"
+            raise InputError(message, "correct the path, or remove this line", requirement.place)
+        read_declared_by(path, found)
+    if _is_extension(requirement, found):
+        _add_extension(requirement, result, found)
+    else:
+        result.packages.append(requirement)
+
+
+def _add_extension(requirement: Requirement, result: Sorted, found: Found) -> None:
+    label = requirement.name or portable(requirement.location, Path.cwd())
+    found.notes.append(f"assumed: {label} is compiled against torch, so it is under `extensions`")
+    result.extensions.append(replace(requirement, from_project=False))
+
+
+def _add_extensions_of_the_project(result: Sorted, found: Found) -> None:
+    assert found.project
+    for requirement in _for_the_image(list(found.project.packages), found):
+        if requirement.local_path:
+            _refuse_unfetched(requirement.local_path, requirement)
+        elif _is_extension(requirement, found):
+            _add_extension(requirement, result, found)
+
+
+def _is_extension(requirement: Requirement, found: Found) -> bool:
+    if requirement.location.endswith(".whl"):
+        return False
+    if requirement.local_path and requirement.local_path.is_dir():
+        return builds_with_torch(requirement.local_path)
+    repository = re.search(r"/([\w-]+?)(\.git)?/?(@[^#]*)?(#.*)?$", requirement.location)
+    name = requirement.name or (repository[1].lower() if repository else "")
+    has_pages = found.find_links or (found.project and found.project.find_links)
+    return name in _COMPILED_AGAINST_TORCH or (name in _COMPILED_UNLESS_LINKED and not has_pages)
+
+
+def _refuse_unfetched(path: Path, requirement: Requirement) -> None:
+    """A clone that was made without --recursive has an empty folder for each submodule, or none."""
+    is_empty = path.is_dir() and not any(path.iterdir())
+    if is_empty or (not path.exists() and _is_in_a_submodule(path)):
+        message = f"{display_path(path)} is empty, as a git submodule is until it is fetched"
+        raise InputError(message, "run `git submodule update --init --recursive`", requirement.place)
+
+
+def _is_in_a_submodule(path: Path) -> bool:
+    for folder in path.parents:
+        if (folder / ".gitmodules").is_file():
+            listed = re.findall(r"^\s*path\s*=\s*(.*\S)", read_text(folder / ".gitmodules"), re.MULTILINE)
+            return any(path.is_relative_to(folder / submodule) for submodule in listed)
+    return False
+
+
+def _read_versions(requirement: Requirement, found: Found) -> list[Requirement]:
+    """Record what a requirement says of torch, CUDA and Python. Return the limit that is left to meet, if any."""
+    where = f"{requirement.place} ({requirement.text(Path.cwd())[-90:]})"
+    specifier = requirement.specifier
+    if wheel := _WHEEL_FOR_ONE_PYTHON.search(unquote(requirement.location)):
+        found.state("python", f"{wheel['major']}.{wheel['minor']}", where)
+        specifier = f"=={wheel['version']}"
+    runtime = re.match(r"==(\d+\.\d+)", specifier)
+    if runtime and re.fullmatch(r"nvidia-cuda-runtime(-cu\d+)?", requirement.name):
+        found.state("cuda", runtime[1], where)
+    if requirement.name not in TORCH_FAMILY:
+        return []
+    found.state_cuda_in(specifier + (requirement.location if is_url(requirement.location) else ""), where)
+    specifier = re.sub(r"\+[\w.]+", "", specifier)  # without +cu121
+    exact = re.fullmatch(r"===?(\d+\.\d+)(\.\d+|\.\*)?", specifier)
+    if exact and requirement.name == "torch":
+        series, patch = exact[1], exact[2] or ".0"  # to pip, ==2.4 means 2.4.0
+        found.state("torch", series if patch == ".*" else series + patch, where)
+        return []
+    return [Requirement(requirement.name, specifier, place=requirement.place)] if specifier else []
+
+
+def _read_page_for_one_torch(page: str, found: Found) -> None:
+    """A page such as .../whl/torch-2.1.0+cu118.html has wheels for only that series and that CUDA."""
+    if torch := re.search(r"torch-?(\d+\.\d+)", page):
+        found.hint("torch", major_minor(torch[1]), f"the page {page}")
+        if cuda := cuda_named_in(page):
+            found.hint("cuda", cuda, f"the page {page}")

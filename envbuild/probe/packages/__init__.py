@@ -1,0 +1,1 @@
+"""The installed packages, and what can be wrong with one."""

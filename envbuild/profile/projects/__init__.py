@@ -1,1 +1,0 @@
-"""Python projects as people have them: pyproject.toml, setup.py, and the locks of other tools."""

@@ -1,0 +1,70 @@
+"""What a user is told about a folder that goes in: what stays out, and what they may not expect to go in."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from envbuild.common.files import display_path, human_size
+from envbuild.common.printable import printable_name
+from envbuild.project.folders.listing import Listing, Remark
+
+_NAMES_SHOWN = 8
+
+
+def notices(listing: Listing) -> Iterator[str]:
+    """The warnings about one listed folder, each a line of text."""
+    folder = display_path(listing.folder)
+    remarks = dict(listing.remarks)
+    remarks.pop(Remark.OWN_OUTPUT, None)
+    if names := remarks.pop(Remark.LINK_OUTSIDE, None):
+        yield (
+            f"{folder} has links that point outside it, and they go in as links: {_first_few(names)}. "
+            "For what a link leads to, name the link itself under `copy`"
+        )
+    if names := remarks.pop(Remark.CODE_WITH_SECRET, None):
+        yield (
+            f"code in {folder} holds a private key or a token, and goes in, since it is code: {_first_few(names)}. "
+            "Have it read a variable, and pass that with `envbuild run -e NAME`"
+        )
+    if remarks:
+        kinds = "; ".join(f"{remark.value} ({_first_few(names)})" for remark, names in remarks.items())
+        yield f"left out of {folder}: {kinds}. To have one go in, name it under `copy`, or as `!PATH` under `ignore`"
+    if not listing.files and not remarks and any(listing.folder.iterdir()):
+        yield f"nothing in {folder} goes in; look at .dockerignore and `ignore`"
+    if ignored := _ignored_by_git(listing):
+        size = human_size(sum(listing.files[name].path.lstat().st_size for name in ignored))
+        yield (
+            f"files of {folder} that git ignores go in all the same ({size}): {_first_few(ignored)}. "
+            "To leave them out, list them in .dockerignore or under `ignore`"
+        )
+
+
+def outputs_left_out(listing: Listing) -> str:
+    """A line that names envbuild's own outputs in the folder. Empty if there are none."""
+    names = listing.remarks.get(Remark.OWN_OUTPUT)
+    if not names:
+        return ""
+    return f"left out of {display_path(listing.folder)}: {Remark.OWN_OUTPUT.value} ({_first_few(names)})"
+
+
+def _first_few(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(printable_name(name) for name in names[:_NAMES_SHOWN]) + more
+
+
+def _ignored_by_git(listing: Listing) -> list[str]:
+    """The listed files that git ignores. Empty if the folder is in no repository, or git is missing."""
+    command = ["git", "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
+    try:
+        done = subprocess.run(command, cwd=listing.folder, capture_output=True, stdin=subprocess.DEVNULL, timeout=60)
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+    ignored = {PurePosixPath(os.fsdecode(entry)) for entry in done.stdout.split(b"\0") if entry}
+    if not ignored:
+        return []
+    return [
+        name
+        for name, local in listing.files.items()
+        if not ignored.isdisjoint([PurePosixPath(name), *PurePosixPath(name).parents]) and not local.path.is_dir()
+    ]

@@ -1,0 +1,1 @@
+"""Requirements and requirements files, as pip reads them."""

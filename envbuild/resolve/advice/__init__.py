@@ -1,0 +1,1 @@
+"""Explains the solver's answer, and says how to get a better one."""

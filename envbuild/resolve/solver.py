@@ -1,0 +1,133 @@
+"""Puts a profile's question to uv, and the what-if questions that explain its answer."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from envbuild.catalog import COMPANIONS, TORCH_FAMILY, Build
+from envbuild.common.errors import EnvbuildError
+from envbuild.lock.model import SourceKind
+from envbuild.plan.model import ALWAYS_INSTALLED, Plan, undeclared_constraints
+from envbuild.project.requirements.model import Requirement
+from envbuild.resolve.direct_packages import DirectPackages
+from envbuild.resolve.source.source_trees import unnamed_package
+from envbuild.resolve.wheels import uv
+from envbuild.resolve.wheels.index_packages import IndexPackages, Pins
+from envbuild.resolve.wheels.inherited import Inherited
+from envbuild.resolve.wheels.metadata import write_empty_stubs, write_stub
+from envbuild.resolve.wheels.requested import Requested, line_for_uv
+from envbuild.store.workspace import scratch_folder
+
+_NEVER = 'sys_platform == "never"'
+
+
+class Solver:
+    """`limits` are the constraints that envbuild has added itself, from what it saw in the files."""
+
+    def __init__(
+        self, plan: Plan, requested: Requested, direct: DirectPackages, index: IndexPackages, inherited: Inherited
+    ) -> None:
+        self.inherited = inherited
+        self.plan = plan
+        self.requested = requested
+        self.direct = direct
+        self.index = index
+        self.sources = index.sources
+        self.limits: list[str] = []
+        self.wheels_only: list[str] = []
+
+    def solve(self) -> Pins:
+        with scratch_folder(self.sources.store.cache_dir) as folder:
+            return self.index.solve(self._question(self.plan, folder, unpinned=None))
+
+    def what_if(self, plan: Plan, *, unpinned: Requirement | None = None) -> Pins | None:
+        """The pins with this plan's torch and Python, and with any version for `unpinned`. None if there are none."""
+        platform = replace(self.index.platform, python=plan.profile.python)
+        if plan.python == self.plan.python:
+            platform = self.index.platform
+        with scratch_folder(self.sources.store.cache_dir) as folder:
+            try:
+                return uv.resolve(self.sources, platform, self._question(plan, folder, unpinned))
+            except EnvbuildError:
+                return None
+
+    def without_the_parents_pins(self) -> Pins:
+        """The pins if the parent's packages could be replaced. Empty if there are none."""
+        with scratch_folder(self.sources.store.cache_dir) as folder, suppress(EnvbuildError):
+            question = self._question(self.plan, folder, unpinned=None)
+            held = set(map(self.inherited.pin, self.inherited.packages))
+            question = replace(question, constraints=[line for line in question.constraints if line not in held])
+            return uv.resolve(self.sources, self.index.platform, question)
+        return {}
+
+    def has_room_for(self, name: str, version: str, pins: Pins) -> bool:
+        """Whether the other pinned packages admit this version. Nothing of that release is read, let alone run."""
+        with scratch_folder(self.sources.store.cache_dir) as folder:
+            question = self._question(self.plan, folder, unpinned=None)
+            held = [f"{other}=={pin.version}" for other, pin in pins.items() if pin.version and other != name]
+            constraints = [*question.constraints, *held, _empty_stub(name, version, folder)]
+            try:
+                uv.resolve(self.sources, self.index.platform, replace(question, constraints=constraints))
+            except uv.Conflict:
+                return False
+        return True
+
+    def conflict_with(self, build: Build, name: str, version: str) -> str:
+        """uv's reasons why this one release does not go with a build of torch, or "" if none are known."""
+        with scratch_folder(self.sources.store.cache_dir) as folder:
+            question = uv.Question(build, [f"{name}=={version}"], write_empty_stubs(build, folder), wheels_only=[name])
+            try:
+                uv.resolve(self.sources, self.index.platform, question)
+            except uv.Conflict as conflict:
+                return conflict.explanation
+            except EnvbuildError:
+                return ""
+        return ""
+
+    def _question(self, plan: Plan, folder: Path, unpinned: Requirement | None) -> uv.Question:
+        build = plan.build
+        is_other_build = build != self.plan.build
+
+        def lines(entries: Sequence[Requirement]) -> list[str]:
+            found = []
+            for entry in entries:
+                is_free = entry == unpinned or (is_other_build and entry.name in TORCH_FAMILY)
+                if not entry.location:
+                    found.append(line_for_uv(replace(entry, specifier="") if is_free else entry))
+            return found
+
+        stubs = self.direct.write_stubs(folder)
+        if is_other_build:
+            (folder / "other").mkdir()
+            stubs |= {line.partition(" ")[0]: line for line in write_empty_stubs(build, folder / "other")}
+        # uv must not look for these on an index. It only says whether they are needed, and envbuild then reads them.
+        awaited = self.direct.awaited - set(stubs) - set(self.inherited.packages) - self.requested.overridden
+        limits = [limit for limit in self.requested.constraints if limit.name not in awaited]
+        constraints = [*lines(limits), *undeclared_constraints(build.torch), *self.limits]
+        for name in COMPANIONS:
+            if name not in stubs and build.version_of(name):
+                constraints.append(f"{name}=={build.version_of(name)}")
+        constraints += [self.inherited.pin(name) for name in self.inherited.packages if name not in stubs]
+        # An override replaces every requirement on its package, and so would replace the line that names the stub.
+        overrides = [stubs[name] for name in sorted(self.requested.overridden) if name in stubs]
+        overrides += lines([override for override in self.requested.overrides if override.name not in stubs])
+        overrides += [f"{name} ; {_NEVER}" for name in sorted(self.requested.dropped)]
+        overrides += [_empty_stub(name, "0", folder) for name in sorted(awaited)]
+        for name in sorted(set(self.inherited.overridden) - self.requested.overridden):
+            if name in self.inherited:
+                overrides.append(stubs.get(name) or self.inherited.pin(name))
+        return uv.Question(
+            build,
+            requirements=[*lines(self.requested.packages), *ALWAYS_INSTALLED, *stubs.values()],
+            constraints=constraints,
+            overrides=overrides,
+            build_packages=lines([tool for tool in self.requested.build_packages if tool.name not in TORCH_FAMILY]),
+            wheels_only=self.wheels_only,
+            pip_options=plan.profile.pip_options,
+        )
+
+
+def _empty_stub(name: str, version: str, folder: Path) -> str:
+    package = replace(unnamed_package(SourceKind.PATH, ""), name=name, version=version)
+    return f"{name} @ {write_stub(package, folder).as_uri()}"

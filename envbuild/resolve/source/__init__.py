@@ -1,0 +1,1 @@
+"""Reads the packages that are built from source."""

@@ -1,0 +1,1 @@
+"""Finds Python packages, and chooses a file of each."""

@@ -1,0 +1,132 @@
+"""Packages from indexes: uv chooses their versions, and envbuild a file of each version."""
+
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+
+from packaging.version import Version
+
+from envbuild.catalog import COMPANIONS
+from envbuild.common.errors import EnvbuildError, InputError
+from envbuild.lock.model import Package, SourceKind
+from envbuild.project.requirements.model import Requirement
+from envbuild.project.requirements.pip_options import wheels
+from envbuild.resolve.wheels import uv
+from envbuild.resolve.wheels.hashes import allowed_links
+from envbuild.resolve.wheels.index_pages import PARALLEL_REQUESTS as PARALLEL_REQUESTS
+from envbuild.resolve.wheels.selection import WheelPlatform, by_version
+from envbuild.sources.indexes import PYPI, Link, Source, Sources
+
+_MOST_PINS_RETRIED = 50  # each costs a run of uv
+
+Pins = dict[str, uv.Pin]
+
+
+class IndexPackages:
+    """`previous` holds the earlier lock's packages that should stay, by name. The `pinned` versions come first."""
+
+    def __init__(
+        self,
+        platform: WheelPlatform,
+        sources: Sources,
+        previous: Mapping[str, Package],
+        pinned: Mapping[str, str] | None = None,
+    ) -> None:
+        self.pinned = pinned or {}
+        self.platform = platform
+        self.sources = sources
+        self.previous = previous
+        self._told: set[str] = set()
+
+    def solve(self, question: uv.Question) -> dict[str, uv.Pin]:
+        """Choose a version of each package that is needed.
+
+        uv takes the newest release even if its wheels are all for newer systems. An older wheel is better than
+        building that release from source, so uv is asked again for those.
+        """
+        earlier = {name: package.version for name, package in self.previous.items()}
+        question = replace(question, preferred={**earlier, **self.pinned})
+        pins = uv.resolve(self.sources, self.platform, question)
+        for name in self._moved(pins)[:_MOST_PINS_RETRIED]:
+            stricter = replace(question, constraints=[*question.constraints, f"{name}=={self.pinned[name]}"])
+            with suppress(EnvbuildError):
+                pins, question = uv.resolve(self.sources, self.platform, stricter), stricter
+        may_be_wheels = [name for name in pins if not wheels(question.pip_options).is_off(name)]
+        if unfit := self._with_unfit_wheels({name: pins[name] for name in may_be_wheels}):
+            with suppress(InputError):  # no older wheel fits either
+                stricter = replace(question, wheels_only=[*question.wheels_only, *unfit])
+                newest, pins = pins, uv.resolve(self.sources, self.platform, stricter)
+                for name in sorted(set(unfit) & set(pins) - self._told):
+                    self._told.add(name)
+                    self.sources.progress.step(
+                        f"{name} went back to {pins[name].version}: {newest[name].version} has no wheel for this image"
+                    )
+        return pins
+
+    def _moved(self, pins: Pins) -> list[str]:
+        """The pinned versions that uv passed over, but for those that would be compiled for want of a wheel."""
+        moved = []
+        for name, version in self.pinned.items():
+            if name in pins and pins[name].version and Version(pins[name].version).public != Version(version).public:
+                files = self.files(name, version)
+                if self.platform.best_wheel(files) or (files and not any(link.is_wheel for link in files)):
+                    moved.append(name)
+        return moved
+
+    def _with_unfit_wheels(self, pins: Mapping[str, uv.Pin]) -> list[str]:
+        """The packages whose pinned release has wheels, but none for this image."""
+
+        def has_unfit_wheels(name: str) -> bool:
+            version = pins[name].version
+            if not version or name in COMPANIONS or self.reusable(name, version):
+                return False
+            links = self.files(name, version)
+            return any(link.is_wheel for link in links) and not self.platform.best_wheel(links)
+
+        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+            answers = pool.map(has_unfit_wheels, pins)
+            return [name for name, is_unfit in zip(pins, answers, strict=True) if is_unfit]
+
+    def files(
+        self, name: str, version: str, *, default_index: bool = True, entries: Iterable[Requirement] = ()
+    ) -> list[Link]:
+        """The files of one release, from the most trusted sources that have a usable one.
+
+        The hashes of the `entries` come first, since they name the very files.
+        """
+        releases = by_version(self.sources.candidates(name, default_index=default_index), name)
+        links = allowed_links(releases.get(Version(version), []), entries)
+        links = [link for link in links if link.source not in self.sources.late_indexes] or links
+        named = [link for link in links if link.source != PYPI]
+        mirrors = set()
+        if len({link.source for link in named}) > 1:
+            mirrors = {link.source for link in self.sources.own_and_public(name)[1]}
+        public_names = {link.filename for link in links if link.source == PYPI}
+        # The default index's file of the same version may be a stranger's, however well it suits the platform.
+        for private in ([link for link in named if link.source not in mirrors], named):
+            has_private_archive = any(not link.is_wheel and link.filename not in public_names for link in private)
+            if self.platform.best_wheel(private) or has_private_archive:
+                return private
+        return links
+
+    def reusable(self, name: str, version: str) -> Package | None:
+        """The wheel that was locked before, if it has this version, still installs, and its source still counts."""
+        package = self.previous.get(name)
+        if package and package.version == version and self.platform.installs(package.filename):
+            return package if self._source_still_counts(package) else None
+        return None
+
+    def _source_still_counts(self, package: Package) -> bool:
+        sources = self.sources
+        if sources.is_confined(package.name):
+            return False
+        if package.source == SourceKind.SITE:
+            return True
+        if package.source != SourceKind.PYPI:
+            named = (*sources.indexes, *sources.late_indexes, *sources.find_links)
+            return Source(package.source, package.location) in named
+        # The profile may have gained an index since, which then outranks the default one.
+        if any(sources.links(index, package.name) for index in sources.indexes):
+            return any(link.sha256 == package.sha256 for link in self.files(package.name, package.version))
+        return True

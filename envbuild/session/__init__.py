@@ -1,0 +1,1 @@
+"""What one command works with, and which image its target means."""

@@ -1,0 +1,122 @@
+"""What one operation works with. Each part is made when it is first used, and only once.
+
+The parts are imported then too, so that `check` and `--help` do not pay for the Docker SDK or for HTTP.
+"""
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from envbuild.catalog import Catalog, load_catalog
+from envbuild.common.errors import InputError
+from envbuild.common.platform import Platform, host_platform
+from envbuild.common.progress import SILENT, Progress
+from envbuild.oci.reference import Reference
+from envbuild.profile.model import Profile
+from envbuild.settings import Settings, load_settings
+
+if TYPE_CHECKING:
+    from envbuild.engine.client import Engine
+    from envbuild.oci.layer_store import LayerStore
+    from envbuild.oci.registry import Repository
+    from envbuild.oci.remote import RemoteImage
+    from envbuild.publish.signing import Signer
+    from envbuild.session.locked import LockedProfile
+    from envbuild.sources.base import Bases
+    from envbuild.sources.indexes import Sources
+    from envbuild.store.downloads import Store
+
+
+class Context:
+    """With no settings, it reads the site's."""
+
+    def __init__(self, settings: Settings | None = None, progress: Progress = SILENT) -> None:
+        self.settings = settings or load_settings()
+        self.progress = progress
+        # What the command was asked for, where a name may stand for an image for each platform.
+        self.platform: Platform | None = None
+        self._repositories: dict[str, Repository] = {}
+        self._signers: dict[str, Signer] = {}
+        self._sources: dict[Path, Sources] = {}
+        self._locked: dict[Path, LockedProfile] = {}
+
+    @property
+    def cache_dir(self) -> Path:
+        return self.settings.cache_dir
+
+    @property
+    def catalog(self) -> Catalog:
+        return load_catalog(self.settings.catalog_dir)
+
+    @cached_property
+    def engine(self) -> "Engine":
+        from envbuild.engine.client import connect
+
+        return connect(self.settings.network_timeout)
+
+    @cached_property
+    def store(self) -> "Store":
+        from envbuild.store.downloads import Store
+        from envbuild.store.net import Http
+
+        return Store(self.cache_dir, Http(self.settings.network), self.progress)
+
+    @cached_property
+    def bases(self) -> "Bases":
+        from envbuild.sources.base import Bases
+
+        return Bases(lambda: self.engine, self.settings.network, self.catalog, self.progress, self.layers)
+
+    @cached_property
+    def layers(self) -> "LayerStore":
+        from envbuild.oci.layer_store import LayerStore
+
+        return LayerStore(self.cache_dir, self.progress)
+
+    def repository(self, reference: Reference) -> "Repository":
+        from envbuild.oci.registry import Repository
+
+        if reference.repository not in self._repositories:
+            self._repositories[reference.repository] = Repository(reference, self.settings.network)
+        return self._repositories[reference.repository]
+
+    def signer(self, key: str | None) -> "Signer | None":
+        from envbuild.publish.signing import Cosign, Signer
+
+        if key is None:
+            return None
+        if key not in self._signers:
+            self._signers[key] = Signer(Cosign(self.settings.network, self.settings.rekor_url), key)
+        return self._signers[key]
+
+    def remote_image(self, reference: Reference, platform: Platform | None = None) -> "RemoteImage":
+        """The image in its registry, which must have it. Of several, that for the platform, or else for this host."""
+        from envbuild.oci.platforms import image_for
+
+        repository = self.repository(reference)
+        return image_for(repository, repository.existing(reference.version), platform or self.preferred_platform)
+
+    @property
+    def preferred_platform(self) -> Platform:
+        return self.platform or host_platform()
+
+    def require_platform(self, name: str, architecture: str) -> None:
+        """Refuse an image that is not for the platform which was asked for."""
+        if self.platform and architecture != self.platform.architecture:
+            fix = f"build it with `platform: {self.platform}` in its profile"
+            raise InputError(f"{name} is for linux/{architecture}, and {self.platform} is needed", fix)
+
+    def sources(self, profile: Profile) -> "Sources":
+        from envbuild.sources.indexes import Sources
+
+        if profile.lock_path not in self._sources:
+            self._sources[profile.lock_path] = Sources(profile, self.settings.indexes, self.store)
+        return self._sources[profile.lock_path]
+
+    def locked(self, profile: Profile) -> "LockedProfile":
+        """The profile with its lock, which must be up to date, and its recipe."""
+        from envbuild.session.locked import read_locked
+
+        if profile.lock_path not in self._locked:
+            self._locked[profile.lock_path] = read_locked(self, profile)
+        return self._locked[profile.lock_path]

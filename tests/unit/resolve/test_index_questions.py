@@ -1,0 +1,46 @@
+"""What `init --from` learns from an index."""
+
+import pytest
+
+from envbuild.catalog import load_catalog
+from envbuild.importing.importer import import_profile
+from envbuild.profile.model import Profile
+from envbuild.resolve.index_questions import IndexQuestions
+
+
+@pytest.fixture
+def imported(site):
+    def imported(text, name="requirements.txt"):
+        def open_index(profile, requirements):
+            return IndexQuestions(site.sources(profile), requirements)
+
+        wishes = Profile(site.root / "p.yaml", "p", "", "", "")
+        return import_profile(site.write(name, text), wishes, load_catalog(), open_index)
+
+    return imported
+
+
+def add_wheels(site, name, version, *minors):
+    for minor in minors:
+        site.public.add(name, version, tag=f"cp3{minor}-cp3{minor}-manylinux2014_x86_64")
+
+
+def test_python_is_one_for_which_the_pins_have_wheels(site, imported):
+    add_wheels(site, "compiled", "1.26", 11, 12)
+    add_wheels(site, "compiled", "2.3", 12, 13, 14)
+    profile, notes = imported("torch>=2.4\ncompiled<2")
+    assert profile.python == "3.12"
+    assert "assumed: python 3.12, for which the packages have wheels" in notes
+
+
+def test_an_open_torch_goes_back_to_one_that_has_such_a_python(site, imported):
+    add_wheels(site, "compiled", "1.0", 8)
+    profile, _ = imported("torch\ncompiled")
+    assert (profile.torch, profile.python) == ("2.4.1", "3.8")
+
+
+def test_a_conda_package_that_the_index_lacks_is_mended(site, imported):
+    site.public.add("tiny", "2.0")
+    profile, notes = imported("dependencies: [pytorch=2.4.1, tiny=1.0, samtools, {pip: [absent]}]", "e.yml")
+    assert ([entry.pep508 for entry in profile.packages], profile.conda) == (["tiny", "absent"], ("samtools",))
+    assert any("the index has no absent" in note for note in notes)
