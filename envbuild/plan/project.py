@@ -1,17 +1,34 @@
-"""Where a profile and its `project` disagree. The profile's torch, CUDA and Python stand."""
+"""A profile and the user's folders: which of their files count, and where its `project` disagrees with it."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from envbuild.common.markers import holds
 from envbuild.common.versions import cuda_named_in
 from envbuild.plan.model import Finding, Level, Plan
 from envbuild.plan.pins import conflicting_pins
+from envbuild.profile.model import Profile
+from envbuild.project.folders.listing import Listing, Purpose, Rules, list_by_rules
+from envbuild.project.folders.patterns import IgnoreKey
 from envbuild.project.requirements.model import admits
 
 
+def list_folder(folder: Path, purpose: Purpose, profile: Profile, cache_dir: Path) -> Listing:
+    """The files of a folder that go into the profile's image."""
+    rules = Rules(
+        purpose,
+        is_editable=purpose is Purpose.PACKAGE and profile.is_editable(folder),
+        ignore=IgnoreKey(profile.ignore, profile.folder, profile.place("ignore")),
+        own_files=(profile.path, profile.lock_path),
+        cache_dir=cache_dir,
+    )
+    return list_by_rules(folder, rules)
+
+
 def project_findings(plan: Plan) -> Iterator[Finding]:
+    """Where the profile and its `project` disagree. The profile's torch, CUDA and Python stand."""
     profile, project = plan.profile, plan.profile.project
     if project is None:
         return

@@ -10,9 +10,10 @@ from envbuild.common.files import absolute
 from envbuild.common.shipped import PAYLOAD
 from envbuild.lock.model import Lock, Package, SourceBuild
 from envbuild.plan.model import Plan
+from envbuild.plan.project import list_folder
 from envbuild.probe.architectures import kernels_for
 from envbuild.profile.model import Profile
-from envbuild.project.folders.listing import Listing, Purpose, list_folder, named_file
+from envbuild.project.folders.listing import Listing, Purpose, named_file
 from envbuild.recipe import driver, metadata
 from envbuild.recipe.checkouts import checkout_files, is_named_with_e
 from envbuild.recipe.conda import added_step, compiler_step, python_step, rdma_step

@@ -12,10 +12,9 @@ from envbuild.common import limits
 from envbuild.common.errors import InputError
 from envbuild.common.files import display_path, real_path
 from envbuild.common.local_files import Local
-from envbuild.profile.model import Profile
 from envbuild.project.folders import by_products, outputs, recognition
 from envbuild.project.folders.editable import PackageParts
-from envbuild.project.folders.patterns import Patterns
+from envbuild.project.folders.patterns import IgnoreKey, Patterns
 from envbuild.project.folders.secret_files import ScannedFile, has_secret_name, is_in_secret_folder
 
 _NEVER = (".git", "__pycache__")
@@ -45,6 +44,17 @@ class Remark(Enum):
     CODE_WITH_SECRET = "code that holds a key or a token"
 
 
+@dataclass(frozen=True)
+class Rules:
+    """What decides about a folder's files, besides what they are. `own_files` are the profile and its lock."""
+
+    purpose: Purpose
+    is_editable: bool
+    ignore: IgnoreKey
+    own_files: tuple[Path, ...]
+    cache_dir: Path
+
+
 @dataclass
 class Listing:
     """What goes in. `files` has every file, folder and link by its path below the folder, parents first."""
@@ -55,11 +65,11 @@ class Listing:
     ignore_files: list[Path] = field(default_factory=list)
 
 
-def list_folder(folder: Path, purpose: Purpose, profile: Profile, cache_dir: Path) -> Listing:
+def list_by_rules(folder: Path, rules: Rules) -> Listing:
     """The files of a folder that go into the image, with remarks on those that stay out."""
-    walk = _Walk(folder, purpose, profile, cache_dir)
+    walk = _Walk(folder, rules)
     # What `copy` names is wanted, also if it is a folder of secrets.
-    wanted = purpose is Purpose.COPY and has_secret_name(folder)
+    wanted = rules.purpose is Purpose.COPY and has_secret_name(folder)
     top = _Folder(folder, name="", match=walk.patterns.folder_match, secrets_wanted=wanted, above=(real_path(folder),))
     walk.enter(top)
     return walk.listing
@@ -87,16 +97,15 @@ class _Folder:
 class _Walk:
     """Walks one folder and fills in its listing."""
 
-    def __init__(self, folder: Path, purpose: Purpose, profile: Profile, cache_dir: Path) -> None:
+    def __init__(self, folder: Path, rules: Rules) -> None:
         self.folder = folder
-        self.purpose = purpose
-        self.patterns = Patterns(folder, profile)
+        self.purpose = rules.purpose
+        self.patterns = Patterns(folder, rules.ignore)
         self.listing = Listing(folder, ignore_files=self.patterns.files)
-        self.own_files = _identities([profile.path, profile.lock_path, cache_dir]) | _our_logs()
-        if real_path(cache_dir) == real_path(folder):
-            self.own_files |= _identities([cache_dir / name for name in _STORE_FOLDERS])
-        is_editable = purpose is Purpose.PACKAGE and profile.is_editable(folder)
-        self.package_parts = PackageParts(folder) if is_editable else None
+        self.own_files = _identities([*rules.own_files, rules.cache_dir]) | _our_logs()
+        if real_path(rules.cache_dir) == real_path(folder):
+            self.own_files |= _identities([rules.cache_dir / name for name in _STORE_FOLDERS])
+        self.package_parts = PackageParts(folder) if rules.is_editable else None
         self.entries_seen = 0
 
     def enter(self, current: _Folder) -> bool:

@@ -13,7 +13,6 @@ from pathspec.patterns.gitignore.basic import GitIgnoreBasicPattern
 from envbuild.common import limits
 from envbuild.common.errors import InputError
 from envbuild.common.files import display_path, read_text
-from envbuild.profile.model import Profile
 
 IGNORE_FILE = ".dockerignore"
 NO_MATCH = -1
@@ -47,23 +46,32 @@ class Pattern:
         return literal.startswith(inside) or (literal != self.text and inside.startswith(literal))
 
 
+@dataclass(frozen=True)
+class IgnoreKey:
+    """The `ignore` key: its patterns, the folder of the file that sets it, and its FILE:LINE."""
+
+    patterns: tuple[str, ...]
+    folder: Path
+    place: str
+
+
 class Patterns:
     """All the patterns for one folder. As in Docker, the last that matches a path or a folder above it decides.
 
     A `match` is that pattern's index, or NO_MATCH.
     """
 
-    def __init__(self, folder: Path, profile: Profile) -> None:
-        top = Path(os.path.commonpath([folder, profile.folder]))
+    def __init__(self, folder: Path, ignore: IgnoreKey) -> None:
+        top = Path(os.path.commonpath([folder, ignore.folder]))
         folders = [above for above in (*reversed(folder.parents), folder) if above.is_relative_to(top)]
         self.files = [above / IGNORE_FILE for above in folders if os.path.lexists(above / IGNORE_FILE)]
         self.patterns: list[Pattern] = []
         for file in self.files:
             patterns = _parse(_lines_of(file), [_prefix(file.parent, folder)], from_profile=False)
             self.patterns += _without_the_folder(patterns)
-        own = [_Line(text, profile.place("ignore")) for text in profile.ignore]
+        own = [_Line(text, ignore.place) for text in ignore.patterns]
         # The profile's patterns may start at the listed folder, or at the profile's own.
-        prefixes = list(dict.fromkeys(["", _prefix(profile.folder, folder)]))
+        prefixes = list(dict.fromkeys(["", _prefix(ignore.folder, folder)]))
         self.patterns += _without_the_folder(_parse(own, prefixes, from_profile=True))
         matching = [index for index, pattern in enumerate(self.patterns) if pattern.matches_the_folder()]
         self.folder_match = max(matching, default=NO_MATCH)

@@ -16,7 +16,8 @@ from envbuild.common.files import real_path
 from envbuild.common.urls import at_commit, is_url, redact
 from envbuild.lock.model import Package, SourceBuild, SourceKind
 from envbuild.plan.model import Plan
-from envbuild.project.folders.listing import Purpose, list_folder
+from envbuild.plan.project import list_folder
+from envbuild.project.folders.listing import Purpose
 from envbuild.project.requirements.model import Requirement, admits, portable
 from envbuild.resolve.source.project import Project
 from envbuild.resolve.wheels.dependencies import parse_dependencies

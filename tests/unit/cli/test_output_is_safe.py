@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from envbuild.cli import console, main
 from envbuild.common import masking
 from envbuild.common.errors import EnvbuildError
-from envbuild.project.folders.listing import Purpose, list_folder
+from envbuild.plan.project import list_folder
+from envbuild.project.folders.listing import Purpose
 from envbuild.project.folders.notices import notices
 from tests.rig.site import SMALL_2
 from tests.unit.fuzzing import quick, text_of

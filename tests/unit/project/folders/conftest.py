@@ -1,6 +1,7 @@
 import pytest
 
-from envbuild.project.folders.listing import Purpose, list_folder
+from envbuild.plan.project import list_folder
+from envbuild.project.folders.listing import Purpose
 
 
 @pytest.fixture

@@ -1,4 +1,5 @@
-from envbuild.project.folders.listing import Purpose, Remark, list_folder
+from envbuild.plan.project import list_folder
+from envbuild.project.folders.listing import Purpose, Remark
 
 OF_THE_PACKAGE = [
     *("README.md", "VERSION", "assets/logo.png", "csrc/op.cu", "csrc/table.bin", "lab/__init__.py", "lab/vocab.json"),

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from envbuild import load_profiles
 from envbuild.building.assembly.copies import Tree, write_files
 from envbuild.oci.layer_writer import LayerWriter
-from envbuild.project.folders.listing import Purpose, list_folder
+from envbuild.plan.project import list_folder
+from envbuild.project.folders.listing import Purpose
 from envbuild.recipe.entries import LocalFolder
 from envbuild.recipe.steps import Copy
 from tests.rig.site import SMALL
