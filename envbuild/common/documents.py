@@ -13,21 +13,27 @@ T = TypeVar("T")
 
 # The metadata of a field that a format gained later. It is left out while empty, so older files keep their bytes.
 OPTIONAL = {"optional": True}
+# The metadata of the field that names the fields which a migration supplied. Neither it nor they are written, so a
+# document is written as it was read, and keeps its hash.
+SUPPLIED = {"names_supplied": True}
 
 
 def as_fields(document: Any) -> dict[str, Any]:
-    """A document as plain values, without the optional fields that are empty."""
+    """A document as plain values, without the optional fields that are empty and those that a migration supplied."""
     values = asdict(document)
+    unwritten: set[str] = set()
     for field in dataclasses.fields(document):
         value = getattr(document, field.name)
         is_empty = value is None if field.default is None else not value  # where None means unknown, False is a value
-        if field.metadata.get("optional") and is_empty:
-            del values[field.name]
+        if field.metadata.get("names_supplied"):
+            unwritten.update((field.name, *value))
+        elif field.metadata.get("optional") and is_empty:
+            unwritten.add(field.name)
         elif dataclasses.is_dataclass(value):
             values[field.name] = as_fields(value)
         elif isinstance(value, tuple) and value and dataclasses.is_dataclass(value[0]):
             values[field.name] = tuple(as_fields(item) for item in value)
-    return values
+    return {name: value for name, value in values.items() if name not in unwritten}
 
 
 def dump(document: Any) -> str:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from envbuild.catalog import Need
 from envbuild.common import documents, limits
@@ -21,6 +22,7 @@ _INPUT_ORDER = (
 
 # What is left of a lock after a merge conflict or a write that broke off. It is found in any order of the keys.
 _MARKS_OF_A_LOCK = (r'"format":\s*\d', r'"inputs":\s*\{', r'"(torch|from)":\s*\[')
+_FIX_FOR_DAMAGE = "restore it from git, or make it anew with `envbuild lock --upgrade`"
 _FIX_FOR_ANOTHERS_FILE = (
     "if it is another tool's, give the profile another `name`, which names its lock; "
     "if it was envbuild's, restore it from git, or delete it"
@@ -136,12 +138,17 @@ class LockedParent:
     user: str = field(default="", metadata=documents.OPTIONAL)
     entrypoint: tuple[str, ...] = field(default=(), metadata=documents.OPTIONAL)
     command: tuple[str, ...] = field(default=(), metadata=documents.OPTIONAL)
-    # Whether it has the base's forward-compatibility libraries. None: an earlier release built it, and left them there.
+    # Whether it has the base's forward-compatibility libraries. None if it does not say: see `settles_driver`.
     cuda_compat: bool | None = field(default=None, metadata=documents.OPTIONAL)
 
     def __post_init__(self) -> None:
         _require(REFERENCE, self.name, "an image name")
         _require(r"sha256:[0-9a-f]{64}", self.digest, "a digest")
+
+    @property
+    def settles_driver(self) -> bool:
+        """Whether it has chosen what to ask of the host's driver. If not, it is in that still as its base was."""
+        return self.cuda_compat is not None
 
 
 @dataclass(frozen=True)
@@ -188,6 +195,11 @@ class Lock:
     compiler_from_apt: bool = field(default=False, metadata=documents.OPTIONAL)
     # Why the image lacks the file that the project's own lock names, by the package's name.
     departures: dict[str, str] = field(default_factory=dict, metadata=documents.OPTIONAL)
+    # Whether it is up to date whichever GPUs the profile targets, and wherever a requirements file's -i index stands.
+    fits_any_targets: bool = field(default=False, metadata=documents.OPTIONAL)
+    fits_any_index_order: bool = field(default=False, metadata=documents.OPTIONAL)
+    # The fields that its file lacks, and that `_migrated` gave a value.
+    supplied: tuple[str, ...] = field(default=(), metadata=documents.SUPPLIED)
 
     def __post_init__(self) -> None:
         _require(f"({'|'.join(map(str, PLATFORMS))})?", self.platform, "a platform")
@@ -313,9 +325,23 @@ def with_dependencies(names: Iterable[str], needed_by: Mapping[str, Iterable[str
     return found
 
 
-def parse_lock(text: str | bytes, origin: str) -> Lock:
-    """Read a lock's text. `origin` names it in errors."""
-    return documents.load(Lock, text, origin, "restore it from git, or make it anew with `envbuild lock --upgrade`")
+def parse_lock(text: str | bytes, origin: str, fix: str = _FIX_FOR_DAMAGE) -> Lock:
+    """Read a lock's text, which any release may have written. `origin` names it in errors."""
+    return _migrated(documents.load(Lock, text, origin, fix))
+
+
+def _migrated(lock: Lock) -> Lock:
+    """The lock, with a value for what its release did not record. Nothing else may ask how old a lock is."""
+    if lock.names_hash:
+        return lock
+    # Only the first release wrote no `names_hash`. It took gcc from apt, recorded no targets, and listed a
+    # requirements file's -i index where it stood, and not after the others.
+    supplied: dict[str, Any] = {
+        "compiler_from_apt": not lock.compiler,
+        "fits_any_targets": True,
+        "fits_any_index_order": True,
+    }
+    return replace(lock, **supplied, supplied=tuple(supplied))
 
 
 def read_lock(path: Path) -> Lock | None:
@@ -323,9 +349,7 @@ def read_lock(path: Path) -> Lock | None:
     if not path.exists():
         return None
     text = read_document(path)
-    if _is_or_was_a_lock(text):
-        return parse_lock(text, display_path(path))
-    return documents.load(Lock, text, display_path(path), _FIX_FOR_ANOTHERS_FILE)
+    return parse_lock(text, display_path(path), _FIX_FOR_DAMAGE if _is_or_was_a_lock(text) else _FIX_FOR_ANOTHERS_FILE)
 
 
 def refuse_anothers_file(path: Path) -> None:

@@ -38,6 +38,9 @@ def bare_child(parents_lock: Lock, parent: LockedParent) -> Lock:
         conda=(),
         rdma=(),
         departures={},
+        fits_any_targets=False,
+        fits_any_index_order=False,
+        supplied=(),
     )
 
 
