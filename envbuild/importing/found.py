@@ -8,7 +8,7 @@ from envbuild.common.platform import LINUX_AMD64, Platform
 from envbuild.common.urls import is_torch_index
 from envbuild.common.versions import cuda_named_in, numbers
 from envbuild.common.yamltext import Node
-from envbuild.project.model import Project
+from envbuild.project.choice import ProjectChoice
 from envbuild.project.requirements.model import Requirement
 from envbuild.project.requirements.requirements_file import RequirementsFile
 
@@ -43,7 +43,7 @@ class Found:
     conda: list[str] = field(default_factory=list)
     conda_entries: dict[str, str] = field(default_factory=dict)
     apt: list[str] = field(default_factory=list)
-    project: Project | None = None
+    project: ProjectChoice | None = None
     needs_nvcc: bool = False
     needs_compiler: bool = False
     notes: list[str] = field(default_factory=list)

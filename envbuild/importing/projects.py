@@ -16,8 +16,8 @@ from envbuild.importing.found import Found
 from envbuild.importing.setup_files import read_declared_by
 from envbuild.plan.project import admits_python
 from envbuild.profile.project_key import follows_the_profile, read_project
+from envbuild.project.choice import ProjectChoice
 from envbuild.project.locks import LockedPin, read_pins
-from envbuild.project.model import Project
 from envbuild.project.pyproject import read_pyproject
 from envbuild.project.requirements.model import HASH_BY_LENGTH, Requirement
 from envbuild.project.requirements.parsing import parse_location
@@ -57,7 +57,7 @@ def read_as_project(folder: Path, found: Found, cuda: str) -> None:
             found.notes.append(f"not chosen (add any that you need under `project`): the {kind} {', '.join(others)}")
 
 
-def _with_extra_for_torch(folder: Path, extras: list[str], found: Found, cuda: str) -> Project:
+def _with_extra_for_torch(folder: Path, extras: list[str], found: Found, cuda: str) -> ProjectChoice:
     """Projects often have an extra for each build of torch. The one for CUDA is chosen, or the newest of several."""
     plain = read_project(folder)
     if _cuda_of(plain):
@@ -73,12 +73,12 @@ def _with_extra_for_torch(folder: Path, extras: list[str], found: Found, cuda: s
     return fitting[0]
 
 
-def _cuda_of(project: Project) -> str:
+def _cuda_of(project: ProjectChoice) -> str:
     cuda = cuda_named_in(project.torch_index)
     return "" if cuda == "cpu" else cuda
 
 
-def _has_torch(project: Project) -> bool:
+def _has_torch(project: ProjectChoice) -> bool:
     return any(entry.name == "torch" for entry in project.set_aside)
 
 

@@ -14,16 +14,16 @@ from envbuild.common.files import display_path
 from envbuild.common.urls import is_pypi, is_torch_index
 from envbuild.common.yamltext import Node
 from envbuild.profile.values import names_of
+from envbuild.project.choice import ProjectChoice
 from envbuild.project.declared import Declared, read_declared
 from envbuild.project.locks import find_lock
-from envbuild.project.model import Project
 from envbuild.project.pdm import add_pdm_tables
 from envbuild.project.poetry import read_poetry
 from envbuild.project.pyproject import PYPROJECT, builds_with_torch, is_package, read_pyproject, workspace_of
 from envbuild.project.requirements.model import Requirement
 
 
-def read_project_key(node: Node) -> Project:
+def read_project_key(node: Node) -> ProjectChoice:
     if not isinstance(node.value, dict):
         node = Node({"path": node}, node.file, node.line)
     fields = node.fields(("path", "extras", "groups"), {"extra": "extras", "group": "groups"})
@@ -40,7 +40,7 @@ def _names(node: Node | None) -> tuple[str, ...]:
     return tuple(sorted({canonicalize_name(name) for name in names}))
 
 
-def read_project(path: Path, extras: tuple[str, ...] = (), groups: tuple[str, ...] = ()) -> Project:
+def read_project(path: Path, extras: tuple[str, ...] = (), groups: tuple[str, ...] = ()) -> ProjectChoice:
     """`path` is the project's folder, or its pyproject.toml."""
     folder = path.parent if path.name == PYPROJECT else path
     toml = read_pyproject(folder)
@@ -61,7 +61,7 @@ def read_project(path: Path, extras: tuple[str, ...] = (), groups: tuple[str, ..
     lock_file, workspace = find_lock(toml), workspace_of(folder)
     add_pdm_tables(toml, declared, has_lock=lock_file is not None)
     files = [toml.path, workspace / PYPROJECT if workspace else None, declared.settings_file, lock_file]
-    project = Project(
+    project = ProjectChoice(
         folder,
         extras,
         groups,
@@ -73,7 +73,7 @@ def read_project(path: Path, extras: tuple[str, ...] = (), groups: tuple[str, ..
     return _with_requirements(_with_sources(project, declared), declared)
 
 
-def _with_sources(project: Project, declared: Declared) -> Project:
+def _with_sources(project: ProjectChoice, declared: Declared) -> ProjectChoice:
     """The torch index only says which CUDA the project is for. Nothing but torch may come from it."""
     indexes = [location for location in dict.fromkeys((*declared.indexes, declared.main_index)) if location]
     for_torch = [location for location in (*indexes, *declared.find_links) if is_torch_index(location)]
@@ -90,7 +90,7 @@ def _with_sources(project: Project, declared: Declared) -> Project:
     )
 
 
-def _with_requirements(project: Project, declared: Declared) -> Project:
+def _with_requirements(project: ProjectChoice, declared: Declared) -> ProjectChoice:
     """The project's requirements, with what they say of torch and its libraries set aside."""
     replaces_pypi = declared.main_index in project.indexes and not any(map(is_pypi, declared.indexes))
     packages, extensions, set_aside = [], [], []

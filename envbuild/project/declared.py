@@ -14,8 +14,8 @@ from envbuild.common.platform import LINUX_AMD64
 from envbuild.common.tomltext import Table, read_toml
 from envbuild.common.urls import is_pypi
 from envbuild.common.yamltext import Node
+from envbuild.project.choice import IndexRule
 from envbuild.project.locks import find_lock, read_pins
-from envbuild.project.model import IndexRule
 from envbuild.project.pyproject import project_name, read_pyproject, workspace_of
 from envbuild.project.requirements.model import Requirement
 from envbuild.project.requirements.parsing import parse_location, parse_requirement

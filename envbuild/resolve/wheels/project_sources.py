@@ -13,8 +13,8 @@ from envbuild.common.files import absolute, display_path
 from envbuild.common.tomltext import Table
 from envbuild.common.urls import is_pypi, is_torch_index
 from envbuild.common.yamltext import Node
+from envbuild.project.choice import ProjectChoice
 from envbuild.project.declared import applies
-from envbuild.project.model import Project
 from envbuild.project.pyproject import PYPROJECT, members_of, project_name, read_pyproject, workspace_of
 from envbuild.project.requirements.model import Requirement
 from envbuild.project.requirements.parsing import parse_location
@@ -30,7 +30,7 @@ class Redirect:
 
 
 def redirects(
-    root: Path, platform: WheelPlatform, top: Path | None = None, chosen: Project | None = None
+    root: Path, platform: WheelPlatform, top: Path | None = None, chosen: ProjectChoice | None = None
 ) -> dict[str, Redirect]:
     """The sources that the project in `root` names for its dependencies, by their names.
 
@@ -52,7 +52,9 @@ def _is_followed(redirect: Redirect) -> bool:
     return not redirect.index or not (is_torch_index(redirect.index) or is_pypi(redirect.index))
 
 
-def _uv_redirects(root: Path, platform: WheelPlatform, top: Path | None, chosen: Project | None) -> Iterator[Redirect]:
+def _uv_redirects(
+    root: Path, platform: WheelPlatform, top: Path | None, chosen: ProjectChoice | None
+) -> Iterator[Redirect]:
     """The entries of [tool.uv.sources]. A member of a workspace inherits the sources and the indexes of its root."""
     workspace = workspace_of(root, top)
     folders = [root] if workspace is None or workspace == root else [workspace, root]
