@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from envbuild.common.errors import HostError
+from envbuild.store.privacy import own_entry
 from envbuild.store.workspace import lock_path, locked_file
 
 _PREFIX = "claims-"
@@ -40,6 +41,17 @@ class Claims:
                 weakref.finalize(self, _release, lock_path(self._cache_dir, key), self._file)
             self._file.write(f"{name}\n".encode())
             self._names.add(name)
+
+    def entry(self, folder: str, name: str) -> Path:
+        """Claim a file in one of the store's folders. Return where this user has it, or will have it."""
+        self.add(name)
+        return own_entry(self._cache_dir / folder / name)
+
+
+def mark_used(path: Path) -> None:
+    """`cache prune` goes by last use. Another user's file, or one in a store that is read-only, keeps its date."""
+    with suppress(OSError):
+        os.utime(path)
 
 
 @contextmanager

@@ -4,7 +4,6 @@ import os
 import shutil
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -15,9 +14,9 @@ from envbuild.common.errors import EnvbuildError, HostError
 from envbuild.common.files import human_size, renaming_onto, sha256_of, sha256_of_text
 from envbuild.common.progress import Progress
 from envbuild.common.urls import redact
-from envbuild.store.claims import Claims
+from envbuild.store.claims import Claims, mark_used
 from envbuild.store.net import Http, refused, unreachable
-from envbuild.store.privacy import PRIVATE, close_earlier_files, file_mode, narrow, own_entry
+from envbuild.store.privacy import PRIVATE, close_earlier_files, file_mode, narrow
 from envbuild.store.workspace import exclusive, store_folder
 
 _ATTEMPTS_WITHOUT_PROGRESS = 4
@@ -60,8 +59,7 @@ class Store:
 
     def path(self, sha256: str) -> Path:
         """Where the file is, or will be. From now on, `cache prune` leaves it."""
-        self.claims.add(sha256)
-        return own_entry(self.cache_dir / "files" / sha256)
+        return self.claims.entry("files", sha256)
 
     def has(self, sha256: str) -> bool:
         """Whether the file is in the store. A damaged one counts as missing, and is replaced when it is fetched."""
@@ -73,8 +71,7 @@ class Store:
         if sha256_of(path) != sha256:
             self.progress.warn(f"{path} was damaged, and is fetched again")
             return False
-        with suppress(PermissionError):
-            os.utime(path)  # `cache prune` goes by last use
+        mark_used(path)
         self._verified.add(sha256)
         return True
 
@@ -118,8 +115,7 @@ class Store:
 
     def _download_without_hash(self, url: str) -> str:
         key = self._key_of(url)
-        self.claims.add(key)
-        record = own_entry(self.cache_dir / "hashes" / key)
+        record = self.claims.entry("hashes", key)
         with exclusive(self.cache_dir, key, self.progress):
             remembered = record.read_text() if record.exists() else ""
             if remembered and self.has(remembered):

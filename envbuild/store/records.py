@@ -1,14 +1,12 @@
 """Small facts that the store remembers, each under a key. A record that is damaged reads as a missing one."""
 
 import json
-import os
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from envbuild.common.files import renaming_onto, sha256_of_text
-from envbuild.store.claims import Claims
-from envbuild.store.privacy import PRIVATE, file_mode, own_entry
+from envbuild.store.claims import Claims, mark_used
+from envbuild.store.privacy import PRIVATE, file_mode
 from envbuild.store.workspace import store_folder
 
 FOLDER = "records"
@@ -33,17 +31,15 @@ class Records:
         self._claims = Claims(cache_dir)
 
     def _path(self, key: str) -> Path:
-        name = sha256_of_text(key)
-        self._claims.add(name)
-        return own_entry(self.cache_dir / FOLDER / name)
+        return self._claims.entry(FOLDER, sha256_of_text(key))
 
     def read(self, key: str) -> Any:
         """The value, or None."""
-        body = read_body(self._path(key))
+        path = self._path(key)
+        body = read_body(path)
         if body is None:
             return None
-        with suppress(OSError):
-            os.utime(self._path(key))  # `cache prune` goes by last use
+        mark_used(path)
         return json.loads(body)
 
     def write(self, key: str, value: Any, *, private: bool = False) -> None:

@@ -7,7 +7,6 @@ if it holds the mark that envbuild wrote when it made that folder.
 import fcntl
 import itertools
 import os
-import re
 import shutil
 import stat
 import tempfile
@@ -168,16 +167,6 @@ def remove_abandoned_scratch(cache_dir: Path) -> None:
     """Remove the scratch folders of processes that were killed."""
     for folder in (cache_dir / "scratch").glob("*"):
         with suppress(OSError):  # Timeout is one: the folder is in use
-            if is_marked(folder) or _is_unmarked_scratch(folder):
+            if is_marked(folder):
                 with FileLock(folder / _IN_USE_LOCK, timeout=0):
                     shutil.rmtree(folder, ignore_errors=True)
-
-
-def _is_unmarked_scratch(folder: Path) -> bool:
-    """Whether this is a scratch folder of the first release, which wrote no mark.
-
-    Those hold exactly a lock and a folder with their own random name.
-    """
-    if folder.is_symlink() or not re.fullmatch(r"tmp[a-z0-9_]{8}", folder.name):
-        return False
-    return set(os.listdir(folder)) == {_IN_USE_LOCK, folder.name}

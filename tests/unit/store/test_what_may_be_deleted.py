@@ -87,9 +87,13 @@ def test_the_downloads_of_the_first_release_are_pruned(first_release, cache):
     assert [path for path in first_release if path.exists()] == []
 
 
-def test_the_scratch_folders_of_the_first_release_are_pruned(first_release, cache):
+def test_a_scratch_folder_with_no_mark_is_left_alone_and_is_no_obstacle(first_release, cache):
+    unmarked = cache / "scratch/tmpabcd1234"
+    with scratch_folder(cache) as folder:
+        assert list(folder.iterdir()) == []
     prune_files(cache, days=0)
-    assert list((cache / "scratch").iterdir()) == []
+    assert list((cache / "scratch").iterdir()) == [unmarked]
+    assert (unmarked / "tmpabcd1234/Dockerfile").read_text() == "FROM x"
 
 
 @pytest.mark.parametrize(("days_old", "freed"), [(29, 0), (31, len("a wheel"))])
