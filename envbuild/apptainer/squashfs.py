@@ -11,6 +11,7 @@ from typing import IO
 
 from envbuild.apptainer.runtime import failure_of, run_runtime
 from envbuild.common.platform import Platform
+from envbuild.common.processes import run_program
 
 _OLDEST = (4, 5)  # the first that reads a tar archive
 # Every Apptainer reads gzip. Its level 1 takes half the time of the default, for a file that is 5% larger.
@@ -25,7 +26,7 @@ def find_mksquashfs(runtime: str) -> str:
     home = Path(os.path.realpath(runtime)).parent.parent
     for folder in (home / "libexec/apptainer/bin", home / "bin", home / "sbin", None):
         if path := shutil.which("mksquashfs", path=folder):
-            said = subprocess.run([path, "-version"], capture_output=True, text=True, errors="replace").stdout
+            said = run_program([path, "-version"]).stdout
             version = re.search(r"version (\d+)\.(\d+)", said)
             if version and (int(version[1]), int(version[2])) >= _OLDEST:
                 return path

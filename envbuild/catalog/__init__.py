@@ -3,11 +3,12 @@
 from functools import cache
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from envbuild.catalog.model import COMPANIONS, TORCH_FAMILY, Base, Build, Catalog, Driver, Need, comes_with_torch
 from envbuild.catalog.tables import BUILD_TABLES, DATA, read_table
 from envbuild.common.platform import LINUX_ARM64
 from envbuild.common.versions import numbers
-from envbuild.probe.packages.installed import canonical
 
 __all__ = [
     "COMPANIONS",
@@ -57,7 +58,7 @@ def load_catalog(site_folder: Path | None = None) -> Catalog:
         arm_only=frozenset(row["name"] for row in gpus if row["platform"] == str(LINUX_ARM64)),
         glibc={row["os"]: row["glibc"] for row in read_table("systems", site_folder)},
         needs=tuple(
-            Need(canonical(row["package"]), row["versions"], row["program"], row["apt"], row["reason"])
+            Need(canonicalize_name(row["package"]), row["versions"], row["program"], row["apt"], row["reason"])
             for row in read_table("needs", site_folder)
         ),
     )

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from envbuild.oci.image import Layer, diff_ids_in
-from envbuild.oci.manifest import OCI_CONFIG, OCI_MANIFEST, Descriptor, Manifest
+from envbuild.oci.manifest import OCI_CONFIG, OCI_MANIFEST, TAR_LAYER, Descriptor, Manifest
 
-GZIP_LAYER = "application/vnd.oci.image.layer.v1.tar+gzip"
+GZIP_LAYER = f"{TAR_LAYER}+gzip"
 _OCI_TYPES = {
     "application/vnd.docker.image.rootfs.diff.tar.gzip": GZIP_LAYER,
-    "application/vnd.docker.image.rootfs.diff.tar": "application/vnd.oci.image.layer.v1.tar",
+    "application/vnd.docker.image.rootfs.diff.tar": TAR_LAYER,
 }
 
 

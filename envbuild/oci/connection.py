@@ -2,7 +2,6 @@
 
 import base64
 import ipaddress
-import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property, partial
 from http import HTTPStatus
@@ -11,6 +10,7 @@ from urllib.parse import urljoin, urlsplit
 
 import requests
 from requests.adapters import HTTPAdapter
+from requests.utils import parse_dict_header
 
 from envbuild.common.errors import HostError
 from envbuild.oci.logins import Login, Logins, find_logins
@@ -189,11 +189,13 @@ class Connection:
 
     def _log_in(self, challenge: str, extra_scope: str, login: Login) -> requests.Response | None:
         """Answer the challenge. Return the token service's answer if that refuses."""
-        if not challenge.lower().startswith("bearer"):
+        scheme, _, parameters = challenge.partition(" ")
+        if scheme.lower() != "bearer":
             pair = base64.b64encode(f"{login.username}:{login.password}".encode()).decode()
             self._authorization = f"Basic {pair}" if login.username else ""
             return None
-        fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
+        parsed = parse_dict_header(parameters)  # type: ignore[no-untyped-call]
+        fields = {name.lower(): value or "" for name, value in parsed.items()}
         realm = fields.get("realm", "")
         if not realm.startswith(("https://", f"{self._scheme}://")):
             raise HostError(f"{self.reference.registry} names no safe place to log in", "have the registry checked")

@@ -12,8 +12,8 @@ from typing import IO, cast
 from envbuild.common.errors import EnvbuildError
 from envbuild.common.files import hash_of_stream
 from envbuild.oci.image import Layer
-from envbuild.oci.inflating import InflateError, open_gzip
-from envbuild.oci.layer_writer import WHITEOUT, blocks_of
+from envbuild.oci.inflating import GZIP_MAGIC, InflateError, open_gzip
+from envbuild.oci.layer_writer import END_OF_TAR, WHITEOUT, blocks_of, tar_padding
 
 # Layers may be compressed with zstd.
 if sys.version_info >= (3, 14):
@@ -22,7 +22,6 @@ else:
     from backports.zstd import tarfile
 
 _OPAQUE = ".wh..wh..opq"  # an entry of this name deletes all that lower layers have in its folder
-_GZIP_MAGIC = b"\x1f\x8b"
 
 
 @contextmanager
@@ -31,7 +30,7 @@ def _entries_of(layer: Layer) -> Iterator[tarfile.TarFile]:
         with ExitStack() as opened:
             stream = io.BufferedReader(cast(io.RawIOBase, opened.enter_context(layer.open())))
             # tarfile's own reader of streams stops after the first gzip member.
-            plain = opened.enter_context(open_gzip(stream)) if stream.peek(2)[:2] == _GZIP_MAGIC else stream
+            plain = opened.enter_context(open_gzip(stream)) if stream.peek(2)[:2] == GZIP_MAGIC else stream
             yield opened.enter_context(tarfile.open(fileobj=plain, mode="r|*", bufsize=1 << 16))
     except (tarfile.TarError, BadGzipFile, InflateError, EOFError) as error:
         raise EnvbuildError(
@@ -139,8 +138,8 @@ def write_flattened(layers: Sequence[Layer], output: IO[bytes]) -> None:
         if content:
             for block in blocks_of(content):
                 output.write(block)
-            output.write(bytes(-flat.size % tarfile.BLOCKSIZE))
-    output.write(bytes(2 * tarfile.BLOCKSIZE))
+            output.write(tar_padding(flat.size))
+    output.write(END_OF_TAR)
 
 
 def fingerprints(layers: Sequence[Layer], folder: str) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""An image and its layers, wherever they are kept: in a registry, in an OCI folder or in an engine."""
+"""An image and its layers, wherever they are kept: in a registry, in the store or in an engine."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -41,6 +41,10 @@ class Image(Protocol):
     @property
     def labels(self) -> Mapping[str, str]:
         """The labels in its configuration."""
+
+    @property
+    def architecture(self) -> str:
+        """The processor that it is for, such as amd64."""
 
     def contents(self, scratch: Path) -> Contents:
         """A home that cannot read its layers in place saves them in the scratch folder."""

@@ -4,6 +4,7 @@ from typing import IO, cast
 
 from isal import igzip, igzip_lib
 
+GZIP_MAGIC = b"\x1f\x8b"
 InflateError = cast(type[Exception], igzip_lib.IsalError)
 
 

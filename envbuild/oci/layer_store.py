@@ -6,7 +6,6 @@ A blob is checked before it is first read. One that is damaged or gone is made a
 import hashlib
 import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -17,8 +16,8 @@ from envbuild.common.files import sha256_of, sha256_of_text
 from envbuild.common.progress import Progress
 from envbuild.oci.image import Layer
 from envbuild.oci.layer_writer import Entry, Written, blocks_of
-from envbuild.store.claims import Claims
-from envbuild.store.privacy import PRIVATE, file_mode, narrow, own_entry
+from envbuild.store.claims import Claims, mark_used
+from envbuild.store.privacy import PRIVATE, file_mode, narrow
 from envbuild.store.records import Records
 from envbuild.store.workspace import exclusive, scratch_folder, store_folder
 
@@ -62,9 +61,7 @@ class LayerStore:
 
     def path(self, digest: str) -> Path:
         """Where the blob is, or will be. From now on, `cache prune` leaves it."""
-        name = digest.removeprefix("sha256:")
-        self._claims.add(name)
-        return own_entry(self.cache_dir / "layers" / name)
+        return self._claims.entry("layers", digest.removeprefix("sha256:"))
 
     def is_intact(self, digest: str) -> bool:
         path = self.path(digest)
@@ -80,8 +77,7 @@ class LayerStore:
         fields = self.records.read(f"layer {key}")
         if fields is None or not os.access(self.path(fields["digest"]), os.R_OK):
             return None
-        with suppress(OSError):
-            os.utime(self.path(fields["digest"]))  # `cache prune` goes by last use
+        mark_used(self.path(fields["digest"]))
         return StoredLayer(self, **fields, make_again=make_again)
 
     def find_by_content(self, diff_id: str) -> StoredLayer | None:
@@ -121,20 +117,21 @@ class LayerStore:
         with exclusive(self.cache_dir, sha256_of_text(layer.digest), self.progress):
             if not self.is_intact(layer.digest):
                 with scratch_folder(self.cache_dir) as scratch:
-                    self._download(layer, scratch / "blob")
+                    copy_layer(layer, scratch / "blob", self.progress)
                     self._keep(scratch / "blob", layer.digest)
-        with suppress(OSError):
-            os.utime(self.path(layer.digest))
+        mark_used(self.path(layer.digest))
         return self.path(layer.digest)
 
-    def _download(self, layer: Layer, target: Path) -> None:
-        found = hashlib.sha256()
-        transfer = self.progress.transfer(f"layer {layer.digest[7:19]}", layer.size)
-        with layer.open() as source, target.open("wb") as stream, transfer as advance:
-            for block in blocks_of(source):
-                self.progress.check_cancelled()
-                found.update(block)
-                stream.write(block)
-                advance(stream.tell())
-        if f"sha256:{found.hexdigest()}" != layer.digest:
-            raise EnvbuildError(f"the layer {layer.digest} arrived damaged", "try again, or have its registry checked")
+
+def copy_layer(layer: Layer, target: Path, progress: Progress) -> None:
+    """Write the layer's bytes to a file, and raise unless they have its digest."""
+    found = hashlib.sha256()
+    transfer = progress.transfer(f"layer {layer.digest[7:19]}", layer.size)
+    with layer.open() as source, target.open("wb") as stream, transfer as advance:
+        for block in blocks_of(source):
+            progress.check_cancelled()
+            found.update(block)
+            stream.write(block)
+            advance(stream.tell())
+    if f"sha256:{found.hexdigest()}" != layer.digest:
+        raise EnvbuildError(f"the layer {layer.digest} arrived damaged", "try again, or have its registry checked")

@@ -22,7 +22,7 @@ BLOCK_BYTES = 1 << 20
 _LEVEL = 4
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
 _RAW_DEFLATE = -15
-_END_OF_TAR = bytes(2 * tarfile.BLOCKSIZE)
+END_OF_TAR = bytes(2 * tarfile.BLOCKSIZE)
 WHITEOUT = ".wh."  # an entry whose name starts so deletes a lower layer's file
 
 # An entry's absolute path, and how many bytes of the blob it takes. A folder's path ends in a slash.
@@ -71,7 +71,7 @@ def _member(data: bytes) -> bytes:
 _constant_member = cache(_member)
 
 
-def _padding(size: int) -> bytes:
+def tar_padding(size: int) -> bytes:
     return bytes(-size % tarfile.BLOCKSIZE)
 
 
@@ -123,7 +123,7 @@ class LayerWriter:
             written += len(block)
         if written != size:
             raise DamagedStream(f"{path} has {written} bytes, and not {size}")
-        self._write_plain(pending + _padding(size))
+        self._write_plain(pending + tar_padding(size))
         self._end_entry(path)
         return content.digest()
 
@@ -136,7 +136,7 @@ class LayerWriter:
             self._hash_plain(block)
             content.update(block)
         self._write_packed(struct.pack("<II", file.crc, file.size & 0xFFFFFFFF))
-        if padding := _padding(file.size):
+        if padding := tar_padding(file.size):
             self._write_packed(_constant_member(padding))
             self._hash_plain(padding)
         self._end_entry(path)
@@ -169,7 +169,7 @@ class LayerWriter:
             raise DamagedStream("its CRC or its size is wrong")
 
     def finish(self) -> Written:
-        self._write_plain(_END_OF_TAR)
+        self._write_plain(END_OF_TAR)
         digests = (f"sha256:{digest.hexdigest()}" for digest in (self._blob, self._tar))
         return Written(next(digests), next(digests), self._size, self._tar_size, list(self._lengths.items()))
 
@@ -237,7 +237,7 @@ def join_layers(streams: Iterable[IO[bytes]], listings: Sequence[Sequence[Entry]
             for block in blocks_of(stream, length):
                 if is_kept:
                     write(block)
-    write(_member(_END_OF_TAR))
+    write(_member(END_OF_TAR))
     size = blob.tell()
     blob.seek(0)
     plain, tar_size = hashlib.sha256(), 0

@@ -2,9 +2,10 @@
 
 import json
 import time
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
-from typing import IO, Any, Protocol, cast
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from typing import IO, Any, cast
 from urllib.parse import urljoin
 
 import urllib3
@@ -33,17 +34,30 @@ _ANY_ANSWER = range(400, 500)
 _ANY_ERROR = range(400, 600)
 _UPLOAD_ATTEMPTS = 3
 _PAUSE_SECONDS = 1.0
+_BLOCK_BYTES = 1 << 20
 
 
-class Blocks(Protocol):
-    """A large blob, which has a length, and can be read again for another try."""
+@dataclass(frozen=True)
+class StreamedBlob:
+    """A large blob as the body of a request. It is opened again for each try, such as after a login.
 
-    def __len__(self) -> int: ...
+    Before each block is sent, `on_block` is told how many bytes have been read. It may raise to stop the upload.
+    """
 
-    def __iter__(self) -> Iterator[bytes]: ...
+    open: Callable[[], AbstractContextManager[IO[bytes]]]
+    size: int
+    on_block: Callable[[int], None] = lambda done: None
 
+    def __len__(self) -> int:
+        return self.size
 
-Body = bytes | Blocks
+    def __iter__(self) -> Iterator[bytes]:
+        done = 0
+        with self.open() as stream:
+            while block := stream.read(_BLOCK_BYTES):
+                done += len(block)
+                self.on_block(done)
+                yield block
 
 
 class Repository:
@@ -133,7 +147,7 @@ class Repository:
             self.upload_blob(digest, data)
         return digest
 
-    def upload_blob(self, digest: str, body: Body, progress: Progress = SILENT) -> None:
+    def upload_blob(self, digest: str, body: bytes | StreamedBlob, progress: Progress = SILENT) -> None:
         """Upload a blob in one request. After a failure that may pass, it is sent again."""
         for attempt in range(1, _UPLOAD_ATTEMPTS + 1):
             try:
@@ -149,7 +163,7 @@ class Repository:
                     raise
                 progress.warn(f"{error.message}; trying again")
 
-    def _upload_once(self, digest: str, body: Body) -> None:
+    def _upload_once(self, digest: str, body: bytes | StreamedBlob) -> None:
         location = self.connection.call("POST", "blobs/uploads/").headers.get("Location")
         if not location:
             raise HostError(f"{self.reference} names no address for an upload", "check the address and any proxy")

@@ -1,18 +1,17 @@
 """An image in a registry."""
 
-from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO
 
 from envbuild.common.platform import LINUX_AMD64, PLATFORMS, Platform
 from envbuild.oci import file_system
 from envbuild.oci.image import Contents, architecture_in, diff_ids_in, labels_in
-from envbuild.oci.manifest import Descriptor, Manifest
+from envbuild.oci.manifest import Manifest
 from envbuild.oci.reference import Reference
-from envbuild.oci.registry import Repository
+from envbuild.oci.registry import Repository, StreamedBlob
 
 
 @dataclass(frozen=True)
@@ -90,20 +89,4 @@ def share_manifest(manifest: Manifest, source: Repository, target: Repository) -
     if not manifest.is_index:
         for blob in (manifest.config, *manifest.layers):
             if not target.mount(blob.digest, source.reference):  # Artifactory, Nexus and ECR may decline
-                target.upload_blob(blob.digest, _Relayed(source, blob))
-
-
-@dataclass(frozen=True)
-class _Relayed:
-    """A blob of one repository as the body of a request to another. It can be sent again after a login."""
-
-    source: Repository
-    blob: Descriptor
-
-    def __len__(self) -> int:
-        return self.blob.size
-
-    def __iter__(self) -> Iterator[bytes]:
-        with self.source.open_blob(self.blob.digest) as stream:
-            while block := stream.read(1 << 20):
-                yield block
+                target.upload_blob(blob.digest, StreamedBlob(partial(source.open_blob, blob.digest), blob.size))

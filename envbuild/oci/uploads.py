@@ -1,43 +1,21 @@
 """Sends layers to a repository, a few at a time. A blob alone is invisible there, so it may go before the gate."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from functools import partial
 
 from envbuild.common.errors import EnvbuildError, HostError
 from envbuild.common.progress import Progress
 from envbuild.oci.assembled import BaseLayer
 from envbuild.oci.connection import Stalled
 from envbuild.oci.image import Layer
-from envbuild.oci.layer_writer import blocks_of
 from envbuild.oci.reference import Reference
-from envbuild.oci.registry import Repository
+from envbuild.oci.registry import Repository, StreamedBlob
 from envbuild.settings.parts import Network
 
 _AT_A_TIME = 3
-
-
-class _Body:
-    """A layer as the body of a request. It has a length, and can be sent again after a login."""
-
-    def __init__(self, layer: Layer, uploads: "Uploads") -> None:
-        self.layer = layer
-        self.uploads = uploads
-
-    def __len__(self) -> int:
-        return self.layer.size
-
-    def __iter__(self) -> Iterator[bytes]:
-        progress, sent = self.uploads.progress, 0
-        with self.layer.open() as stream:
-            for block in blocks_of(stream):
-                progress.check_cancelled()
-                if self.uploads.is_stopped:
-                    raise EnvbuildError("the upload was stopped")
-                yield block
-                sent += len(block)
-                progress.detail(f"{self.layer.digest[7:19]} uploading, {sent * 100 // len(self)}%", transient=True)
 
 
 class Uploads:
@@ -45,7 +23,7 @@ class Uploads:
         self.destination = destination
         self.network = network
         self.progress = progress
-        self.is_stopped = False
+        self._is_stopped = False
         self._pool = ThreadPoolExecutor(_AT_A_TIME)
         self._started: dict[str, Future[None]] = {}
         self._threads = threading.local()
@@ -56,13 +34,13 @@ class Uploads:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self.is_stopped = True
+        self._is_stopped = True
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     def start(self, layer: Layer) -> None:
         """Begin to send the layer. An error is raised only by `finish`."""
         with self._lock:
-            if layer.digest not in self._started and not self.is_stopped:
+            if layer.digest not in self._started and not self._is_stopped:
                 self._started[layer.digest] = self._pool.submit(self._send_unless_stalled, layer)
 
     def wait(self) -> None:
@@ -103,4 +81,11 @@ class Uploads:
                     return
         with layer.open():  # so that it is fetched or repaired before the registry waits for it
             pass
-        repository.upload_blob(layer.digest, _Body(layer, self), self.progress)
+        body = StreamedBlob(layer.open, layer.size, partial(self._on_block, layer))
+        repository.upload_blob(layer.digest, body, self.progress)
+
+    def _on_block(self, layer: Layer, done: int) -> None:
+        self.progress.check_cancelled()
+        if self._is_stopped:
+            raise EnvbuildError("the upload was stopped")
+        self.progress.detail(f"{layer.digest[7:19]} uploading, {done * 100 // layer.size}%", transient=True)

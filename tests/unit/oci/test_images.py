@@ -1,12 +1,17 @@
 import gzip
+import json
 import sys
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
 from envbuild import EnvbuildError, InputError
 from envbuild.oci.artifacts import attach, attachments_of
+from envbuild.oci.assembled import AssembledImage
+from envbuild.oci.config import Description
 from envbuild.oci.file_system import fingerprints
-from envbuild.oci.layout import LayoutImage, write_layout
+from envbuild.oci.layout import write_layout
 from envbuild.oci.manifest import OCI_INDEX, Manifest, digest_of
 from envbuild.oci.remote import RemoteImage
 from tests.unit.memory_registry import memory_repository, put_image
@@ -22,13 +27,32 @@ def repository():
     return memory_repository()
 
 
+def through_a_layout(image, folder):
+    """Write the image to a folder, and read it back as the specification says."""
+    write_layout(image.contents(folder.parent), folder)
+
+    def path_of(digest):
+        return folder / "blobs" / digest.replace(":", "/")
+
+    (entry,) = json.loads((folder / "index.json").read_text())["manifests"]
+    manifest = Manifest(path_of(entry["digest"]).read_bytes(), entry["mediaType"])
+    description = Description(path_of(manifest.config.digest).read_bytes(), tuple(manifest.layers))
+    layers = [
+        SimpleNamespace(
+            digest=blob.digest, diff_id=diff_id, size=blob.size, open=partial(path_of(blob.digest).open, "rb")
+        )
+        for blob, diff_id in zip(description.blobs, description.diff_ids, strict=True)
+    ]
+    return AssembledImage(description, layers)
+
+
 @pytest.fixture(params=["registry", "folder"])
 def image_with(request, repository, tmp_path):
     """Makes an image in each home that needs no engine."""
 
     def image_with(*layers, **options):
         image = put_image(repository, "1", *layers, **options)
-        return image if request.param == "registry" else write_layout(image.contents(tmp_path), tmp_path / "layout")
+        return image if request.param == "registry" else through_a_layout(image, tmp_path / "layout")
 
     return image_with
 
@@ -74,9 +98,11 @@ def test_labels_are_read(image_with):
     assert image_with(labels={"a": "b"}).labels == {"a": "b"}
 
 
-def test_a_layout_opens_again(repository, tmp_path):
-    written = write_layout(put_image(repository, "1", {"a": b"1"}).contents(tmp_path), tmp_path / "layout")
-    assert LayoutImage(tmp_path / "layout").id == written.id
+def test_each_blob_of_a_layout_is_named_by_its_digest(repository, tmp_path):
+    write_layout(put_image(repository, "1", {"a": b"1"}).contents(tmp_path), tmp_path / "layout")
+    blobs = list((tmp_path / "layout/blobs/sha256").iterdir())
+    assert len(blobs) == 3
+    assert [f"sha256:{path.name}" for path in blobs] == [digest_of(path.read_bytes()) for path in blobs]
 
 
 def test_a_layer_that_arrives_damaged_is_not_copied(repository, tmp_path):
