@@ -3,17 +3,20 @@
 These are the profile's values as typed, so a newer catalog never makes a lock stale.
 """
 
-from dataclasses import replace
 from pathlib import Path
 
-from envbuild.common.files import read_document, relative, sha256_of, sha256_of_text
-from envbuild.common.urls import is_url
+from envbuild.common.files import sha256_of, sha256_of_text
 from envbuild.lock.model import Lock
+from envbuild.profile.declaration import InLock
+from envbuild.profile.keys import FIELD_KEYS
+from envbuild.profile.kinds import OVERRIDES, PACKAGES
 from envbuild.profile.model import Profile
-from envbuild.project.model import Project
 from envbuild.project.requirements.model import portable
 
 BASE_INPUTS = ("cuda", "base", "devel_base", "flavor", "os")
+_RECORDED_KEYS = [key for key in FIELD_KEYS if key.in_lock is InLock.RECORDED]
+# `from` decides these, whether or not the profile repeats them.
+_GIVEN_BY_A_PARENT = ("torch", "python", "cuda", "base", "flavor", "os")
 _METADATA_FILES = (
     "pyproject.toml",
     "setup.py",
@@ -27,46 +30,19 @@ _METADATA_FILES = (
 
 def lock_inputs(profile: Profile) -> dict[str, tuple[str, ...]]:
     """The profile's values that decide what a lock holds, by key. Empty ones are left out."""
-    folder = profile.folder
-    inputs: dict[str, tuple[str, ...]] = {}
-    for key in ("torch", "python", *BASE_INPUTS):
-        if value := getattr(profile, key):
-            inputs[key] = (value,)
-    if profile.parent:  # which gives the three versions, whether or not the profile repeats them
-        inputs = {"from": (profile.parent,), "devel_base": inputs.get("devel_base", ())}
-    if profile.platform:
-        inputs["platform"] = (profile.platform,)
-    local_paths = set()
-    for key in ("packages", "constraints", "overrides", "extensions", "build_packages"):
-        lines = set()
-        for requirement in getattr(profile, key):
-            # Older locks do not record --no-index or --require-hashes, and must not turn stale for that. Nothing in a
-            # lock depends on -e.
-            if not requirement.from_project:
-                lines.add(replace(requirement, no_index=False, needs_hashes=False, editable=False).text(folder))
-            if requirement.location and not is_url(requirement.location):
-                local_paths.add(requirement.location)
-        inputs[key] = tuple(sorted(lines))
-    for key in ("find_links", "indexes"):
-        inputs[key] = tuple(portable(location, folder) for location in getattr(profile, key))
-    inputs["conda"] = tuple(sorted(profile.conda))
-    if profile.apt_upgrade:
-        inputs["apt_upgrade"] = ("true",)
-    if profile.rdma is not None:
-        inputs["rdma"] = (str(profile.rdma).lower(),)
-    if profile.project:
-        inputs["project"] = _project_inputs(profile.project, folder)
+    inputs = {key.name: key.kind.record(getattr(profile, key.attribute), profile.folder) for key in _RECORDED_KEYS}
+    if profile.parent:
+        inputs = {name: values for name, values in inputs.items() if name not in _GIVEN_BY_A_PARENT}
     inputs["local files"] = tuple(
-        f"{portable(path, folder)} {_fingerprint(Path(path))}" for path in sorted(local_paths)
+        f"{portable(path, profile.folder)} {_fingerprint(Path(path))}" for path in _local_packages(profile)
     )
-    return {key: values for key, values in inputs.items() if values}
+    return {name: values for name, values in inputs.items() if values}
 
 
-def _project_inputs(project: Project, folder: Path) -> tuple[str, ...]:
-    """Its files count by their text, so that a checkout with other line endings has the same lock."""
-    chosen = [*(f"extra {name}" for name in project.extras), *(f"group {name}" for name in project.groups)]
-    files = [f"{relative(path, folder)} {sha256_of_text(read_document(path))[:16]}" for path in project.files]
-    return (*files, *chosen)
+def _local_packages(profile: Profile) -> list[str]:
+    """The files and folders on this host that the profile names as packages."""
+    lists = (getattr(profile, key.attribute) for key in _RECORDED_KEYS if key.kind in (PACKAGES, OVERRIDES))
+    return sorted({entry.location for entries in lists for entry in entries if entry.local_path})
 
 
 def _fingerprint(path: Path) -> str:

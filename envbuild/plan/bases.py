@@ -3,8 +3,8 @@
 from envbuild.catalog import Base, Catalog
 from envbuild.common.versions import major_minor, numbers
 from envbuild.plan.model import Finding, Level
-from envbuild.profile.keys import FLAVORS
 from envbuild.profile.model import Profile
+from envbuild.profile.readers import FLAVORS
 
 _OTHER_BASE = "set `base` to build on another image"
 

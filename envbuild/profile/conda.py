@@ -15,7 +15,12 @@ _ENTRY = re.compile(
 _LONGEST_ENTRY = 200
 
 
-def read_conda_entry(node: Node) -> str:
+def read_conda(node: Node) -> tuple[str, ...]:
+    entries = Node(node.split(r"\n|,\s*(?=[A-Za-z_])"), node.file, node.line).few_items()
+    return tuple(_read_entry(entry) for entry in entries)
+
+
+def _read_entry(node: Node) -> str:
     """The entry without its channel, and with its name in lower case."""
     text = node.text()
     found = _ENTRY.fullmatch(text) if len(text) <= _LONGEST_ENTRY else None

@@ -8,9 +8,8 @@ from envbuild.common import limits
 from envbuild.common.errors import InputError
 from envbuild.common.files import real_path
 from envbuild.common.yamltext import Node, read_yaml
-from envbuild.profile.keys import ALIASES, KEYS
+from envbuild.profile.keys import ALIASES, FAMILY_KEYS, KEYS
 from envbuild.profile.matrix import Matrix
-from envbuild.project.requirements.model import Requirement
 
 # The keys that every image needs, each with an example for the error that asks for it.
 REQUIRED_KEYS = {"torch": "2.4.1", "cuda": "12.1", "python": "3.11"}
@@ -43,21 +42,20 @@ def read_definition(path: Path, *, descendants: tuple[Path, ...] = (), named_at:
     if is_cycle or len(descendants) > limits.ANCESTORS:
         chain = " -> ".join(file.name for file in (*descendants, path))
         raise InputError(f"`extends` makes a cycle, or too long a chain: {chain}", "remove one `extends`", named_at)
-    fields = read_yaml(path, named_at).fields([*KEYS, "extends", "matrix", "exclude"], ALIASES)
-    nodes = {key: node for key, node in fields.items() if not node.empty or _clears(key, node)}
+    fields = read_yaml(path, named_at).fields([*KEYS, *FAMILY_KEYS], ALIASES)
+    nodes = {key: node for key, node in fields.items() if _says_something(key, node)}
 
     if parent := nodes.get("extends"):
         definition = read_definition(parent.path(), descendants=(*descendants, path), named_at=parent.place)
         definition.ancestors.append(definition.path)
         definition.path = path
-        definition.values.pop("name", None)  # or parent and child would share a lock
+        definition.values = {key: value for key, value in definition.values.items() if KEYS[key].is_inherited}
     else:
         definition = Definition(path)
 
     for key, node in nodes.items():
         if key in KEYS:
-            inherited = None if KEYS[key].is_one_value else definition.values.get(key)
-            definition.values[key] = _merge(inherited, KEYS[key].read(node))
+            definition.values[key] = KEYS[key].merge(definition.values.get(key), KEYS[key].read(node))
             definition.places[key] = node.place
             definition.matrix.axes.pop(key, None)  # one value replaces an inherited axis
     if "matrix" in nodes:
@@ -67,17 +65,6 @@ def read_definition(path: Path, *, descendants: tuple[Path, ...] = (), named_at:
     return definition
 
 
-def _clears(key: str, node: Node) -> bool:
-    """Whether this is `entrypoint: []` or its like, which takes the parent's away."""
-    return key in KEYS and KEYS[key].is_one_value and node.value == []
-
-
-def _merge(inherited: Any, own: Any) -> Any:
-    """Mappings are merged and lists are joined. A single value replaces the parent's, as does a package of one name."""
-    if isinstance(inherited, dict):
-        return inherited | own
-    if isinstance(inherited, tuple):
-        own_names = {item.name for item in own if isinstance(item, Requirement) and item.name}
-        remaining = [item for item in inherited if not (isinstance(item, Requirement) and item.name in own_names)]
-        return (*remaining, *own)
-    return own
+def _says_something(key: str, node: Node) -> bool:
+    """A key that is left empty counts as not set, but for `entrypoint: []` and its like."""
+    return not node.empty or (node.value == [] and key in KEYS and KEYS[key].kind.may_be_empty)

@@ -6,6 +6,7 @@ from envbuild.common.errors import InputError
 from envbuild.common.files import display_path
 from envbuild.common.versions import cuda_of_variant, major_minor
 from envbuild.profile.definition import REQUIRED_KEYS, Definition
+from envbuild.profile.keys import KEYS, SECTIONS
 from envbuild.profile.matrix import label
 from envbuild.profile.model import Profile
 
@@ -29,33 +30,34 @@ def _profile(definition: Definition, combination: dict[str, str]) -> Profile:
     values: dict[str, Any] = definition.values | combination
     labels = [label(axis, value) for axis, value in combination.items()]
     values["name"] = "-".join([values.get("name", definition.path.stem), *labels])
-    if "platform" in combination:  # its label is the last
-        values["family"] = values["name"].rpartition("-")[0]
+    family = values["name"].rpartition("-")[0] if "platform" in combination else ""  # its label is the last
     if "image" in values:
         parts = [values.get("tag_suffix", ""), *definition.matrix.tag_labels(combination)]
         values["tag_suffix"] = "-".join(part for part in parts if part)
     if "from" in values:
         _take_parent(values, definition.places)
     _split_torch_variant(values, definition.places)
-    values |= values.pop("targets", {})  # a Profile has `gpus` and `driver` as fields of its own
+    ignored_options = tuple(
+        f"{line.place}: {line.text()}" for file in values.get("requirements", ()) for line in file.ignored
+    )
     _merge_requirements_files(values)
     _merge_extra_indexes(values)
-    for key in (
-        "packages",
-        "apt",
-        "find_links",
-        "indexes",
-        "checks",
-        "imports",
-        "skip_imports",
-        "ports",
-        "secrets",
-        "public_env",
-        "conda",
-    ):
-        values[key] = tuple(dict.fromkeys(values.get(key, ())))  # without repeats, in order
-    profile = Profile(path=definition.path, places=definition.places, **values)
+    profile = Profile(
+        definition.path, places=definition.places, family=family, ignored_options=ignored_options, **_fields(values)
+    )
     return profile.with_project(profile.project) if profile.project else profile
+
+
+def _fields(values: dict[str, Any]) -> dict[str, Any]:
+    """The keys' values, by the names of the Profile's fields."""
+    fields: dict[str, Any] = {}
+    for name, value in values.items():
+        key = KEYS[name]
+        if name in SECTIONS:
+            fields |= value
+        else:
+            fields[key.attribute] = tuple(dict.fromkeys(value)) if key.without_repeats else value
+    return fields
 
 
 def _take_parent(values: dict[str, Any], places: dict[str, str]) -> None:
@@ -63,7 +65,6 @@ def _take_parent(values: dict[str, Any], places: dict[str, str]) -> None:
         if key in values:
             message = f"`{key}` chooses a base, but the image is built on `from` ({places['from']})"
             raise InputError(message, "keep one of the two", places[key])
-    values["parent"] = values.pop("from")
     for key in REQUIRED_KEYS:
         values.setdefault(key, "")
 
@@ -84,7 +85,7 @@ def _merge_extra_indexes(values: dict[str, Any]) -> None:
     """An index that is under `indexes` too keeps its place in that order."""
     in_order = values.get("indexes", ())
     extra = [location for location in values.get("extra_indexes", ()) if location not in in_order]
-    values["extra_indexes"] = tuple(dict.fromkeys(extra))
+    values["extra_indexes"] = tuple(extra)
     values["indexes"] = (*in_order, *extra)
 
 
@@ -97,7 +98,6 @@ def _merge_requirements_files(values: dict[str, Any]) -> None:
             "find_links": file.find_links,
             "extra_indexes": file.indexes,
             "pip_options": file.pip_options,
-            "ignored_options": [f"{line.place}: {line.text()}" for line in file.ignored],
         }
         for key, added in additions.items():
             values[key] = (*values.get(key, ()), *added)

@@ -1,41 +1,14 @@
 """The `cluster` section of the site's settings."""
 
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from envbuild.common.errors import InputError
 from envbuild.common.platform import PLATFORMS
 from envbuild.common.yamltext import Node
-
-
-@dataclass(frozen=True)
-class Cluster:
-    """What Slurm jobs at this site need. An empty value is left to Slurm."""
-
-    account: str = ""
-    partition: str = ""
-    qos: str = ""
-    constraint: str = ""
-    time: str = ""
-    memory: str = ""
-    cpus_per_gpu: int = 0
-    gpu_flag: str = "gres"
-    gpu_type: str = ""
-    runtime: str = ""
-    modules: tuple[str, ...] = ()
-    binds: tuple[str, ...] = ()
-    env: Mapping[str, str] = field(default_factory=dict)
-    forward: tuple[str, ...] = ()
-    directives: tuple[str, ...] = ()
-    cache_dir: str = ""
-    head_suffix: str = ""
-    network_libraries: tuple[str, ...] = ()
-    tcp_fallback: str = "warn"
-    platform: str = ""
-
+from envbuild.settings.declaration import declared_in, setting
+from envbuild.settings.readers import one_of
 
 _OTHER_RUNTIMES = ("enroot", "pyxis", "docker", "podman", "podman-hpc", "shifter", "sarus", "ch-run", "charliecloud")
 VARIABLE_NAME = r"[A-Za-z_]\w*"
@@ -57,7 +30,7 @@ def _variable_name(node: Node, pattern: str = VARIABLE_NAME) -> str:
     return node.matching(pattern, "a variable's name", "use letters, digits and _")
 
 
-def _env(node: Node) -> dict[str, str]:
+def _env(node: Node) -> Mapping[str, str]:
     return {_variable_name(value.with_value(name)): value.raw() for name, value in node.mapping().items()}
 
 
@@ -66,28 +39,90 @@ def _forward(node: Node) -> tuple[str, ...]:
     return tuple(_variable_name(item, VARIABLE_NAME + r"\*?") for item in node.split(r"[,\s]+"))
 
 
-READERS: dict[str, Callable[[Node], Any]] = {
-    "account": _slurm_name,
-    "partition": _slurm_name,
-    "qos": _slurm_name,
-    "constraint": _slurm_name,
-    "time": _time,
-    "memory": lambda node: node.matching(r"\d+[KMGTkmgt]?[Bb]?", "an amount of memory", "write it as 64G"),
-    "cpus_per_gpu": Node.count,
-    "gpu_flag": lambda node: node.one_of(("gres", "gpus-per-node", "gpus-per-task", "none")),
-    "gpu_type": _slurm_name,
-    "runtime": Node.text,
-    "modules": lambda node: tuple(item.text() for item in node.split(r"\s+")),
-    "binds": lambda node: tuple(item.text() for item in node.items()),
-    "env": _env,
-    "forward": _forward,
-    "directives": lambda node: tuple(_directive(item) for item in node.items()),
-    "cache_dir": Node.text,
-    "head_suffix": _slurm_name,
-    "network_libraries": lambda node: tuple(item.text() for item in node.split(":")),
-    "platform": lambda node: node.one_of(tuple(map(str, PLATFORMS))),
-    "tcp_fallback": lambda node: node.one_of(("warn", "error", "allow")),
-}
+def _memory(node: Node) -> str:
+    return node.matching(r"\d+[KMGTkmgt]?[Bb]?", "an amount of memory", "write it as 64G")
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """What Slurm jobs at this site need. An empty value is left to Slurm."""
+
+    account: str = setting(_slurm_name, "The Slurm account.", default="")
+    partition: str = setting(_slurm_name, "The Slurm partition.", default="")
+    qos: str = setting(_slurm_name, "The Slurm quality of service.", default="")
+    constraint: str = setting(_slurm_name, "The features that a node must have.", default="")
+    time: str = setting(_time, "The time limit, as `90`, `12:00:00` or `2-00:00:00`.", default="")
+    memory: str = setting(_memory, "The memory on each node, such as `64G`.", default="")
+    cpus_per_gpu: int = setting(Node.count, "The CPUs to ask for with each GPU.", default=0)
+    gpu_flag: str = setting(
+        one_of("gres", "gpus-per-node", "gpus-per-task", "none"),
+        "How a job asks Slurm for GPUs: `gres`, `gpus-per-node`, `gpus-per-task` or `none`.",
+        default="gres",
+    )
+    gpu_type: str = setting(_slurm_name, "Slurm's name for the kind of GPU, such as `a100`.", default="")
+    runtime: str = setting(
+        Node.text,
+        "The program that runs a SIF: Apptainer, Singularity, or your site's wrapper of one.",
+        default="",
+        if_unset="`apptainer`, or else `singularity`",
+    )
+    modules: tuple[str, ...] = setting(
+        lambda node: tuple(item.text() for item in node.split(r"\s+")),
+        "Environment modules to load first, such as `apptainer`.",
+        default=(),
+    )
+    binds: tuple[str, ...] = setting(
+        lambda node: tuple(item.text() for item in node.items()),
+        "More folders to mount, such as `$SCRATCH` or `/datasets:/data:ro`. Variables and `~` are expanded on the "
+        "cluster.",
+        default=(),
+    )
+    env: Mapping[str, str] = setting(
+        _env,
+        "Variables for every job, such as `{NCCL_SOCKET_IFNAME: ib0}`. envbuild never guesses an interface.",
+        default=dict,
+        only_in_files=True,
+    )
+    forward: tuple[str, ...] = setting(
+        _forward, "More of the host's variables to pass in, such as `WANDB_*`.", default=()
+    )
+    directives: tuple[str, ...] = setting(
+        lambda node: tuple(_directive(item) for item in node.items()),
+        "More options of sbatch, one an entry, such as `--exclusive`.",
+        default=(),
+    )
+    cache_dir: str = setting(
+        Node.text,
+        "Where a job's download caches go, such as `$SCRATCH/cache`. Variables and `~` are expanded on the cluster.",
+        default="",
+        if_unset="under `$SCRATCH`, or else in the node's temporary folder",
+    )
+    head_suffix: str = setting(
+        _slurm_name, "Added to the first node's name for the rendezvous, such as `-ib`.", default=""
+    )
+    network_libraries: tuple[str, ...] = setting(
+        lambda node: tuple(item.text() for item in node.split(":")),
+        "The folders of the site's own libfabric and NCCL plug-in, as EFA and Slingshot need. Variables and `~` are "
+        "expanded on the cluster.",
+        default=(),
+        see="guides/cluster-jobs.md",
+    )
+    tcp_fallback: str = setting(
+        one_of("warn", "error", "allow"),
+        "What a job does if its nodes would talk over TCP, although they have a fast network: `warn`, `error` or "
+        "`allow`.",
+        default="warn",
+        see="guides/cluster-jobs.md",
+    )
+    platform: str = setting(
+        one_of(*map(str, PLATFORMS)),
+        "The nodes' platform, where an image has both: `linux/amd64` or `linux/arm64`.",
+        default="",
+    )
+
+
+CLUSTER_SETTINGS = declared_in(Cluster, "ENVBUILD_CLUSTER_")
+READERS = {name: one.read for name, one in CLUSTER_SETTINGS.items()}
 
 
 def require_known_runtime(runtime: str) -> None:
@@ -97,18 +132,3 @@ def require_known_runtime(runtime: str) -> None:
         raise InputError(
             message, "name one of those two; or push the image, and start it with your site's own srun flags"
         )
-
-
-def read_cluster(sections: list[Node]) -> Cluster:
-    """Merge the `cluster` sections of the settings files.
-
-    Later sections override earlier ones key by key, and ENVBUILD_CLUSTER_* variables override them all.
-    """
-    nodes: dict[str, Node] = {}
-    for section in sections:
-        nodes |= {key: node for key, node in section.fields(READERS).items() if not node.empty}
-    for key in READERS:
-        variable = f"ENVBUILD_CLUSTER_{key.upper()}"
-        if value := os.environ.get(variable):
-            nodes[key] = Node(value, Path(variable), line=0)
-    return Cluster(**{key: READERS[key](node) for key, node in nodes.items()})

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 TORCH_INDEX = "https://download.pytorch.org/whl"
+NETWORK_TIMEOUT = 120
 
 
 @dataclass(frozen=True)
 class Network:
     """How this site reaches servers. `timeout` is the seconds that a transfer may stand still."""
 
-    timeout: int = 120
+    timeout: int = NETWORK_TIMEOUT
     ca_bundle: Path | None = None
     mirrors: Mapping[str, str] = field(default_factory=dict, repr=False)
     insecure_registries: tuple[str, ...] = ()

@@ -11,7 +11,7 @@ from envbuild.project.requirements.model import Requirement
 
 
 def profile(torch, cuda, python="3.11", **fields):
-    return Profile(Path("/p.yaml"), "p", torch, cuda, python, **fields)
+    return Profile(Path("/p.yaml"), "p", torch=torch, cuda=cuda, python=python, **fields)
 
 
 def fixed(broken, fix):

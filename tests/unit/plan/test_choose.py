@@ -10,7 +10,7 @@ from envbuild.profile.model import Profile
 
 
 def wishes(torch="", **fields):
-    return Profile(Path("/p.yaml"), "p", torch, cuda="", python="", **fields)
+    return Profile(Path("/p.yaml"), "p", torch=torch, cuda="", python="", **fields)
 
 
 def test_only_builds_that_run_on_the_gpu_match():
