@@ -15,4 +15,4 @@ if __name__ == "__main__":
     spec = importlib.util.spec_from_file_location("envbuild_probe", os.path.join(folder, "__init__.py"))
     assert spec
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.exit(importlib.import_module("envbuild_probe.command").main())
+    sys.exit(importlib.import_module("envbuild_probe.runner.command").main())

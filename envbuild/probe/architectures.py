@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Iterable, NamedTuple
+from typing import Collection, Iterable, Mapping, NamedTuple
 
 # Jetson parts run only their own kernels, until CUDA 13.2 admits 7.2 and 8.7 to the general rule.
 _INTEGRATED = {(5, 3), (6, 2), (7, 2), (8, 7), (10, 1)}
@@ -50,6 +50,12 @@ def kernels_for(architectures: Iterable[str], capability: str, cuda: str = "") -
         if architecture.endswith("+PTX"):
             ptx = ptx or Kernels(name, compiled_by_driver=True)
     return ptx
+
+
+def missed_targets(architectures: Collection[str], targets: Iterable[Mapping[str, str]], cuda: str) -> str:
+    """The targets that run none of these architectures, as in "A100 (8.0), T4 (7.5)". Empty if there are none."""
+    missed = [target for target in targets if not kernels_for(architectures, target["capability"], cuda)]
+    return ", ".join(f"{target['name']} ({target['capability']})" for target in missed)
 
 
 def needs_numa_calls(nccl: tuple[int, ...]) -> bool:

@@ -43,37 +43,37 @@ NO_GPU = re.compile(
 )
 
 
-class Outcome(Exception):
+class CheckOutcome(Exception):
     """Raised by a check that does not simply pass. `status` is its word in the report."""
 
     status = ""
 
 
-class Failure(Outcome):
+class Failure(CheckOutcome):
     """The image is at fault."""
 
     status = "fail"
 
 
-class CheckWarning(Outcome):
+class CheckWarning(CheckOutcome):
     """Worth knowing, but the verdict stays as it is."""
 
     status = "warn"
 
 
-class NotApplicable(Outcome):
+class NotApplicable(CheckOutcome):
     """There is nothing to check here."""
 
     status = "skip"
 
 
-class HostFault(Outcome):
+class HostFault(CheckOutcome):
     """The card or its driver is at fault, not the image."""
 
     status = "skip"
 
 
-class Context:
+class CheckContext:
     """What the image should be, what earlier checks found, and the card under test."""
 
     def __init__(self, expected: Json, facts: Json, card: Json | None = None) -> None:
@@ -84,6 +84,10 @@ class Context:
     @property
     def built_by_envbuild(self) -> bool:
         return "packages" in self.expected
+
+    def failure_or_warning(self, problem: str) -> CheckOutcome:
+        """For what envbuild promises of its own images: there it fails. Other images only get a warning."""
+        return Failure(problem) if self.built_by_envbuild else CheckWarning(problem)
 
 
 def require(condition: object, problem: str) -> None:

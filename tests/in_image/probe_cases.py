@@ -15,7 +15,7 @@ import torch.cuda.nccl
 spec = importlib.util.spec_from_file_location("envbuild_probe", os.path.join(os.environ["PROBE"], "__init__.py"))
 sys.modules["envbuild_probe"] = importlib.util.module_from_spec(spec)
 kernels, cards, outcomes = (
-    importlib.import_module("envbuild_probe." + name) for name in ("kernel_checks", "card_checks", "outcomes")
+    importlib.import_module("envbuild_probe." + name) for name in ("checks.kernels", "checks.cards", "outcomes")
 )
 
 CPU = torch.device("cpu")
@@ -65,7 +65,7 @@ class Kernels(unittest.TestCase):
     def test_matmul(self):
         dtypes = ["float32", "bfloat16", "float16"] if MODERN else ["float32", "bfloat16"]
         self.holds_until(
-            lambda device: kernels.check_matmul(device, dtypes),
+            lambda device: kernels.compare_products(device, dtypes),
             (spoiled(torch, "matmul", lambda result: result + 0.1), "product"),
         )
 
@@ -128,7 +128,7 @@ def on_cpu(name):
 
 
 def context(**card):
-    return outcomes.Context(
+    return outcomes.CheckContext(
         {},
         {"cuda": "12.1", "driver_cuda": "12.4"},
         dict({"capability": "8.0", "uuid": "GPU-1", "pci_bus": "0"}, **card),

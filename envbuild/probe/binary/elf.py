@@ -42,21 +42,21 @@ class Symbols(NamedTuple):
 def read_library(path: str) -> Library:
     """What a shared library needs in order to load."""
     empty = Library(machine=0, needed=[], versions=[], own_path=[], prefers_own_path=False, has_kernels=False)
-    return _read(path, _File.library, empty)
+    return _read(path, _ElfFile.library, empty)
 
 
 def read_architectures(path: str) -> list[str]:
     """The GPU architectures of a library's kernels."""
-    return _read(path, _File.architectures, [])
+    return _read(path, _ElfFile.architectures, [])
 
 
 def read_defined_versions(path: str) -> list[str]:
     """The symbol versions that a library provides, such as GLIBC_2.35."""
-    return _read(path, _File.defined_versions, [])
+    return _read(path, _ElfFile.defined_versions, [])
 
 
 def read_symbols(path: str) -> Symbols:
-    return _read(path, _File.symbols, Symbols(set(), set()))
+    return _read(path, _ElfFile.symbols, Symbols(set(), set()))
 
 
 def find_texts(path: str, pattern: re.Pattern[bytes]) -> set[str]:
@@ -64,18 +64,18 @@ def find_texts(path: str, pattern: re.Pattern[bytes]) -> set[str]:
     return _read(path, lambda file: file.texts(pattern), set())
 
 
-def _read(path: str, reader: Callable[[_File], T], empty: T) -> T:
+def _read(path: str, reader: Callable[[_ElfFile], T], empty: T) -> T:
     try:
         with open(path, "rb") as stream:
             if stream.read(5) != b"\x7fELF\x02":
                 return empty
             with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                return reader(_File(data))
+                return reader(_ElfFile(data))
     except (struct.error, IndexError, KeyError, OverflowError, ValueError, OSError):
         return empty
 
 
-class _File:
+class _ElfFile:
     def __init__(self, data: mmap.mmap) -> None:
         self.data = data
         (table,) = struct.unpack_from("<Q", data, 0x28)  # e_shoff

@@ -5,13 +5,11 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import subprocess
 import sys
 from collections import defaultdict
-from typing import Iterable
+from typing import Iterable, Mapping
 
-from ..libraries import search_path
-from ..packages.installed import Distribution
+from ..processes import listing_of
 from .elf import read_library
 
 _SHARED_LIBRARY = re.compile(r"\.so(\.\d[\d.]*)?$")
@@ -22,6 +20,10 @@ def is_library(file: str) -> bool:
     return ".so" in file and bool(_SHARED_LIBRARY.search(file))
 
 
+def search_path() -> list[str]:
+    return [folder for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
+
+
 def own_folders(path: str) -> list[str]:
     """The folders that a binary itself names for its libraries."""
     origin = os.path.dirname(path)
@@ -29,17 +31,19 @@ def own_folders(path: str) -> list[str]:
 
 
 class Loader:
-    def __init__(self, installed: Iterable[Distribution]) -> None:
+    """`by_package` has the paths of each installed package's libraries."""
+
+    def __init__(self, by_package: Mapping[str, list[str]]) -> None:
         self.folders = [*own_folders(os.path.realpath(sys.executable)), *search_path(), *_DEFAULT_FOLDERS]
         self.cached = _cached_libraries()
         self.in_packages: dict[str, list[str]] = defaultdict(list)
         # Old torch renames its files, but a library that is loaded also answers to the name inside it.
         self.renamed_by_torch: set[str] = set()
-        for distribution in installed:
-            for file in filter(is_library, distribution.files()):
-                path, name = distribution.path(file), os.path.basename(file)
+        for package, paths in by_package.items():
+            for path in paths:
+                name = os.path.basename(path)
                 self.in_packages[name].append(path)
-                soname = read_library(path).soname if distribution.name == "torch" else ""
+                soname = read_library(path).soname if package == "torch" else ""
                 if soname and soname != name:
                     self.in_packages[soname].append(path)
                     self.renamed_by_torch.add(soname)
@@ -55,11 +59,11 @@ class Loader:
 
     def names(self) -> set[str]:
         """The names of the libraries in the loader's cache, on LD_LIBRARY_PATH and in packages."""
-        on_path = [name for folder in search_path() if os.access(folder, os.R_OK) for name in _listing(folder)]
+        on_path = [name for folder in search_path() if os.access(folder, os.R_OK) for name in _names_in(folder)]
         return {*self.cached, *self.in_packages, *on_path}
 
 
-def _listing(folder: str) -> list[str]:
+def _names_in(folder: str) -> list[str]:
     return os.listdir(folder) if os.path.isdir(folder) else []
 
 
@@ -68,7 +72,7 @@ def _cached_libraries() -> dict[str, list[str]]:
     ldconfig = shutil.which("ldconfig", path="/sbin:/usr/sbin:/usr/bin")
     cached: dict[str, list[str]] = defaultdict(list)
     if ldconfig:
-        listing = subprocess.run([ldconfig, "-p"], capture_output=True).stdout.decode(errors="replace")
+        listing = listing_of([ldconfig, "-p"])
         for name, path in re.findall(r"^\s+(\S+) \(.*\) => (.+)$", listing, re.MULTILINE):
             cached[name].append(path)
     return cached

@@ -8,7 +8,7 @@ import sys
 from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Iterator
 
-from ..architectures import kernels_for, release
+from ..architectures import missed_targets, release
 from ..binary.binaries import (
     Binary,
     is_built_for_numpy_1,
@@ -21,8 +21,8 @@ from ..binary.binaries import (
 from ..binary.elf import read_architectures, read_defined_versions, read_library, read_symbols
 from ..binary.known_libraries import DRIVER, family, is_cuda, nvidia_wheel
 from ..binary.loader import Loader, is_library, own_folders
-from ..outcomes import Context
-from .findings import Finding, few, fix_for_missing, profile_line
+from ..outcomes import CheckContext
+from .findings import PackageFinding, few, fix_for_missing, profile_line
 from .installed import Distribution
 from .modules import STRAY
 
@@ -31,6 +31,7 @@ _TORCH_LIBRARY = re.compile(r"lib(torch|c10)\w*\.so")
 _TORCH_SYMBOL = re.compile(r"_Z[A-Z]*(3c10|2at|5torch|6caffe2)|aoti_torch_")
 # These come with torch, and have checks of their own. They also hold most of an image's bytes.
 _TORCHS_OWN = re.compile(r"torch$|(pytorch-)?triton$|nvidia-(cu|nccl|nvjitlink|nvshmem|nvtx|nvvm|npp|nvjpeg)|cuda-")
+NUMPY_1_FIX = f"add {profile_line('constraints', ['numpy<2'])}"
 
 
 def rebuild_fix(package: Distribution) -> str:
@@ -46,10 +47,10 @@ def too_new_fix(package: Distribution) -> str:
 
 
 class Audit:
-    def __init__(self, context: Context, installed: dict[str, Distribution]) -> None:
+    def __init__(self, context: CheckContext, installed: dict[str, Distribution]) -> None:
         self.context = context
         self.installed = installed
-        self.loader = Loader(installed.values())
+        self.loader = Loader({name: _libraries_of(package) for name, package in installed.items()})
         self.present = self.loader.names()
         machine = read_library(os.path.realpath(sys.executable)).machine
         self.binaries = {
@@ -59,7 +60,7 @@ class Audit:
         self._versions: dict[str, list[str]] = {}
         self._symbols: dict[str, set[str]] = {}
 
-    def findings(self, package: Distribution) -> list[Finding]:
+    def findings(self, package: Distribution) -> list[PackageFinding]:
         found = [*self._missing_libraries(package), *self._missing_versions(package)]
         if not _TORCHS_OWN.match(package.name):
             found += self.other_cuda(package)
@@ -71,6 +72,9 @@ class Audit:
 
     def uses_cuda(self, package: Distribution) -> bool:
         return any(binary.uses_cuda for binary in self.binaries[package.name])
+
+    def has_numpy_2(self) -> bool:
+        return "numpy" in self.installed and release(self.installed["numpy"].version) >= (2,)
 
     def missing(self, binary: Binary) -> list[str]:
         """The libraries that this binary links, and that are nowhere in the image."""
@@ -97,7 +101,7 @@ class Audit:
             waiting += [by_name.pop(name) for name in binary.library.needed if name in by_name]
         return lacking if library in lacking else set()
 
-    def _missing_libraries(self, package: Distribution) -> Iterator[Finding]:
+    def _missing_libraries(self, package: Distribution) -> Iterator[PackageFinding]:
         binaries = self.binaries[package.name]
         nothing_loads = all(self.missing(binary) for binary in binaries)
         if nothing_loads and package.name in self.context.expected.get("requested", ()):
@@ -109,14 +113,14 @@ class Audit:
         libraries = {name for names in unmet.values() for name in names}
         if libraries:
             problem = f"{few(map(os.path.basename, unmet), 2)} cannot load: the image has no {few(libraries)}"
-            yield Finding(problem, fix_for_missing(libraries), breaks=nothing_loads)
+            yield PackageFinding(problem, fix_for_missing(libraries), breaks=nothing_loads)
 
     def _best_variants(self, binaries: list[Binary]) -> dict[str, list[str]]:
         """What is missing for one binary of each group of variants. The last by name is the newest as a rule."""
         last = {binary.variant_group: binary for binary in sorted(binaries, key=lambda binary: binary.path)}
         return {binary.path: self.missing(binary) for binary in last.values()}
 
-    def _missing_versions(self, package: Distribution) -> Iterator[Finding]:
+    def _missing_versions(self, package: Distribution) -> Iterator[PackageFinding]:
         binaries = [binary for binary in self.binaries[package.name] if not self.missing(binary)]
         unmet = unmet_needs(binaries, self._lacks_versions)
         newest: dict[str, str] = {}
@@ -127,7 +131,7 @@ class Audit:
                 f"{few(map(os.path.basename, unmet), 2)} was built on a newer system: "
                 f"it needs {few(newest.values())}, which this image's libraries lack"
             )
-            yield Finding(problem, too_new_fix(package), breaks=len(unmet) == len(binaries))
+            yield PackageFinding(problem, too_new_fix(package), breaks=len(unmet) == len(binaries))
 
     def _lacks_versions(self, binary: Binary) -> list[str]:
         folders = own_folders(binary.path)
@@ -144,7 +148,7 @@ class Audit:
             self._versions[path] = read_defined_versions(path)
         return self._versions[path]
 
-    def other_cuda(self, package: Distribution) -> Iterator[Finding]:
+    def other_cuda(self, package: Distribution) -> Iterator[PackageFinding]:
         binaries = self.binaries[package.name]
         linked = {name for binary in binaries for name in set(binary.library.needed) - set(self.missing(binary))}
         present = sorted(filter(is_cuda, self.present | linked))
@@ -160,18 +164,18 @@ class Audit:
         )
         wheels = {nvidia_wheel(name, self.context.facts["cuda"]) for name in missing}
         if not instead and all(wheels):  # it is for this CUDA, but torch does not bring all that it needs
-            yield Finding(problem, f"add {profile_line('packages', sorted(wheels))}", breaks=True)
+            yield PackageFinding(problem, f"add {profile_line('packages', sorted(wheels))}", breaks=True)
             return
         yield _other_cuda_finding(problem, package, missing, present)
 
-    def _missing_variant(self, package: Distribution, present: list[str]) -> Iterator[Finding]:
+    def _missing_variant(self, package: Distribution, present: list[str]) -> Iterator[PackageFinding]:
         cuda = self.context.facts["cuda"]
         missing = missing_variants(self.binaries[package.name], cuda)
         if missing:
             problem = f"it has a binary for each CUDA release, but no {missing[0]} for {cuda}, so it cannot use a GPU"
             yield _other_cuda_finding(problem, package, [], present)
 
-    def _hidden_libraries(self, package: Distribution) -> Iterator[Finding]:
+    def _hidden_libraries(self, package: Distribution) -> Iterator[PackageFinding]:
         """CUDA libraries that the package opens by name, and that only NVIDIA's wheels hold."""
         knows_the_wheels = any(re.match("nvidia-|cuda-", line) for line in package.requires)
         if knows_the_wheels or not self.uses_cuda(package):
@@ -187,18 +191,17 @@ class Audit:
         if hidden:
             folders = ":".join(sorted({os.path.dirname(path) for path in hidden.values()}))
             problem = f"it opens {few(hidden)} by name, and the loader does not look in the wheel that holds it"
-            yield Finding(problem, f"put {folders} on LD_LIBRARY_PATH")
+            yield PackageFinding(problem, f"put {folders} on LD_LIBRARY_PATH")
 
-    def _other_numpy(self, package: Distribution) -> Iterator[Finding]:
-        numpy = self.installed.get("numpy")
-        if numpy is None or numpy is package or release(numpy.version) < (2,):
+    def _other_numpy(self, package: Distribution) -> Iterator[PackageFinding]:
+        if package.name == "numpy" or not self.has_numpy_2():
             return
         old = [binary.name for binary in self.binaries[package.name] if is_built_for_numpy_1(binary.path)]
         if old:
-            problem = f"{few(old, 2)} was built for numpy 1, and cannot use {numpy}"
-            yield Finding(problem, f"add {profile_line('constraints', ['numpy<2'])}", breaks=True)
+            problem = f"{few(old, 2)} was built for numpy 1, and cannot use {self.installed['numpy']}"
+            yield PackageFinding(problem, NUMPY_1_FIX, breaks=True)
 
-    def _other_torch(self, package: Distribution) -> Iterator[Finding]:
+    def _other_torch(self, package: Distribution) -> Iterator[PackageFinding]:
         binaries = [
             binary
             for binary in self.binaries[package.name]
@@ -217,7 +220,7 @@ class Audit:
                 f"torch {self.context.facts['torch']} has no {symbols[0][:120]}"
             )
             cause = {"kind": "torch", "package": package.name}
-            yield Finding(problem, rebuild_fix(package), breaks=True, cause=cause)
+            yield PackageFinding(problem, rebuild_fix(package), breaks=True, cause=cause)
 
     def _lacks_symbols(self, binary: Binary, package: Distribution) -> list[str]:
         """The symbols in torch's namespaces that it needs, and that neither torch nor its other libraries define."""
@@ -234,25 +237,27 @@ class Audit:
             lacking -= self._symbols[path]
         return sorted(lacking)
 
-    def _missing_kernels(self, package: Distribution) -> Iterator[Finding]:
+    def _missing_kernels(self, package: Distribution) -> Iterator[PackageFinding]:
         targets = self.context.expected.get("targets")
         if not targets or package.name in self.context.expected.get("extensions", ()):  # those have their own check
             return
         usable = [binary for binary in self.binaries[package.name] if not self.missing(binary)]
         # Some packages have a binary for each generation of GPU, so they count together.
         found = {architecture for binary in usable for architecture in read_architectures(binary.path)}
-        cuda = self.context.facts["cuda"]
-        missed = [target for target in targets if found and not kernels_for(found, target["capability"], cuda)]
-        if missed:
-            names = ", ".join(f"{target['name']} ({target['capability']})" for target in missed)
-            problem = f"it has kernels for {' '.join(sorted(found, key=release))}, and none for the target {names}"
-            yield Finding(problem, rebuild_fix(package), breaks=True)
+        missed = missed_targets(found, targets, self.context.facts["cuda"])
+        if found and missed:
+            problem = f"it has kernels for {' '.join(sorted(found, key=release))}, and none for the target {missed}"
+            yield PackageFinding(problem, rebuild_fix(package), breaks=True)
 
 
-def _other_cuda_finding(problem: str, package: Distribution, missing: list[str], present: list[str]) -> Finding:
+def _other_cuda_finding(problem: str, package: Distribution, missing: list[str], present: list[str]) -> PackageFinding:
     fix = f"take a release of {package.name} for this CUDA and cuDNN, or change `cuda`"
     cause = {"kind": "cuda", "package": package.name, "missing": missing, "present": present}
-    return Finding(problem, fix, breaks=True, cause=cause)
+    return PackageFinding(problem, fix, breaks=True, cause=cause)
+
+
+def _libraries_of(package: Distribution) -> list[str]:
+    return [package.path(file) for file in package.files() if is_library(file)]
 
 
 def _binary_paths(package: Distribution) -> list[str]:

@@ -6,11 +6,10 @@ import os
 import re
 from typing import Iterator
 
-from ..architectures import release
 from ..binary.known_libraries import DRIVER, apt_package_named_in, is_cuda
 from ..outcomes import NO_GPU, Json, last_lines
-from .audit import Audit, rebuild_fix, too_new_fix
-from .findings import Finding, fix_for_missing, profile_line
+from .audit import NUMPY_1_FIX, Audit, rebuild_fix, too_new_fix
+from .findings import PackageFinding, fix_for_missing, profile_line
 from .imports import Attempt
 from .installed import Distribution, required_name
 
@@ -87,13 +86,13 @@ def absent_module(attempt: Attempt) -> str:
     return ""
 
 
-class Diagnosis:
+class ImportDiagnosis:
     def __init__(self, audit: Audit) -> None:
         self.audit = audit
         self.installed = audit.installed
         self.facts = audit.context.facts
 
-    def turned_off(self, attempt: Attempt, package: Distribution | None, *, has_gpu: bool) -> Finding | None:
+    def turned_off(self, attempt: Attempt, package: Distribution | None, *, has_gpu: bool) -> PackageFinding | None:
         """The finding for a module that imported, but goes on without torch or without CUDA."""
         name = package.name if package else attempt.module
         said = _SAYS_TORCH_IS_OFF.search(attempt.output)
@@ -102,29 +101,31 @@ class Diagnosis:
             reason = f": it wants {wants}" if wants else _quoted(said)
             problem = f"{attempt.module} imports, but turns torch {self.facts['torch']} off{reason}"
             fix = f"take an older release of {name}, or a newer `torch`"
-            return Finding(problem, fix, breaks=True, cause={"kind": "torch", "package": name})
+            return PackageFinding(problem, fix, breaks=True, cause={"kind": "torch", "package": name})
         if attempt.off == "CUDA":
             problem = f"{attempt.module} imports, but hides every GPU by setting CUDA_VISIBLE_DEVICES"
-            return Finding(problem, f"take a release of {name} that leaves that variable alone", breaks=True)
+            return PackageFinding(problem, f"take a release of {name} that leaves that variable alone", breaks=True)
         said = _SAYS_CUDA_IS_OFF.search(attempt.output)
         if said and has_gpu:
             problem = f"{attempt.module} imports, but turns CUDA off{_quoted(said)}"
-            return Finding(problem, f"take a release of {name} for CUDA {self.facts['cuda']}", breaks=True)
+            return PackageFinding(problem, f"take a release of {name} for CUDA {self.facts['cuda']}", breaks=True)
         return None
 
-    def failure(self, attempt: Attempt, package: Distribution | None) -> Finding:
+    def failure(self, attempt: Attempt, package: Distribution | None) -> PackageFinding:
         """The finding for an import that failed."""
         problem = summary(attempt)
         if attempt.death:
             fix = "take another release of it. If it is only slow, raise the setting `check_timeout`"
-            return Finding(problem, fix if "no answer" in attempt.death else "take another release of it", breaks=True)
+            return PackageFinding(
+                problem, fix if "no answer" in attempt.death else "take another release of it", breaks=True
+            )
         # Packages wrap an error in their own, so the first one of the chain says most.
         for error in reversed(attempt.errors):
             for fix, cause in self._fixes(error, attempt, package):
                 if error is not attempt.errors[0] and error["message"][:80] not in problem:
                     problem += f" (after {error['type']}: {last_lines(error['message'], 1)[:200]})"
-                return Finding(problem, fix, breaks=True, cause=cause)
-        return Finding(problem, "take another release of it, or repair what the error names", breaks=True)
+                return PackageFinding(problem, fix, breaks=True, cause=cause)
+        return PackageFinding(problem, "take another release of it, or repair what the error names", breaks=True)
 
     def _fixes(self, error: Json, attempt: Attempt, package: Distribution | None) -> Iterator[tuple[str, Json | None]]:
         """The fixes that fit one exception, each with its cause. The surest comes first."""
@@ -143,8 +144,8 @@ class Diagnosis:
             yield too_new_fix(culprit), None
         if culprit and re.search(r"undefined symbol: _Z\w*(3c10|2at|5torch)", message):
             yield rebuild_fix(culprit), {"kind": "torch", "package": culprit.name}
-        if self._has_numpy_2() and _OTHER_NUMPY.search(message + attempt.output):
-            yield f"add {profile_line('constraints', ['numpy<2'])}", None
+        if self.audit.has_numpy_2() and _OTHER_NUMPY.search(message + attempt.output):
+            yield NUMPY_1_FIX, None
         if error["type"] == "ModuleNotFoundError" and error["module"] == "pkg_resources":
             key = "constraints" if "setuptools" in self.installed else "packages"
             yield f"add {profile_line(key, ['setuptools<81'])}", None
@@ -174,9 +175,6 @@ class Diagnosis:
         if provider and users:
             fix = f"{users[-1]} does not work with {provider}: take releases of the two from the same time"
             yield fix, {"kind": "dependency", "package": users[-1].name, "dependency": provider.name}
-
-    def _has_numpy_2(self) -> bool:
-        return "numpy" in self.installed and release(self.installed["numpy"].version) >= (2,)
 
     def _owner_of_file(self, path: str) -> Distribution | None:
         for package in self.installed.values():

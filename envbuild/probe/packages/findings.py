@@ -8,7 +8,7 @@ from ..binary.known_libraries import apt_packages
 from ..outcomes import Json
 
 
-class Finding(NamedTuple):
+class PackageFinding(NamedTuple):
     """One problem and its fix. With `breaks`, the package cannot do what it exists for.
 
     `cause` has facts from which envbuild, which can ask an index, may work out a more exact fix.

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from typing import Iterable, NamedTuple
 
+from .. import processes
 from ..outcomes import Json
-from ..supervisor import describe_death
 
 _SCRIPT = os.path.join(os.path.dirname(__file__), "import_one.py")
 _MOST_AT_ONCE = 4  # each may take a gigabyte of memory
@@ -49,9 +47,7 @@ class Importer:
 
     def __init__(self, visible: str | None, timeout: float) -> None:
         self.timeout = timeout
-        self.env = dict(os.environ, PYTHONDONTWRITEBYTECODE="1", PYTHONFAULTHANDLER="1")
-        if visible is not None:
-            self.env["CUDA_VISIBLE_DEVICES"] = visible
+        self.env = dict(processes.environment_for(visible), PYTHONFAULTHANDLER="1")
         self.running: set[subprocess.Popen[bytes]] = set()
         self.is_stopping = False
 
@@ -62,7 +58,7 @@ class Importer:
             finally:  # the probe may have been told to stop
                 self.is_stopping = True
                 for process in list(self.running):
-                    _kill(process)
+                    processes.kill(process)
 
     def _attempt(self, module: str) -> Attempt:
         if self.is_stopping:
@@ -76,27 +72,20 @@ class Importer:
         module = modules[-1]
         with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
             result_path = os.path.join(folder, "result.json")
-            process = subprocess.Popen(
-                [sys.executable, _SCRIPT, result_path, *modules],
-                cwd=folder,
-                env=self._with_writable_home(folder),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+            command = [sys.executable, _SCRIPT, result_path, *modules]
+            process = processes.start(command, log, cwd=folder, env=self._with_writable_home(folder))
             self.running.add(process)
             try:
                 status = process.wait(self.timeout)
             except subprocess.TimeoutExpired:
                 return Attempt(module, "", [], death=f"gave no answer after {self.timeout:g} s")
             finally:
-                _kill(process)
+                processes.kill(process)
                 self.running.discard(process)
             log.seek(max(0, log.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
             output = log.read().decode(errors="replace")
             if status or not os.path.exists(result_path):
-                return Attempt(module, output, [], death=describe_death(status, output))
+                return Attempt(module, output, [], death=processes.describe_death(status, output))
             with open(result_path) as stream:
                 result = json.load(stream)
         return Attempt(module, output, result.get("errors", []), off=result.get("off", ""))
@@ -106,10 +95,3 @@ class Importer:
         if os.access(os.path.expanduser("~"), os.W_OK):
             return self.env
         return dict(self.env, HOME=folder)
-
-
-def _kill(process: subprocess.Popen[bytes]) -> None:
-    with contextlib.suppress(OSError):
-        os.killpg(process.pid, signal.SIGKILL)
-    with contextlib.suppress(subprocess.TimeoutExpired):  # a process stuck in the driver cannot be killed
-        process.wait(10)

@@ -5,8 +5,8 @@ import zipfile
 
 import pytest
 
-from envbuild.probe.package_checks import PackageChecks
-from envbuild.probe.supervisor import Supervisor
+from envbuild.probe.checks.every_package import PackageChecks
+from envbuild.probe.outcomes import CheckContext
 from tests.rig import packages
 
 
@@ -34,11 +34,11 @@ class Environment:
     def judge(self, *, ours=True, cards="", timeout=30, **expected):
         """Each check's status and detail as one string, by its name."""
         expected = {"packages": {}, "requested": self.names, **expected} if ours else {}
-        supervisor = Supervisor(expected, timeout)
-        supervisor.facts.update(torch="2.4.1", cuda="12.1")
-        PackageChecks(supervisor, cards).run()
-        self.causes = supervisor.facts.get("causes", [])
-        return {check["name"]: f"{check['status']}: {check['detail']}" for check in supervisor.checks}
+        context = CheckContext(expected, {"torch": "2.4.1", "cuda": "12.1"})
+        lines = []
+        PackageChecks(context, cards, timeout, lambda *line: lines.append(line)).run()
+        self.causes = context.facts.get("causes", [])
+        return {name: f"{status}: {detail}" for name, status, detail in lines}
 
     def alarms(self, **options):
         return {name: line for name, line in self.judge(**options).items() if line.startswith(("warn", "fail"))}

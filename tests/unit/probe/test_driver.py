@@ -2,7 +2,7 @@ import ctypes
 
 import pytest
 
-from envbuild.probe import driver
+from envbuild.probe.checks import driver
 
 
 @pytest.mark.parametrize(

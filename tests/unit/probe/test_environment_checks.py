@@ -3,11 +3,11 @@ import types
 
 import pytest
 
-from envbuild.probe import environment_checks
 from envbuild.probe.binary.elf import Library
-from envbuild.probe.outcomes import Context
+from envbuild.probe.checks import extensions, locked
+from envbuild.probe.outcomes import CheckContext
 from envbuild.probe.packages.installed import Distribution
-from envbuild.probe.worker import run_check
+from envbuild.probe.runner.worker import run_check
 
 
 @pytest.mark.parametrize(
@@ -21,11 +21,11 @@ from envbuild.probe.worker import run_check
 )
 def test_installed_packages_are_compared_with_the_lock(monkeypatch, installed, status):
     distributions = {name: Distribution(name, version, "", []) for name, version in installed.items()}
-    monkeypatch.setattr(environment_checks, "distributions", lambda: distributions)
-    monkeypatch.setattr(environment_checks, "system_facts", dict)
-    monkeypatch.setattr(environment_checks, "other_python_packages", list)
-    context = Context({"packages": {"a": "1.0"}}, {})
-    assert run_check(lambda: environment_checks.check_packages(context), on_gpu=False)["status"] == status
+    monkeypatch.setattr(locked, "distributions", lambda: distributions)
+    monkeypatch.setattr(locked, "system_facts", dict)
+    monkeypatch.setattr(locked, "other_python_packages", list)
+    context = CheckContext({"packages": {"a": "1.0"}}, {})
+    assert run_check(lambda: locked.check_packages(context), on_gpu=False)["status"] == status
 
 
 @pytest.mark.parametrize(
@@ -45,9 +45,9 @@ def test_an_extension_is_judged_by_its_kernels(write, monkeypatch, tmp_path, ker
     if has_driver:
         monkeypatch.setitem(sys.modules, "my_ext", types.ModuleType("my_ext"))
     library = Library(62, ["libtorch.so"], [], [], prefers_own_path=False, has_kernels=bool(kernels))
-    monkeypatch.setattr(environment_checks, "read_library", lambda path: library)
-    monkeypatch.setattr(environment_checks, "read_architectures", lambda path: kernels)
-    monkeypatch.setattr(environment_checks, "open_library", lambda path: has_driver)
-    context = Context({"targets": [{"name": "A100", "capability": "8.0"}]}, {})
-    found = run_check(lambda: environment_checks.check_extension(context, "my-ext"), on_gpu=False)
+    monkeypatch.setattr(extensions, "read_library", lambda path: library)
+    monkeypatch.setattr(extensions, "read_architectures", lambda path: kernels)
+    monkeypatch.setattr(extensions, "open_library", lambda path: has_driver)
+    context = CheckContext({"targets": [{"name": "A100", "capability": "8.0"}]}, {})
+    found = run_check(lambda: extensions.check_extension(context, "my-ext"), on_gpu=False)
     assert f"{found['status']}: {found['detail']}".startswith(result)

@@ -3,13 +3,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from envbuild.probe import libraries, torch_checks
-from envbuild.probe.outcomes import Context
-from envbuild.probe.worker import run_check
+from envbuild.probe.checks import libraries, torch_build
+from envbuild.probe.outcomes import CheckContext
+from envbuild.probe.runner.worker import run_check
 
 
 def status_of(check, **expected):
-    return run_check(lambda: check(Context(expected, {})), on_gpu=False)["status"]
+    return run_check(lambda: check(CheckContext(expected, {})), on_gpu=False)["status"]
 
 
 @pytest.mark.parametrize(
@@ -48,9 +48,9 @@ def test_a_torchvision_with_no_cuda_kernels_fails_our_images(monkeypatch, expect
     operators = SimpleNamespace(nms=lambda *arguments: SimpleNamespace(tolist=lambda: [0, 2]))
     torchvision = SimpleNamespace(__version__="0.19.1", ops=operators, version=SimpleNamespace(cuda=None))
     monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(tensor=list))
-    monkeypatch.setattr(torch_checks, "_import_if_installed", lambda name, context: torchvision)
-    context = Context(expected, {"torch": "2.4.1"})
-    assert run_check(lambda: torch_checks.check_torchvision(context), on_gpu=False)["status"] == status
+    monkeypatch.setattr(torch_build, "_import_if_installed", lambda name, context: torchvision)
+    context = CheckContext(expected, {"torch": "2.4.1"})
+    assert run_check(lambda: torch_build.check_torchvision(context), on_gpu=False)["status"] == status
 
 
 def test_the_hint_names_the_file_that_shadows(write, monkeypatch):

@@ -1,8 +1,9 @@
 import pytest
 
-from envbuild.probe.environment_checks import check_script
-from envbuild.probe.supervisor import Step, Supervisor
-from envbuild.probe.worker import run_check
+from envbuild.probe.checks.environment import check_script
+from envbuild.probe.checks.steps import CheckStep
+from envbuild.probe.runner.supervisor import Supervisor
+from envbuild.probe.runner.worker import run_check
 
 
 @pytest.fixture
@@ -40,6 +41,6 @@ def test_torchs_error_fails_where_a_card_was_shown(status_of):
 
 def test_pythonoptimize_does_not_turn_off_a_scripts_assertions(write, monkeypatch):
     monkeypatch.setenv("PYTHONOPTIMIZE", "1")
-    step = Step("check", "environment_checks.check_script", (str(write("check.py", "assert 0.3 > 0.9")),))
-    (result,) = Supervisor({}, timeout=60).results([step], visible="")
+    step = CheckStep("check", "environment.check_script", (str(write("check.py", "assert 0.3 > 0.9")),))
+    ((_, result),) = Supervisor({}, timeout=60).results([step], visible="")
     assert result["detail"].endswith("AssertionError")

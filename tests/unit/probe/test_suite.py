@@ -1,12 +1,14 @@
 import ast
+import re
 import sys
 
 import pytest
 
 from envbuild.common.shipped import PROBE
-from envbuild.probe import suite
-from envbuild.probe.supervisor import Supervisor
-from envbuild.probe.worker import run_check
+from envbuild.probe.checks import steps
+from envbuild.probe.runner import suite
+from envbuild.probe.runner.supervisor import Supervisor
+from envbuild.probe.runner.worker import run_check
 
 
 @pytest.mark.parametrize(
@@ -40,12 +42,10 @@ def test_only_the_cards_own_troubles_are_excused(text, status):
 def test_the_verdict_follows_from_each_card(monkeypatch, trouble, quick, verdict, validated):
     shown = {}
 
-    def worker(self, steps, visible, card):
+    def worker(self, ordered, visible, card):
         cards = [{"index": index, "name": "A100", "capability": "8.0"} for index in range(2)]
         self.facts.update(torch="2.4.1", cuda="12.1", cards=cards)
-        for step in steps:
-            module, function = step.function.split(".")
-            assert f"def {function}(" in (PROBE / f"{module}.py").read_text()
+        for step in ordered:
             shown[step.name] = visible
             status = trouble.get(step.name, "pass")
             yield {"status": status, "detail": "", "host_fault": status == "skip"}
@@ -55,6 +55,19 @@ def test_the_verdict_follows_from_each_card(monkeypatch, trouble, quick, verdict
     report = suite.run_suite({}, gpu=True, quick=quick, timeout=1)
     assert (report["verdict"], [card["validated"] for card in report["gpus"]]) == (verdict, validated)
     assert (shown["cudnn"], shown["gpu0:device"], shown["gpu1:device"]) == ("", "3", "1")
+
+
+def test_each_check_is_declared_once():
+    expected = {"extensions": ["a"], "conda": ["b"], "rdma": True, "start": {}, "checks": ["c.py"]}
+    alone = [steps.NVRTC, steps.DRIVER, steps.DRIVER_LINK]
+    declared = steps.static_steps(expected) + alone + steps.ON_EACH_CARD + steps.ACROSS_CARDS
+    declared += steps.script_steps(expected)
+    written = [
+        f"{path.stem}.{function}"
+        for path in (PROBE / "checks").glob("*.py")
+        for function in re.findall(r"^def (check_\w+)", path.read_text(), re.MULTILINE)
+    ]
+    assert sorted(step.function for step in declared) == sorted(written)
 
 
 def test_the_probe_needs_only_the_standard_library_and_torch():

@@ -9,14 +9,15 @@ import os
 from functools import partial
 from typing import Callable
 
-from .outcomes import Context, Failure, HostFault, Json, Outcome, host_remedy
+from ..checks.steps import CheckStep
+from ..outcomes import CheckContext, CheckOutcome, Failure, HostFault, Json, host_remedy
 
 
 def run_check(check: Callable[[], str], on_gpu: bool) -> Json:
     """Run one check, and return its result. On a GPU, a failure that names a host's trouble is the host's fault."""
     try:
         return {"status": "pass", "detail": check(), "host_fault": False}
-    except Outcome as raised:
+    except CheckOutcome as raised:
         outcome = raised
     except Exception as error:
         outcome = Failure(f"{type(error).__name__}: {error}")
@@ -27,14 +28,19 @@ def run_check(check: Callable[[], str], on_gpu: bool) -> Json:
     return {"status": outcome.status, "detail": detail, "host_fault": isinstance(outcome, HostFault)}
 
 
-def _call(step: Json, context: Context) -> str:
-    module, function = step["function"].split(".")
-    check = getattr(importlib.import_module(f"{__package__}.{module}"), function)
-    if not step["takes_device"]:
-        return str(check(context, *step["arguments"]))
-    importlib.import_module(f"{__package__}.card_checks").count_as_cuda_does()  # this may be a new worker
-    device = importlib.import_module("torch").device("cuda", 0)
-    return str(check(device, *step["arguments"]))
+def ends_its_worker(result: Json, on_gpu: bool) -> bool:
+    """A CUDA error stays with its process, so the next check on the card needs a new one."""
+    return on_gpu and (result["status"] == "fail" or result["host_fault"])
+
+
+def _call(step: CheckStep, context: CheckContext) -> str:
+    module, function = step.function.split(".")
+    check = getattr(importlib.import_module(f"..checks.{module}", __package__), function)
+    if not step.takes_device:
+        return str(check(context, *step.arguments))
+    from ..checks.cards import card_under_test  # it imports torch
+
+    return str(check(card_under_test(), *step.arguments))
 
 
 def serve(order_path: str, results_fd: int) -> None:
@@ -43,12 +49,13 @@ def serve(order_path: str, results_fd: int) -> None:
     os.set_inheritable(results_fd, False)
     with open(order_path) as stream:
         order = json.load(stream)
-    context = Context(order["expected"], order["facts"], order["card"])
+    context = CheckContext(order["expected"], order["facts"], order["card"])
+    on_gpu = bool(context.card)
     with os.fdopen(results_fd, "w") as results:
-        for step in order["steps"]:
-            result = run_check(partial(_call, step, context), on_gpu=bool(context.card))
+        for fields in order["steps"]:
+            result = run_check(partial(_call, CheckStep(**fields), context), on_gpu)
             results.write(json.dumps(dict(result, facts=context.facts, card=context.card)) + "\n")
             results.flush()
-            if context.card and (result["status"] == "fail" or result["host_fault"]):
-                break  # a CUDA error stays with its process
+            if ends_its_worker(result, on_gpu):
+                break
     os._exit(0)  # a library that hangs in its teardown says nothing about the checks

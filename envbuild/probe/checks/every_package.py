@@ -8,17 +8,17 @@ from __future__ import annotations
 
 import os
 import shutil
+from typing import Callable
 
-from .conda_checks import conda_distributions
-from .outcomes import Context, host_remedy
-from .packages.audit import Audit
-from .packages.diagnosis import Diagnosis, absent_module, summary, wants_a_gpu, withheld_by_validation
-from .packages.findings import Finding, few, profile_line
-from .packages.imports import Attempt, Importer
-from .packages.installed import Distribution, canonical, distributions, with_dependencies
-from .packages.modules import is_main, top_level_modules
-from .packages.overlaps import Overlap, find_overlaps
-from .supervisor import Supervisor
+from ..outcomes import CheckContext, host_remedy
+from ..packages.audit import Audit
+from ..packages.diagnosis import ImportDiagnosis, absent_module, summary, wants_a_gpu, withheld_by_validation
+from ..packages.findings import PackageFinding, few, profile_line
+from ..packages.imports import Attempt, Importer
+from ..packages.installed import Distribution, canonical, distributions, with_dependencies
+from ..packages.modules import is_main, top_level_modules
+from ..packages.overlaps import Overlap, find_overlaps
+from .conda import conda_distributions
 
 # Other checks import these, or they are only there to install things.
 _CHECKED_ELSEWHERE = ("torch", "torchvision", "torchaudio", "numpy", "pip", "setuptools", "wheel")
@@ -26,17 +26,23 @@ _CUDA_BIN = "/usr/local/cuda/bin"
 
 
 class PackageChecks:
-    """`cards` is the CUDA_VISIBLE_DEVICES of the healthy cards, and empty if there is none."""
+    """`cards` is the CUDA_VISIBLE_DEVICES of the healthy cards, and empty if there is none.
 
-    def __init__(self, supervisor: Supervisor, cards: str) -> None:
-        self.supervisor = supervisor
+    `timeout` is the seconds that one import may take. `record` takes a line of the report: name, status and detail.
+    """
+
+    def __init__(
+        self, context: CheckContext, cards: str, timeout: float, record: Callable[[str, str, str], None]
+    ) -> None:
+        self.context = context
         self.cards = cards
-        self.context = Context(supervisor.expected, supervisor.facts)
+        self.timeout = timeout
+        self.record = record
         self.installed = distributions()
         self.audit = Audit(self.context, self.installed)
-        self.diagnosis = Diagnosis(self.audit)
+        self.diagnosis = ImportDiagnosis(self.audit)
         self.requested = self._requested()
-        self.skips = supervisor.expected.get("skip_imports", [])
+        self.skips = context.expected.get("skip_imports", [])
         self.modules = {name: top_level_modules(package) for name, package in self.installed.items()}
         self.fixes_given: set[str] = set()
 
@@ -76,14 +82,14 @@ class PackageChecks:
         added = [module for module in self.context.expected.get("imports", ()) if module not in self.skips]
         # Where there is no driver, nothing needs hiding, and a module that hides the cards itself can be seen.
         visible = self.cards if self.audit.loader.by_name("libcuda.so.1") else None
-        importer = Importer(visible, self.supervisor.timeout)
+        importer = Importer(visible, self.timeout)
         attempts = importer.attempts([*(module for modules in wanted.values() for module in modules), *added])
         for package in packages:
             check = f"import:{package.name}"
             if package.name not in wanted:
-                self.supervisor.record(check, "skip", "left out by `skip_imports`")
+                self.record(check, "skip", "left out by `skip_imports`")
             elif not wanted[package.name]:
-                self.supervisor.record(check, "skip", f"{package} has no module of its own")
+                self.record(check, "skip", f"{package} has no module of its own")
             else:
                 self._judge(check, [attempts[module] for module in wanted[package.name]], package)
         for module in added:
@@ -97,7 +103,7 @@ class PackageChecks:
         unknown = [name for name in self.skips if name not in modules and canonical(name) not in self.installed]
         if unknown:
             detail = f"no package and no top-level module is called {few(unknown)}; correct that entry, or remove it"
-            self.supervisor.record("skip-imports", "warn", detail)
+            self.record("skip-imports", "warn", detail)
 
     def _judge(self, check: str, attempts: list[Attempt], package: Distribution | None) -> None:
         """Record one line for the imports of one package, or for one entry of `imports`."""
@@ -117,10 +123,10 @@ class PackageChecks:
         if found:
             self._report(check, found[:1], package.name if package else attempts[0].module, is_requested=True)
         elif postponed:
-            self.supervisor.record(check, "skip", postponed[0])
+            self.record(check, "skip", postponed[0])
         else:
             version = f"{package.version}; " if package else ""
-            self.supervisor.record(check, "pass", "; ".join([f"{version}imported {few(imported)}", *notes]))
+            self.record(check, "pass", "; ".join([f"{version}imported {few(imported)}", *notes]))
 
     def _reason_to_wait(self, attempt: Attempt) -> str:
         """Why a failed import says nothing about the image, or "" if it does."""
@@ -145,9 +151,9 @@ class PackageChecks:
         others = " other" if troubled else ""
         if counts:
             detail = f"{sum(counts)} libraries in {len(counts)}{others} packages have what they need"
-            self.supervisor.record("binaries", "pass", detail)
+            self.record("binaries", "pass", detail)
         else:
-            self.supervisor.record("binaries", "skip", f"no{others} package has a shared library")
+            self.record("binaries", "skip", f"no{others} package has a shared library")
 
     def _check_overlaps(self) -> None:
         overlaps = find_overlaps(self.installed.values())
@@ -157,7 +163,7 @@ class PackageChecks:
         if not clashes:
             strays = [f"{found.one.name} and {found.other.name} both write {few(found.files, 2)}" for found in overlaps]
             detail = "; ".join(["no package overwrites another's code", *strays[:3]])
-            self.supervisor.record("files", "pass", detail)
+            self.record("files", "pass", detail)
 
     def _report_clash(self, overlap: Overlap) -> None:
         def worth(package: Distribution) -> tuple[bool, bool, bool, int]:
@@ -172,7 +178,7 @@ class PackageChecks:
             problem += f". {spare.name} has replaced its binaries, so {kept.name} cannot use a GPU"
         # An override whose marker never holds takes a package out, whoever asks for it.
         line = profile_line("overrides", [f'{spare.name} ; sys_platform == "never"'])
-        finding = Finding(problem, f"leave {spare.name} out with {line}", breaks=bool(loses_gpu))
+        finding = PackageFinding(problem, f"leave {spare.name} out with {line}", breaks=bool(loses_gpu))
         is_requested = kept.name in self.requested and not self._is_skipped(kept)
         self._report(f"files:{kept.name}+{spare.name}", [finding], kept.name, is_requested=is_requested)
 
@@ -185,21 +191,21 @@ class PackageChecks:
             check = f"program:{package.name}"
             found = shutil.which(need["program"]) or shutil.which(need["program"], path=_CUDA_BIN)
             if found:
-                self.supervisor.record(check, "pass", f"it has {found}")
+                self.record(check, "pass", f"it has {found}")
             else:
-                finding = Finding(need["problem"], need["fix"], breaks=True)
+                finding = PackageFinding(need["problem"], need["fix"], breaks=True)
                 self._report(check, [finding], package.name, is_requested=package.name in self.requested)
 
-    def _report(self, check: str, findings: list[Finding], subject: str, *, is_requested: bool) -> None:
+    def _report(self, check: str, findings: list[PackageFinding], subject: str, *, is_requested: bool) -> None:
         """Record findings as one line. `subject` is the name that `skip_imports` would take."""
         fails = self.context.built_by_envbuild and is_requested and any(finding.breaks for finding in findings)
         sentences = [f"{finding.problem}. Fix: {finding.fix}" for finding in findings]
         if fails:
             sentences.append(f"To accept it as it is, add {profile_line('skip_imports', [subject])}")
-        self.supervisor.record(check, "fail" if fails else "warn", ". ".join(sentences))
+        self.record(check, "fail" if fails else "warn", ". ".join(sentences))
         for finding in findings:
             if check.startswith("import:"):
                 self.fixes_given.add(finding.fix)
             if finding.cause:
-                causes = self.supervisor.facts.setdefault("causes", [])
+                causes = self.context.facts.setdefault("causes", [])
                 causes.append(dict(finding.cause, check=check, fix=finding.fix))

@@ -5,17 +5,17 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import subprocess
 import sys
 from typing import Iterable
 
-from .outcomes import Context, NotApplicable, require
-from .packages.findings import few
-from .packages.installed import canonical
+from ..binary.known_libraries import DRIVER
+from ..outcomes import CheckContext, NotApplicable, require
+from ..packages.findings import few
+from ..packages.installed import canonical
+from ..processes import run
 
 # It has a file for each conda package, which lists its programs and its Python distributions.
 _LISTS = os.path.join(sys.prefix, "share", "envbuild", "conda")
-_FROM_THE_DRIVER = re.compile(r"lib(cuda|nvidia-[\w-]+|nvcuvid)\.so")
 
 
 def _listed(package: str) -> list[str]:
@@ -34,7 +34,7 @@ def conda_distributions(packages: Iterable[str] | None = None) -> set[str]:
     return found
 
 
-def check_conda_package(context: Context, name: str) -> str:
+def check_conda_package(context: CheckContext, name: str) -> str:
     """Each of its programs finds its libraries."""
     require(os.path.isfile(os.path.join(_LISTS, name)), "it is not installed")
     programs = [os.path.join(sys.prefix, path) for path in _listed(name) if path.startswith("bin/")]
@@ -43,8 +43,8 @@ def check_conda_package(context: Context, name: str) -> str:
     if not shutil.which("ldd"):
         raise NotApplicable("the base has no ldd")
     for program in programs:
-        listing = subprocess.run(["ldd", program], stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
-        missing = re.findall(r"(\S+) => not found|version `(\S+)' not found", listing.decode(errors="replace"))
-        lacking = [library or version for library, version in missing if not _FROM_THE_DRIVER.match(library)]
+        _, listing = run(["ldd", program])
+        missing = re.findall(r"(\S+) => not found|version `(\S+)' not found", listing)
+        lacking = [library or version for library, version in missing if not DRIVER.match(library)]
         require(not lacking, f"{program} cannot start without {few(lacking)}; add what has it under `conda` or `apt`")
     return f"{few(map(os.path.basename, programs))} can be loaded"

@@ -9,12 +9,12 @@ import shutil
 import subprocess
 import sys
 
-from .outcomes import Context, Failure, last_lines, require
+from ..outcomes import CheckContext, Failure, last_lines, require
 
 _FIND_MODULE = "import importlib.util as u, sys; sys.exit(0 if u.find_spec(sys.argv[1]) else 'there is no such module')"
 
 
-def check_start(context: Context) -> str:
+def check_start(context: CheckContext) -> str:
     """The user exists, and so do the program and the script or module that it is given."""
     start = context.expected["start"]
     user, words = start["user"], [*start["entrypoint"], *start["command"]]
@@ -39,13 +39,19 @@ def _require_user(user: str) -> None:
         ) from error
 
 
+def _existing_file(name: str, folder: str) -> str:
+    """The path of a file that the command names. It fails if there is none."""
+    path = os.path.normpath(os.path.join(folder, name))
+    require(os.path.isfile(path), f"{path} is not in the image; add it under `copy`, or correct `workdir`")
+    return path
+
+
 def _require_program(program: str, folder: str) -> None:
     if "/" not in program:
         fix = "write each argument as an entry of its own" if " " in program else "add the package that has it"
         require(bool(shutil.which(program)), f"there is no `{program}` on PATH; {fix}")
         return
-    path = os.path.normpath(os.path.join(folder, program))
-    require(os.path.isfile(path), f"{path} is not in the image; add it under `copy`, or correct `workdir`")
+    path = _existing_file(program, folder)
     require(os.access(path, os.X_OK), f"{path} is not executable; run `chmod +x` on it before the build")
     with open(path, "rb") as stream:
         first_line = stream.readline(200)
@@ -59,8 +65,7 @@ def _require_script(words: list[str], folder: str) -> None:
     if not arguments or not program.startswith(("python", "bash", "sh")):
         return
     if arguments[0].endswith((".py", ".sh")):
-        path = os.path.normpath(os.path.join(folder, arguments[0]))
-        require(os.path.isfile(path), f"{path} is not in the image; add it under `copy`, or correct `workdir`")
+        _existing_file(arguments[0], folder)
     elif program.startswith("python") and arguments[0] == "-m" and len(arguments) > 1:
         top_level = arguments[1].partition(".")[0]  # finding a submodule would run the package's code
         done = subprocess.run([sys.executable, "-c", _FIND_MODULE, top_level], cwd=folder, stderr=subprocess.PIPE)

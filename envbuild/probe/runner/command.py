@@ -8,8 +8,9 @@ import os
 import signal
 import sys
 
-from . import output, worker
-from .outcomes import exit_status
+from .. import output
+from ..outcomes import exit_status
+from . import worker
 from .suite import run_suite
 
 

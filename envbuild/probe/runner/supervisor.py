@@ -6,27 +6,16 @@ import contextlib
 import json
 import os
 import select
-import signal
-import subprocess
 import sys
 import tempfile
-from typing import Generator, Iterator, NamedTuple
+from typing import Generator, Iterator
 
-from .outcomes import LINK_REMEDY, Json, last_lines
+from .. import processes
+from ..checks.steps import CheckStep
+from ..outcomes import LINK_REMEDY, Json
+from .worker import ends_its_worker
 
-
-class Step(NamedTuple):
-    """One check: its name in the report, and its function as MODULE.FUNCTION.
-
-    The function gets the Context, or the card's torch.device if `takes_device`, and then the `arguments`.
-    A crash or a hang of a step that has a `host_remedy` is a warning.
-    """
-
-    name: str
-    function: str
-    arguments: tuple[str, ...] = ()
-    takes_device: bool = False
-    host_remedy: str = ""
+_PROBE = os.path.dirname(os.path.dirname(__file__))
 
 
 class Supervisor:
@@ -41,13 +30,15 @@ class Supervisor:
     def record(self, name: str, status: str, detail: str) -> None:
         self.checks.append({"name": name, "status": status, "detail": detail})
 
-    def run(self, steps: list[Step], visible: str | None, card: Json | None = None) -> None:
+    def run(self, steps: list[CheckStep], visible: str | None, card: Json | None = None) -> None:
         """Run all the steps, and record their results."""
         for _ in self.results(steps, visible, card):
             pass
 
-    def results(self, steps: list[Step], visible: str | None, card: Json | None = None) -> Iterator[Json]:
-        """Run the steps as far as the caller iterates, and record and yield each result.
+    def results(
+        self, steps: list[CheckStep], visible: str | None, card: Json | None = None
+    ) -> Iterator[tuple[CheckStep, Json]]:
+        """Run the steps as far as the caller iterates, record each result, and yield it with its step.
 
         `visible` is their CUDA_VISIBLE_DEVICES, or None to leave it alone. When a worker ends early, a new one goes on.
         """
@@ -57,14 +48,12 @@ class Supervisor:
                 for result in results:
                     step = waiting.pop(0)
                     self.record(step.name, result["status"], result["detail"])
-                    yield dict(result, name=step.name)
+                    yield step, result
 
-    def _worker(self, steps: list[Step], visible: str | None, card: Json | None) -> Generator[Json, None, None]:
+    def _worker(self, steps: list[CheckStep], visible: str | None, card: Json | None) -> Generator[Json, None, None]:
         """Yield results from one worker process. It ends early after a crash, a hang, or trouble on a card."""
-        env = dict(os.environ, PYTHONDONTWRITEBYTECODE="1")
+        env = processes.environment_for(visible)
         env.pop("PYTHONOPTIMIZE", None)  # it would turn off the assertions of torch and of the `checks` scripts
-        if visible is not None:
-            env["CUDA_VISIBLE_DEVICES"] = visible
         order = {
             "expected": self.expected,
             "facts": self.facts,
@@ -75,16 +64,8 @@ class Supervisor:
         with tempfile.NamedTemporaryFile("w") as orders, tempfile.TemporaryFile() as log, open(reader, "rb", 0) as pipe:
             json.dump(order, orders)
             orders.flush()
-            command = [sys.executable, os.path.dirname(__file__), "--worker", orders.name, str(writer)]
-            process = subprocess.Popen(
-                command,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=[writer],
-                start_new_session=True,
-            )
+            command = [sys.executable, _PROBE, "--worker", orders.name, str(writer)]
+            process = processes.start(command, log, env=env, pass_fds=[writer])
             os.close(writer)
             try:
                 for step in steps:
@@ -96,24 +77,20 @@ class Supervisor:
                     if not line.endswith(b"\n"):
                         status = process.wait()
                         log.seek(0)
-                        yield self._crash_result(
-                            step, "the check " + describe_death(status, log.read().decode(errors="replace")), card
-                        )
+                        death = processes.describe_death(status, log.read().decode(errors="replace"))
+                        yield self._crash_result(step, f"the check {death}", card)
                         return
                     result = json.loads(line)
                     self.facts.update(result["facts"])
                     if card:
                         card.update(result["card"])
                     yield result
-                    if card and (result["status"] == "fail" or result["host_fault"]):
+                    if ends_its_worker(result, on_gpu=bool(card)):
                         return
             finally:
-                with contextlib.suppress(OSError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                with contextlib.suppress(subprocess.TimeoutExpired):  # a process stuck in the driver cannot be killed
-                    process.wait(10)
+                processes.kill(process)
 
-    def _crash_result(self, step: Step, detail: str, card: Json | None) -> Json:
+    def _crash_result(self, step: CheckStep, detail: str, card: Json | None) -> Json:
         """The result of a step that crashed or hung."""
         if step.host_remedy:
             return {"status": "warn", "detail": f"{detail} {step.host_remedy}", "host_fault": False}
@@ -122,11 +99,3 @@ class Supervisor:
         if card and self.facts.get("lacks_driver_link") and (cudnn_aborted or "libcuda.so:" in detail):
             return {"status": "skip", "detail": f"{LINK_REMEDY} ({detail})", "host_fault": True}
         return {"status": "fail", "detail": detail, "host_fault": False}
-
-
-def describe_death(status: int, log: str) -> str:
-    """How a process ended, its last output, and the line that faulthandler blames."""
-    how = f"crashed with {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-    before, _, trace = log.partition("Fatal Python error")
-    frames = [line.strip() for line in trace.splitlines() if line.strip().startswith("File")]
-    return " ".join(filter(None, [f"{how}.", last_lines(before), *frames[:1]]))

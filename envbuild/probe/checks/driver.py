@@ -7,8 +7,8 @@ import ctypes
 import re
 import uuid
 
+from ..outcomes import LINK_REMEDY, CheckContext, CheckWarning, Failure, HostFault, Json
 from .libraries import loaded
-from .outcomes import LINK_REMEDY, CheckWarning, Context, Failure, HostFault, Json
 
 # Error codes of the driver's API.
 _STUB, _NO_DEVICE = 34, 100
@@ -27,7 +27,7 @@ _NVML_VERSION_BYTES = 80
 _KERNEL_MODULE = "/proc/driver/nvidia/version"
 
 
-def check_driver(context: Context) -> str:
+def check_driver(context: CheckContext) -> str:
     """The driver starts and shows at least one card. Its cards are added to the facts."""
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
@@ -72,7 +72,7 @@ def driver_version() -> str:
     return ""
 
 
-def check_driver_link(context: Context) -> str:
+def check_driver_link(context: CheckContext) -> str:
     """The driver also loads as libcuda.so. cuDNN 8.5 opens it by that name, and Triton links against it."""
     try:
         ctypes.CDLL("libcuda.so")

@@ -7,8 +7,8 @@ import glob
 import os
 import re
 
-from .outcomes import Context, Failure, require
-from .packages.findings import few
+from ..outcomes import CheckContext, Failure, require
+from ..packages.findings import few
 
 _DRIVER_FILES = "/opt/rdma/etc/libibverbs.d/*.driver"
 # NCCL asks for these by name and by version.
@@ -31,7 +31,7 @@ def _versioned_symbol(library: ctypes.CDLL, name: bytes) -> int | None:
     return address
 
 
-def check_rdma(context: Context) -> str:
+def check_rdma(context: CheckContext) -> str:
     """libibverbs loads by its name, has NCCL's functions, and so does the provider of each kind of card."""
     verbs = _load("libibverbs.so.1")
     missing = [name.decode() for name in _SYMBOLS if not _versioned_symbol(verbs, name)]

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .outcomes import COMPILE_REMEDY, CheckWarning, NotApplicable, require
+from ..outcomes import COMPILE_REMEDY, CheckWarning, NotApplicable, require
 
 # The largest error allowed, as a share of the largest value.
 _TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
@@ -67,7 +67,7 @@ def check_convolution(device: Any, backend: str = "cudnn") -> str:
     return f"forward and backward through {backend}, within {error:.1g} of the CPU"
 
 
-def check_matmul(device: Any, dtypes: list[str]) -> str:
+def compare_products(device: Any, dtypes: list[str]) -> str:
     left, right = _sample(128, 256), _sample(256, 64, seed=1)
     for name in dtypes:
         dtype = getattr(torch, name)

@@ -10,8 +10,9 @@ import importlib.util
 import os
 import re
 
-from .binary.elf import read_library
-from .outcomes import CheckWarning, Context, Failure, NotApplicable, require
+from ..binary.elf import read_library
+from ..binary.loader import search_path
+from ..outcomes import CheckContext, CheckWarning, Failure, NotApplicable, require
 
 _CUDA_LIBRARY = re.compile(r"lib(cudnn|cublas|cudart|cufft|curand|cusolver|cusparse|nccl|nvJitLink|nvrtc)[^/]*\.so")
 # Every nvidia/cuda base puts its own libcudart on the loader path.
@@ -38,10 +39,6 @@ def bundled() -> dict[str, str]:
     return {os.path.basename(path): path for path in paths if _CUDA_LIBRARY.match(os.path.basename(path))}
 
 
-def search_path() -> list[str]:
-    return [folder for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
-
-
 def _shadowing_file(own: str) -> str | None:
     """A different file of the same name on LD_LIBRARY_PATH."""
     for folder in search_path():
@@ -62,7 +59,7 @@ def shadowing_hint() -> str:
     return f". {'; '.join(shadows[:3])}: {_SHADOW_FIX}" if shadows else ""
 
 
-def check_cuda_libraries(context: Context) -> str:
+def check_cuda_libraries(context: CheckContext) -> str:
     """The CUDA libraries that torch has loaded are the wheels' own, or copies of them."""
     own, paths = bundled(), loaded()
     context.facts["libraries"] = paths
@@ -83,7 +80,7 @@ def check_cuda_libraries(context: Context) -> str:
     return ", ".join([f"{len(paths) - len(outside)} loaded from the wheels", *outside])
 
 
-def check_cudnn_libraries(context: Context) -> str:
+def check_cudnn_libraries(context: CheckContext) -> str:
     """Every part of cuDNN loads. cuDNN itself opens them by name at first use, some only in a backward pass."""
     main = [path for path in loaded() if re.match(r"libcudnn(-\w+)?\.so", os.path.basename(path))]
     if not main:
@@ -116,7 +113,7 @@ def open_library(path: str) -> bool:
     return False
 
 
-def check_loader_path(context: Context) -> str:
+def check_loader_path(context: CheckContext) -> str:
     """No folder on the loader path holds a libcuda that could hide the host's."""
     stubs, compat = _on_loader_path("stubs"), _on_loader_path("compat", holding="libcuda.so*")
     require(not stubs, f"{stubs}: its empty libraries can hide the real driver; remove it")

@@ -8,21 +8,21 @@ import platform
 import sys
 from typing import Any
 
-from .architectures import from_flags, kernels_for, release
+from ..architectures import from_flags, missed_targets, release
+from ..outcomes import CheckContext, CheckWarning, Failure, NotApplicable, require
 from .libraries import shadowing_hint
-from .outcomes import CheckWarning, Context, Failure, NotApplicable, require
 
-OLDEST_TORCH = (1, 7)
+_OLDEST_TORCH = (1, 7)
 
 
-def check_python(context: Context) -> str:
+def check_python(context: CheckContext) -> str:
     found = context.facts["python"] = platform.python_version()
     wanted = context.expected.get("python", found)
     require(release(found)[: len(release(wanted))] == release(wanted), f"Python is {found}, not the profile's {wanted}")
     return f"{found} at {sys.executable}"
 
 
-def check_torch(context: Context) -> str:
+def check_torch(context: CheckContext) -> str:
     """torch imports, is a CUDA build, and is the one that the profile asks for."""
     require(importlib.util.find_spec("torch"), f"torch is not installed for {sys.executable}")
     try:
@@ -34,7 +34,7 @@ def check_torch(context: Context) -> str:
         raise Failure(f"import torch fails: {error}{hint}") from error
     found = str(getattr(torch, "__version__", "of unknown version"))
     require(
-        release(found) >= OLDEST_TORCH,
+        release(found) >= _OLDEST_TORCH,
         f"torch {found} is the cause: it is too old for today's code (torch.device came in 0.4) and for these "
         "checks, which need 1.7. Pin a version when you install it",
     )
@@ -52,7 +52,7 @@ def check_torch(context: Context) -> str:
     return installed
 
 
-def check_cudnn(context: Context) -> str:
+def check_cudnn(context: CheckContext) -> str:
     import torch
 
     require(torch.backends.cudnn.is_available(), "this torch was built without cuDNN")
@@ -71,7 +71,7 @@ def check_cudnn(context: Context) -> str:
     return f"{found} ({dotted})"
 
 
-def check_architectures(context: Context) -> str:
+def check_architectures(context: CheckContext) -> str:
     import torch
 
     # torch.cuda.get_arch_list() is empty without a GPU.
@@ -82,22 +82,17 @@ def check_architectures(context: Context) -> str:
     return require_targets(context, found, "torch")
 
 
-def require_targets(context: Context, architectures: list[str], owner: str) -> str:
+def require_targets(context: CheckContext, architectures: list[str], owner: str) -> str:
     """Fail unless these architectures serve every target. `owner` names what holds the kernels."""
     targets, listed = context.expected.get("targets", []), " ".join(architectures)
-    cuda = context.facts.get("cuda") or ""
-    missed = [
-        f"{target['name']} ({target['capability']})"
-        for target in targets
-        if not kernels_for(architectures, target["capability"], cuda)
-    ]
-    require(not missed, f"{owner} has kernels for {listed}, and none for the target {', '.join(missed)}")
+    missed = missed_targets(architectures, targets, context.facts.get("cuda") or "")
+    require(not missed, f"{owner} has kernels for {listed}, and none for the target {missed}")
     if not targets:
         return f"kernels for {listed}"
     return f"kernels for {listed}; they cover {', '.join(target['name'] for target in targets)}"
 
 
-def _import_if_installed(name: str, context: Context) -> Any:
+def _import_if_installed(name: str, context: CheckContext) -> Any:
     """Import a package, and add its version to the facts. The check is skipped if it is rightly absent."""
     if not importlib.util.find_spec(name):
         require(name not in context.expected.get("packages", {}), f"{name} is in the lock, but not installed")
@@ -110,7 +105,7 @@ def _import_if_installed(name: str, context: Context) -> Any:
     return module
 
 
-def check_numpy(context: Context) -> str:
+def check_numpy(context: CheckContext) -> str:
     import torch
 
     numpy = _import_if_installed("numpy", context)
@@ -123,7 +118,7 @@ def check_numpy(context: Context) -> str:
     return f"{numpy.__version__}; an array goes to torch and back"
 
 
-def check_torchvision(context: Context) -> str:
+def check_torchvision(context: CheckContext) -> str:
     import torch
 
     torchvision = _import_if_installed("torchvision", context)
@@ -143,5 +138,5 @@ def check_torchvision(context: Context) -> str:
     return f"{torchvision.__version__}; its compiled nms runs"
 
 
-def check_torchaudio(context: Context) -> str:
+def check_torchaudio(context: CheckContext) -> str:
     return f"{_import_if_installed('torchaudio', context).__version__} imports"

@@ -6,13 +6,13 @@ import ctypes
 import os
 import re
 
+from ..outcomes import CheckContext, CheckWarning, Failure, NotApplicable
 from .libraries import bundled
-from .outcomes import CheckWarning, Context, Failure, NotApplicable
 
 _KERNEL = b'extern "C" __global__ void twice(float *values) { values[threadIdx.x] *= 2; }'
 
 
-def check_nvrtc(context: Context) -> str:
+def check_nvrtc(context: CheckContext) -> str:
     own = bundled()
     versioned = sorted(path for name, path in own.items() if re.fullmatch(r"libnvrtc(-[0-9a-f]+)?\.so\.[\d.]+", name))
     if not versioned:

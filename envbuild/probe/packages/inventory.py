@@ -7,11 +7,11 @@ import glob
 import os
 import re
 import shutil
-import subprocess
 import sys
 
-from .outcomes import Json
-from .packages.installed import canonical, read_distribution
+from ..outcomes import Json
+from ..processes import listing_of
+from .installed import canonical, read_distribution
 
 _DPKG_FIELDS = "${db:Status-Status} ${Package} ${Version} ${Architecture} ${source:Package} ${source:Version}\\n"
 
@@ -22,8 +22,7 @@ def system_facts() -> Json:
         release = dict(re.findall(r'^(\w+)="?([^"\n]*)', stream.read(), re.MULTILINE))
         facts.update(system=release.get("ID", ""), system_version=release.get("VERSION_ID", ""))
     if shutil.which("dpkg-query"):
-        listing = subprocess.run(["dpkg-query", "-W", "-f", _DPKG_FIELDS], stdout=subprocess.PIPE).stdout
-        for line in listing.decode(errors="replace").splitlines():
+        for line in listing_of(["dpkg-query", "-W", "-f", _DPKG_FIELDS]).splitlines():
             status, name, version, *origin = line.split(" ")
             if status == "installed":
                 facts["apt"][name] = version

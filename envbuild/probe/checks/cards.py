@@ -8,9 +8,9 @@ from typing import Any
 import torch
 import torch.cuda.nccl
 
-from . import kernel_checks
-from .architectures import needs_numa_calls, release
-from .outcomes import NCCL_REMEDY, CheckWarning, Context, Failure, HostFault, NotApplicable, require
+from ..architectures import needs_numa_calls, release
+from ..outcomes import NCCL_REMEDY, CheckContext, CheckWarning, Failure, HostFault, NotApplicable, require
+from . import kernels
 
 _NEEDED_BYTES = 1 << 30
 
@@ -23,7 +23,13 @@ def count_as_cuda_does() -> None:
     torch.cuda.device_count = torch._C._cuda_getDeviceCount
 
 
-def check_device(context: Context) -> str:
+def card_under_test() -> Any:
+    """The one card that this worker sees."""
+    count_as_cuda_does()  # the worker may be a new one, in which no check has done that
+    return torch.device("cuda", 0)
+
+
+def check_device(context: CheckContext) -> str:
     """torch sees the one card as the driver does, and the card has room for the other checks."""
     count_as_cuda_does()
     if not torch.cuda.is_available():
@@ -47,7 +53,7 @@ def check_device(context: Context) -> str:
     return f"{name}, capability {capability}, {memory >> 20} MiB, {processors} multiprocessors ({where})"
 
 
-def _explain_unavailable(context: Context) -> None:
+def _explain_unavailable(context: CheckContext) -> None:
     """Raise the reason why torch has no CUDA: the host's fault if its driver is too old, or else the image's."""
     built, offered = context.facts["cuda"], context.facts["driver_cuda"]
     try:
@@ -73,7 +79,7 @@ def check_matmul(device: Any) -> str:
     dtypes = ["float32", "float16"]
     if torch.cuda.get_device_capability(device) >= (8, 0):
         dtypes.append("bfloat16")
-    return kernel_checks.check_matmul(device, dtypes)
+    return kernels.compare_products(device, dtypes)
 
 
 def check_memory(device: Any) -> str:
@@ -93,7 +99,7 @@ def check_memory(device: Any) -> str:
     return f"empty_cache brought reserved memory from {before >> 20} to {after >> 20} MiB"
 
 
-def check_set_device(context: Context) -> str:
+def check_set_device(context: CheckContext) -> str:
     count_as_cuda_does()
     count = torch.cuda.device_count()
     require(count == context.card["count"], f"torch counts {count} of the {context.card['count']} cards shown to it")
@@ -104,7 +110,7 @@ def check_set_device(context: Context) -> str:
     return f"new tensors follow set_device on {count} card(s)"
 
 
-def check_nccl(context: Context) -> str:
+def check_nccl(context: CheckContext) -> str:
     """An all-reduce over all cards gives the right sum.
 
     Only a wrong sum is surely the image's fault. An error, a crash or a hang is as a rule the host's.

@@ -1,0 +1,1 @@
+"""The checks. `steps` declares each one, and the other modules hold their functions."""

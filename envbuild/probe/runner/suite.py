@@ -1,0 +1,129 @@
+"""One validation: which groups of checks run, on which cards, and the report that they add up to."""
+
+from __future__ import annotations
+
+import os
+import socket
+import time
+
+from ..architectures import kernels_for
+from ..checks import steps
+from ..checks.every_package import PackageChecks
+from ..checks.steps import CheckStep
+from ..outcomes import CheckContext, Json, verdict_of
+from .supervisor import Supervisor
+
+REPORT_FORMAT = 1
+_ALL_CARDS_HIDDEN = ""  # as a value of CUDA_VISIBLE_DEVICES
+
+
+def run_suite(expected: Json, gpu: bool, quick: bool, timeout: float) -> Json:
+    """Run the checks, and return the report. `expected` says what the image should hold, and may be empty."""
+    supervisor = Supervisor(expected, timeout)
+    if "parent" in expected:
+        supervisor.facts["parent"] = expected["parent"]
+    _static_checks(supervisor, quick=quick)
+    cards: list[Json] = []
+    if not gpu:
+        detail = "not asked for, so no kernel, convolution or training step ran on a GPU"
+        supervisor.record(steps.DRIVER.name, "skip", detail)
+    elif not supervisor.facts.get("cuda"):
+        supervisor.record(steps.DRIVER.name, "skip", "there is no working CUDA build of torch to run them with")
+    else:
+        supervisor.run([steps.DRIVER], visible=None)
+        cards = supervisor.facts.pop("cards", [])
+    if cards:
+        supervisor.run([steps.DRIVER_LINK], visible=None)
+    for card in cards:
+        card["validated"] = _card_checks(supervisor, card, quick=quick)
+    validated = [card for card in cards if card["validated"]]
+    if validated:
+        together = {"count": len(validated), "mig": _has_mig(validated)}
+        supervisor.run(_chosen(steps.ACROSS_CARDS, quick=quick), _visible(validated), together)
+    if supervisor.facts.get("cuda") and not quick:
+        _package_checks(supervisor, validated)
+    if "torch" in supervisor.facts and not quick:
+        _scripts(supervisor, validated)
+    # A job needs every card that it was given.
+    kernels_ran = bool(validated) and (not quick or len(validated) == len(cards))
+    return {
+        "format": REPORT_FORMAT,
+        "name": expected.get("name", ""),
+        "verdict": verdict_of([check["status"] for check in supervisor.checks], kernels_ran=kernels_ran),
+        "checks": supervisor.checks,
+        "gpus": cards,
+        "facts": supervisor.facts,
+        "host": socket.gethostname(),
+        "created": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+    }
+
+
+def _static_checks(supervisor: Supervisor, *, quick: bool) -> None:
+    """Run the checks that need no GPU. Every card is hidden, so that one which torch refuses cannot fail them."""
+    torch_works = True
+    for step, _ in supervisor.results(_chosen(steps.static_steps(supervisor.expected), quick=quick), _ALL_CARDS_HIDDEN):
+        if step == steps.TORCH and "torch" not in supervisor.facts:
+            torch_works = False
+            break
+    # NVRTC gets a process of its own, where torch has not loaded it already.
+    rest = [steps.NVRTC] if torch_works else steps.WITHOUT_TORCH
+    supervisor.run(_chosen(rest, quick=quick), _ALL_CARDS_HIDDEN)
+
+
+def _chosen(offered: list[CheckStep], *, quick: bool) -> list[CheckStep]:
+    return [step for step in offered if step.is_quick or not quick]
+
+
+def _has_mig(cards: list[Json]) -> bool:
+    """Whether any card is a MIG instance: its name says so, or it shares its PCI bus with another."""
+    buses = [card["pci_bus"] for card in cards if card.get("pci_bus")]
+    return any(" MIG " in card["name"] for card in cards) or len(set(buses)) < len(buses)
+
+
+def _visible(cards: list[Json]) -> str:
+    """These cards, in the terms of the CUDA_VISIBLE_DEVICES that the probe was started with."""
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if not chosen:
+        return ",".join(str(card["index"]) for card in cards)
+    names = chosen.split(",")
+    return ",".join(names[card["index"]].strip() for card in cards)
+
+
+def _card_checks(supervisor: Supervisor, card: Json, *, quick: bool) -> bool:
+    """Run one card's checks, and return whether they validate the image on it."""
+    prefix, architectures = f"gpu{card['index']}", supervisor.facts.get("architectures")
+    if architectures and not kernels_for(architectures, card["capability"], supervisor.facts["cuda"]):
+        targeted = any(target["capability"] == card["capability"] for target in supervisor.expected.get("targets", []))
+        detail = (
+            f"{card['name']} has capability {card['capability']}, and the kernels are for {' '.join(architectures)}"
+        )
+        advice = "it is a target" if targeted else "it is not a target, so validate on another card"
+        supervisor.record(f"{prefix}:device", "fail" if targeted else "skip", f"{detail}; {advice}")
+        return False
+    on_card = [step._replace(name=f"{prefix}:{step.name}") for step in _chosen(steps.ON_EACH_CARD, quick=quick)]
+    healthy = True
+    for step, result in supervisor.results(on_card, _visible([card]), card):
+        if result["host_fault"] and not step.host_remedy:
+            return False
+        if result["status"] == "fail":
+            healthy = False
+            if step.is_basic:
+                break
+    return healthy
+
+
+def _package_checks(supervisor: Supervisor, cards: list[Json]) -> None:
+    """These run in this process, which loads nothing of the packages. An error here must not lose the report."""
+    context = CheckContext(supervisor.expected, supervisor.facts)
+    try:
+        PackageChecks(context, _visible(cards), supervisor.timeout, supervisor.record).run()
+    except Exception as error:
+        status = "fail" if context.built_by_envbuild else "warn"
+        supervisor.record("imports", status, f"the packages could not be judged: {type(error).__name__}: {error}")
+
+
+def _scripts(supervisor: Supervisor, cards: list[Json]) -> None:
+    """Run the profile's `checks` scripts, on those cards that every extension has kernels for."""
+    extensions = supervisor.facts.get("extensions", {}).values()
+    cards = [card for card in cards if all(kernels_for(kernels, card["capability"]) for kernels in extensions)]
+    supervisor.run(steps.script_steps(supervisor.expected), _visible(cards))
