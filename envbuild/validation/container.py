@@ -1,28 +1,26 @@
 """Runs the probe in an image, through the engine."""
 
 from dataclasses import replace
+from pathlib import PurePosixPath
 from typing import Any
 
-from envbuild.common import layout
 from envbuild.common.emulation import cannot_run
 from envbuild.common.errors import HostError
 from envbuild.common.platform import Platform, platform_named
 from envbuild.common.progress import Progress
-from envbuild.common.shipped import probe_files
 from envbuild.engine.containers import StartFailed, container
 from envbuild.engine.emulation import is_foreign, require_runnable
 from envbuild.engine.errors import out_of_space
 from envbuild.engine.gpu_refusals import PODMAN_STEPS, Refusal, explain_refusal, most_telling
 from envbuild.engine.gpus import GpuRequest, GpuSelection, nccl_variables, security_options
 from envbuild.engine.images import EngineImage
-from envbuild.probe.outcomes import last_lines
 from envbuild.recipe.labels import Identity
+from envbuild.validation.exchange import exchange_files, probe_command, read_report, report_path
 from envbuild.validation.options import ProbeOptions
-from envbuild.validation.report import Report, Verdict, parse_report, probe_failure
+from envbuild.validation.report import Report, Verdict, probe_failure
 
 # A volume, since the root is read-only and a tmpfs is gone when the container stops.
-_EXCHANGE = "/envbuild-exchange"
-_REPORT = f"{_EXCHANGE}/out/report.json"
+_EXCHANGE = PurePosixPath("/envbuild-exchange")
 # The probe limits each check itself. This many such limits bound a probe that is itself stuck.
 _TIMEOUTS_IN_ALL = 12
 _KILLED = (137, 143)
@@ -68,32 +66,34 @@ def _run_with_gpus(image: EngineImage, gpus: GpuSelection, options: ProbeOptions
 
 def _run(image: EngineImage, request: GpuRequest | None, options: ProbeOptions, progress: Progress) -> Report:
     has_own_probe = Identity.of(image.labels).is_envbuilds
-    launcher = [layout.VALIDATOR] if has_own_probe else ["/bin/sh", f"{_EXCHANGE}/probe/launch.sh"]
+    command = probe_command(_EXCHANGE, options, has_own_probe=has_own_probe)
     # Without a request, an engine whose default runtime is nvidia would add the GPUs anyway.
     env = nccl_variables() | options.gpus.environment if options.gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}
     with container(
         image.engine,
         image.id,
-        [*launcher, *options.arguments(_REPORT)],
+        command,
         _host_configuration(image, request),
         environment={**env, **request.env} if request else env,
-        volumes=[_EXCHANGE],
+        volumes=[str(_EXCHANGE)],
         user="0" if has_own_probe else None,
     ) as running:
-        files = {} if has_own_probe else probe_files()
-        running.put(_EXCHANGE, {"out/.keep": b"", **files})
+        running.put(str(_EXCHANGE), exchange_files(with_probe=not has_own_probe))
         try:
             running.start()
         except StartFailed as error:
             if request and (refusal := explain_refusal(error.message)):
                 raise _GpuRefused(refusal.cause, refusal.fix) from error
-            if launcher[0] in error.message:
+            if command[0] in error.message:
                 return probe_failure("", f"the probe cannot start: {error.message}")
             raise HostError(f"the engine cannot start a container: {error.message}", "run `envbuild doctor`") from error
         status = running.wait(progress, options.timeout * _TIMEOUTS_IN_ALL)
-        if written := running.read(_REPORT):
-            return parse_report(written, "the probe's report")
-        return _explain_silence(status, running.logs(), platform_named(image.architecture))
+        written = running.read(report_path(_EXCHANGE))
+        log = "" if written else running.logs()
+    if not written:
+        _raise_if_the_host_is_at_fault(status, log, platform_named(image.architecture))
+    ending = "did not end" if status is None else f"ended with status {status}"
+    return read_report(written, log, f"{ending}, with no report", surely_started=True)
 
 
 def _host_configuration(image: EngineImage, request: GpuRequest | None) -> dict[str, Any]:
@@ -108,8 +108,8 @@ def _host_configuration(image: EngineImage, request: GpuRequest | None) -> dict[
     return host
 
 
-def _explain_silence(status: int | None, log: str, platform: Platform) -> Report:
-    """The failure of a probe that left no report, unless the host is at fault."""
+def _raise_if_the_host_is_at_fault(status: int | None, log: str, platform: Platform) -> None:
+    """For a probe that has left no report."""
     if full_disk := out_of_space(log):
         raise full_disk
     if status in _KILLED:
@@ -117,5 +117,3 @@ def _explain_silence(status: int | None, log: str, platform: Platform) -> Report
         raise HostError("the validation was killed from outside", fix)
     if "exec format error" in log:
         raise cannot_run(platform, "validation", "this engine")
-    ending = "did not end" if status is None else f"ended with status {status}"
-    return probe_failure("", f"the probe {ending}, with no report: {last_lines(log)}")

@@ -3,16 +3,16 @@
 import json
 import os
 import shutil
-import subprocess
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 from envbuild.common.errors import InputError
+from envbuild.common.processes import run_program
 from envbuild.common.shipped import PROBE
-from envbuild.probe.outcomes import last_lines
+from envbuild.validation.exchange import fill_exchange, read_report, report_path, written_in
 from envbuild.validation.options import ProbeOptions
-from envbuild.validation.report import Report, parse_report, probe_failure
+from envbuild.validation.report import Report
 
 
 def validate_python(typed: str, options: ProbeOptions) -> Report:
@@ -21,13 +21,11 @@ def validate_python(typed: str, options: ProbeOptions) -> Report:
     if python is None:
         fix = "name an interpreter, or the folder of a venv or a conda environment"
         raise InputError(f"{typed} is not a Python", fix)
-    with tempfile.TemporaryDirectory() as folder:
-        expected, written = Path(folder, "expected.json"), Path(folder, "report.json")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        fill_exchange(folder, with_probe=False)  # this host has it where envbuild is installed
+        expected = folder / "expected.json"
         expected.write_text(json.dumps({"container": False}))
-        command = [python, str(PROBE), f"--expect={expected}", *options.arguments(str(written))]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        if written.exists():
-            report = parse_report(written.read_bytes(), "the probe's report")
-        else:
-            report = probe_failure(python, f"the probe gave no report: {last_lines(done.stdout + done.stderr)}")
+        done = run_program([python, PROBE, f"--expect={expected}", *options.arguments(report_path(folder))])
+        report = read_report(written_in(folder), done.stdout + done.stderr, "gave no report", surely_started=True)
     return replace(report, name=python).masked()

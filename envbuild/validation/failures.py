@@ -9,9 +9,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
+from envbuild.probe.checks.steps import ACROSS_CARDS, ON_EACH_CARD
 from envbuild.validation.report import Check, Report, Status, Verdict
 
 _CHECKS_SHOWN = 3
+# These warn if they computed nothing, so only their pass answers a failure.
+_LEAN_ON_THE_HOST = {step.name for step in (*ON_EACH_CARD, *ACROSS_CARDS) if step.host_remedy}
 
 
 class _CheckOnCard(NamedTuple):
@@ -51,7 +54,7 @@ def _answers(report: Report, failure: Report) -> bool:
 
 
 def _has_held(check: Check) -> bool:
-    if check.name == "nccl" or re.fullmatch(r"gpu\d+:compile", check.name):  # these warn if they computed nothing
+    if re.sub(r"^gpu\d+:", "", check.name) in _LEAN_ON_THE_HOST:
         return check.status == Status.PASS
     return check.status in (Status.PASS, Status.WARN)
 

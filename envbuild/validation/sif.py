@@ -1,51 +1,40 @@
 """Runs the probe in a SIF: here under Apptainer, or as a job on each of some partitions."""
 
 import os
-import subprocess
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from envbuild.apptainer.record import Sif
 from envbuild.apptainer.runtime import runtime_environment
-from envbuild.common import layout
 from envbuild.common.emulation import cannot_run, host_emulates
 from envbuild.common.errors import EnvbuildError, HostError
 from envbuild.common.files import display_path
 from envbuild.common.platform import find_platform, host_platform
+from envbuild.common.processes import run_program
 from envbuild.common.progress import Progress
-from envbuild.common.shipped import probe_files
 from envbuild.engine.gpus import nccl_variables
 from envbuild.jobs import slurm
 from envbuild.jobs.job import Job
 from envbuild.jobs.script import job_script
-from envbuild.probe.outcomes import last_lines
 from envbuild.settings.cluster import Cluster
+from envbuild.validation.exchange import fill_exchange, probe_command, read_report, written_in
 from envbuild.validation.options import ProbeOptions
-from envbuild.validation.report import Report, parse_report
+from envbuild.validation.report import Report
 
-# Starts the image's own probe, or else the one that its first argument names.
-_EITHER_PROBE = f'probe=$1; shift; [ -x {layout.VALIDATOR} ] && exec {layout.VALIDATOR} "$@"; exec sh "$probe" "$@"'
 _JOB_MINUTES = "30"
 
 
 def _prepare_probe(folder: Path, options: ProbeOptions) -> list[str]:
-    """Put a probe in the folder. Return the command that runs a probe, and leaves its report there."""
-    for name, content in probe_files().items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
-    launcher = str(folder / "probe/launch.sh")
-    return ["sh", "-c", _EITHER_PROBE, "sh", launcher, *options.arguments(str(folder / "report.json"))]
+    """Put a probe in the folder, and return the command. A SIF's record does not say whether it has its own."""
+    fill_exchange(folder, with_probe=True)
+    return probe_command(folder, options, has_own_probe=None)
 
 
 def _read_report(folder: Path, log: str, sif: Sif, partition: str = "") -> Report:
-    path = folder / "report.json"
-    if not path.exists():
-        where = f" on {partition}" if partition else ""
-        raise HostError(f"the probe did not run{where}: {last_lines(log)}", "correct what that message reports")
-    report = parse_report(path.read_bytes(), "the probe's report")
+    ending = f"did not run on {partition}" if partition else "did not run"
+    report = read_report(written_in(folder), log, ending, surely_started=False)
     record = sif.record
     report = replace(report, partition=partition, platform=record.platform)
     return replace(report, name=record.name, image=display_path(sif.path), image_id=record.image_id)
@@ -71,15 +60,15 @@ def _run(sif: Sif, runtime: str, options: ProbeOptions, progress: Progress) -> R
         command.append("--nv")
     env = runtime_environment(inside=variables)
     progress.step(f"validating {display_path(sif.path)}")
-    with tempfile.TemporaryDirectory() as folder:
-        command += ["--bind", folder, "--pwd", folder]
-        inside = [str(sif.path), *_prepare_probe(Path(folder), options)]
-        run = partial(subprocess.run, cwd=folder, env=env, capture_output=True, text=True, errors="replace")
-        done = run([*command, *inside])
-        if "squashfuse" in done.stderr and not Path(folder, "report.json").exists():
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        command += ["--bind", name, "--pwd", name]
+        inside = [str(sif.path), *_prepare_probe(folder, options)]
+        done = run_program([*command, *inside], folder=folder, env=env)
+        if "squashfuse" in done.stderr and not written_in(folder):
             # A CI runner with no privileges has no /dev/fuse to mount with. Unpacking is slower, but needs nothing.
-            done = run([*command, "--unsquash", *inside])
-        return options.with_host_devices(_read_report(Path(folder), done.stdout + done.stderr, sif))
+            done = run_program([*command, "--unsquash", *inside], folder=folder, env=env)
+        return options.with_host_devices(_read_report(folder, done.stdout + done.stderr, sif))
 
 
 def validate_on_slurm(
