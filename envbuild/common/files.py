@@ -1,6 +1,7 @@
 """Reading files as people save them, and writing files whole or not at all."""
 
 import hashlib
+import io
 import json
 import os
 import re
@@ -47,7 +48,7 @@ def read_bytes(path: Path, limit: int, named_at: str = "") -> bytes:
 
 
 def read_text(path: Path, named_at: str = "", limit: int = limits.TEXT_FILE_BYTES) -> str:
-    """Read a user's text file and give it plain newlines, whatever editor or shell wrote it."""
+    """Read a user's text file, in UTF-8 or UTF-16 and with any line ending. The text has plain newlines."""
     data = read_bytes(path, limit, named_at)
     try:
         text = data.decode(json.detect_encoding(data))
@@ -56,9 +57,15 @@ def read_text(path: Path, named_at: str = "", limit: int = limits.TEXT_FILE_BYTE
         raise InputError(
             "this is not UTF-8 or UTF-16 text", "save the file as UTF-8", f"{display_path(path)}:{line}"
         ) from error
-    text = text.lstrip("\ufeff")  # a file that was converted twice has a second byte order mark
-    text = text.rstrip("\x1a")  # the end-of-file mark that Windows' `copy` appends
-    return re.sub(r"\r{0,2}\n|\r", "\n", text)
+    # It would read as an empty line, which ends a line that a backslash continues.
+    if "\r\r\n" in text:
+        line = text.count("\n", 0, text.index("\r\r\n")) + 1
+        raise InputError(
+            "the line ends with two carriage returns, as when line endings are converted twice",
+            "remove the carriage returns, as with `tr -d '\\r'`",
+            f"{display_path(path)}:{line}",
+        )
+    return io.StringIO(text, newline=None).read()
 
 
 def read_document(path: Path) -> str:

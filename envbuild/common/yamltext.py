@@ -154,20 +154,34 @@ def read_yaml(path: Path, named_at: str = "") -> Node:
     """Read a YAML file as a tree of nodes. `named_at` is the FILE:LINE that names the file, for errors."""
     typed = read_text(path, named_at)
     # Text from a web page has no-break spaces where YAML needs plain ones.
-    repaired = _STRUCTURE.sub(lambda found: plain_spaces(found[0]), typed)
+    text = _STRUCTURE.sub(lambda found: plain_spaces(found[0]), typed)
+    events = yaml.parse(text, Loader=_LOADER)
+    if text != typed:
+        events = _refusing_changed_values(events, path, typed.split("\n"), text.split("\n"))
     try:
-        tree = _parse(path, repaired)  # first, since it refuses a file that is too deep or too large
-        if repaired == typed:
-            return tree
-        return _parse(path, _restore_values(typed, repaired))
+        return _TreeBuilder(path, events).document()
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error, path, repaired) from error
+        raise _syntax_error(error, path, text) from error
     except yaml.YAMLError as error:
-        raise _control_character_error(path, repaired) from error
+        raise _control_character_error(path, text) from error
 
 
-def _parse(path: Path, text: str) -> Node:
-    return _TreeBuilder(path, yaml.parse(text, Loader=_LOADER)).document()
+def _refusing_changed_values(events: Iterator[Any], path: Path, typed: list[str], lines: list[str]) -> Iterator[Any]:
+    """Pass the events on. In a value of several lines, such as a script, only the indentation's spaces are YAML's."""
+    for event in events:
+        if isinstance(event, yaml.ScalarEvent) and event.start_mark and event.end_mark:
+            # A block ends at the start of the line after it.
+            end = event.end_mark.line + 1 if event.end_mark.column else event.end_mark.line
+            inner = [index for index in range(event.start_mark.line + 1, min(end, len(lines))) if lines[index].strip()]
+            indent = min((len(lines[index]) - len(lines[index].lstrip(" ")) for index in inner), default=0)
+            for index in inner:
+                if typed[index][indent:] != lines[index][indent:]:
+                    raise InputError(
+                        "this line of a value starts with a no-break space, or has one after its first word",
+                        "type a plain space there. If the text needs that character, put it in a file and `copy` that",
+                        f"{display_path(path)}:{index + 1}",
+                    )
+        yield event
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, path: Path, text: str) -> InputError:
@@ -190,24 +204,6 @@ def _control_character_error(path: Path, text: str) -> InputError:
     control = re.search("[\0-\x08\x0b-\x1f\x7f-\x9f]", text)
     line = text.count("\n", 0, control.start()) + 1 if control else 1
     return InputError("a control character is not valid YAML", "remove that character", f"{display_path(path)}:{line}")
-
-
-def _restore_values(typed: str, repaired: str) -> str:
-    """Undo the repair of spaces inside values of several lines, such as scripts. Only their indentation is YAML's."""
-    typed_lines, lines = typed.split("\n"), repaired.split("\n")
-    for event in yaml.parse(repaired, Loader=_LOADER):
-        if not isinstance(event, yaml.ScalarEvent) or not event.start_mark or not event.end_mark:
-            continue
-        # A block ends at the start of the line after it.
-        last = event.end_mark.line if event.end_mark.column else event.end_mark.line - 1
-        after_the_first = range(event.start_mark.line + 1, min(last + 1, len(lines)))
-        inner = [number for number in after_the_first if lines[number].strip()]
-        indent = min((len(lines[number]) - len(lines[number].lstrip(" ")) for number in inner), default=0)
-        for number in inner:
-            line = typed_lines[number]
-            if plain_spaces(line[:indent]) == " " * indent:
-                lines[number] = " " * indent + line[indent:]
-    return "\n".join(lines)
 
 
 class _TreeBuilder:

@@ -51,7 +51,12 @@ def test_text_is_read_in_any_unicode_encoding(write, encoding):
 
 
 def test_every_line_ending_becomes_a_newline(write):
-    assert read_text(write("a.txt", b"a\r\nb\rc\r\r\nd\r\re\n\x1a")) == "a\nb\nc\nd\n\ne\n"
+    assert read_text(write("a.txt", b"a\r\nb\rc\nd\r\re\n")) == "a\nb\nc\nd\n\ne\n"
+
+
+def test_line_endings_that_were_converted_twice_are_refused(write):
+    with pytest.raises(InputError, match=r"a\.txt:2: .*two carriage returns"):
+        read_text(write("a.txt", b"a\nb \\\r\r\n--hash=x\r\r\n"))
 
 
 def test_a_merge_conflict_is_named_with_its_line(write):

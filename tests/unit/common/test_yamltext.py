@@ -1,5 +1,6 @@
 from contextlib import suppress
 
+import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
@@ -55,7 +56,23 @@ def test_what_pyyaml_writes_is_read_back(write, tree, flow):
     assert plain(read_yaml(write("a.yaml", text.encode()))) == {"key": tree}
 
 
-def test_no_break_spaces_in_a_script_are_kept(write):
-    script = "cat <<END\n\u00a0\u00a0indented\nprice:\u00a010\nEND\n"
+def pasted(script):
+    """A profile as a web page gives it, with no-break spaces where YAML needs plain ones."""
     text = "run:\u00a0|\n" + "".join(f"\u00a0\u00a0{line}\n" for line in script.splitlines()) + "next:\u00a0x\n"
-    assert plain(read_yaml(write("a.yaml", text.encode()))) == {"run": script, "next": "x"}
+    return text.encode()
+
+
+def test_no_break_spaces_in_a_script_are_kept(write):
+    script = "cat <<END\n  the price:\u00a010\u00a0EUR\nEND\n"
+    assert plain(read_yaml(write("a.yaml", pasted(script)))) == {"run": script, "next": "x"}
+
+
+@pytest.mark.parametrize("line", ["\u00a0\u00a0indented", "price:\u00a010"])
+def test_a_no_break_space_that_may_be_yamls_or_the_scripts_is_refused(write, line):
+    with pytest.raises(InputError, match=r"a\.yaml:3: .*no-break space.*\n  fix: type a plain space"):
+        read_yaml(write("a.yaml", pasted(f"cat <<END\n{line}\nEND\n")))
+
+
+def test_a_control_character_is_named_with_its_line(write):
+    with pytest.raises(InputError, match=r"a\.yaml:2: a control character"):
+        read_yaml(write("a.yaml", b"a: b\r\n\x1a"))
