@@ -170,10 +170,24 @@ def _overview_row(context: click.Context) -> tuple[str, str]:
     return f"[`{name.removeprefix('envbuild ')}`](#{name.replace(' ', '-')})", _paragraphs(context.command)[0]
 
 
+def _usage(context: click.Context) -> str:
+    """click's own line differs between its releases, and so would the page."""
+    words = [_name(context), "[OPTIONS]"]
+    if isinstance(context.command, click.Group):
+        words.append("[COMMAND]" if context.command.invoke_without_command else "COMMAND")
+    for argument in context.command.params:
+        if isinstance(argument, click.Argument):
+            name = argument.metavar or argument.human_readable_name + ("..." if argument.nargs != 1 else "")
+            if isinstance(argument.type, click.Choice):
+                name = "|".join(argument.type.choices)
+            words.append(name if argument.required or name.startswith("[") else f"[{name}]")
+    return " ".join(words)
+
+
 def _command_section(context: click.Context) -> Iterator[str]:
     command = context.command
     yield f"## {_name(context)}"
-    yield f"```\n{_name(context)} {' '.join(command.collect_usage_pieces(context))}\n```"
+    yield f"```\n{_usage(context)}\n```"
     yield from _paragraphs(command)
     flags = _listed_flags(command)
     site_flags = {setting.flag for setting in SETTINGS.values() if setting.metavar}

@@ -1,4 +1,4 @@
-"""The largest input that envbuild takes. docs/limits.md states each figure, and a test holds the two together."""
+"""The largest input that envbuild takes. docs/reference/limits.md states each figure, and a test compares the two."""
 
 TEXT_FILE_BYTES = 1_000_000
 DOCUMENT_BYTES = 50_000_000  # a lock, a report or a record; a manifest or an attachment in a registry

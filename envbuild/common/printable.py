@@ -1,6 +1,7 @@
 """Text that is safe to show. A file's name, a label or a tool's output may hold codes that a terminal would obey."""
 
 import re
+from collections.abc import Sequence
 
 # Control characters apart from tab and newline, and the marks that turn the direction of writing.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -15,6 +16,12 @@ def printable(text: str) -> str:
 def printable_name(name: str) -> str:
     """A name on one line, so that it cannot pass for a line of envbuild's own."""
     return printable(name.replace("\n", "\\n"))
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    """The names on one line, as in "a, b and 3 more"."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(printable_name, names[:most])) + more
 
 
 def without_colours(output: str) -> str:

@@ -57,8 +57,7 @@ def stale_keys(lock: Lock, profile: Profile) -> list[str]:
     """The keys whose values in the profile are not those that the lock was made from."""
     current = lock_inputs(profile)
     locked = dict(lock.inputs)
-    # Locks with no `names_hash` list a requirements file's -i index where it stood, and not after the others.
-    if not lock.names_hash and any(requirement.no_index for requirement in profile.packages):
+    if lock.fits_any_index_order and any(requirement.no_index for requirement in profile.packages):
         for inputs in (current, locked):
             inputs["indexes"] = tuple(sorted(inputs.get("indexes", ())))
     return [key for key in current | locked if current.get(key) != locked.get(key)]

@@ -63,5 +63,5 @@ def accepted_plan(assessment: Assessment, progress: Progress) -> Plan:
         message = "\n".join(f"{error.place}: {error.message}" for error in errors)
         raise InputError(message, "; ".join(dict.fromkeys(error.fix for error in errors)))
     for finding in assessment.findings:
-        progress.warn(f"{finding.message}\n  fix: {finding.fix}")
+        progress.warn(finding.message, finding.fix)
     return assessment.plan

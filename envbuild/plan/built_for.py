@@ -12,7 +12,6 @@ from envbuild.catalog import TORCH_FAMILY, Build
 from envbuild.common.urls import is_torch_index, is_url, redact
 from envbuild.common.versions import major_minor, numbers
 from envbuild.plan.model import Finding, Level, Plan
-from envbuild.probe.packages.installed import canonical
 from envbuild.profile.model import Profile
 
 _TORCH = re.compile(r"(?:(?<![a-z])pt|(?<![a-z])pyt|torch)[-_.]?(?P<version>[12]\.\d+|[12]\d{1,3})")
@@ -68,7 +67,7 @@ def matching_wheel_fix(name: str, build: Build) -> str:
 
 
 def is_exempt(name: str, profile: Profile) -> bool:
-    return name in TORCH_FAMILY or name in map(canonical, profile.skip_imports)
+    return name in TORCH_FAMILY or profile.skips(name)
 
 
 def built_for_findings(plan: Plan) -> Iterator[Finding]:

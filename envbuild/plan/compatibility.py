@@ -21,10 +21,10 @@ CURRENT_GPUS = {"A100": "8.0", "RTX 4090": "8.9", "H100": "9.0", "B200": "10.0",
 def judge(profile: Profile, catalog: Catalog) -> tuple[Plan, list[Finding]]:
     """Resolve a profile, and return its plan with all the findings that depend on which build is chosen."""
     plan, findings = resolve(profile, catalog)
-    return plan, [*findings, *compatibility_findings(plan, catalog)]
+    return plan, [*findings, *_compatibility_findings(plan, catalog)]
 
 
-def compatibility_findings(plan: Plan, catalog: Catalog) -> Iterator[Finding]:
+def _compatibility_findings(plan: Plan, catalog: Catalog) -> Iterator[Finding]:
     yield from _python_findings(plan)
     yield from glibc_findings(plan, plan.glibc)
     yield from platform_findings(plan, catalog)

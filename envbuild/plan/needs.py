@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from envbuild.catalog import Catalog, Need
 from envbuild.plan.model import Finding, Level
-from envbuild.probe.packages.installed import canonical
 from envbuild.profile.conda import conda_name
 from envbuild.profile.model import Profile
 from envbuild.project.requirements.model import admits
@@ -39,9 +38,8 @@ def fix_for(need: Need, profile: Profile) -> str:
 
 def need_findings(needs: Iterable[Need], profile: Profile) -> Iterator[Finding]:
     """A warning for each need that nothing in the profile can meet. Validation looks for the program itself."""
-    skipped = {canonical(name) for name in profile.skip_imports}
     for need in needs:
-        if need.package not in skipped and not _may_be_met(need, profile):
+        if not profile.skips(need.package) and not _may_be_met(need, profile):
             entries = (*profile.packages, *profile.extensions)
             place = next((entry.place for entry in entries if entry.name == need.package), profile.place("packages"))
             yield Finding(Level.WARNING, "missing-program", describe(need), fix_for(need, profile), place)

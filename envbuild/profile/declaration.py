@@ -40,7 +40,7 @@ def _as_one_text(value: Any, folder: Path) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True, eq=False)
-class Kind(Generic[T]):
+class ValueKind(Generic[T]):
     """A type of value, and how it is read, merged and written.
 
     `write` gives what a profile's YAML holds, and `record` what a lock's inputs hold. Both get the profile's folder.
@@ -60,7 +60,7 @@ class Kind(Generic[T]):
 class Key:
     """One key of a profile. The function `key` describes the fields. `attribute` is the Profile's field for it."""
 
-    kind: Kind[Any]
+    kind: ValueKind[Any]
     meaning: str
     name: str = ""
     attribute: str = ""
@@ -108,7 +108,7 @@ class Key:
 
 
 def key(
-    kind: Kind[T],
+    kind: ValueKind[T],
     meaning: str,
     *,
     name: str = "",

@@ -4,7 +4,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from envbuild.common.yamltext import Node
-from envbuild.profile.declaration import InLock, Key, Kind, Merge
+from envbuild.profile.declaration import InLock, Key, Merge, ValueKind
 from envbuild.profile.kinds import LIST_SCHEMA, TEXT_SCHEMA, object_schema
 from envbuild.profile.model import Profile
 from envbuild.profile.readers import (
@@ -37,7 +37,7 @@ def _section(name: str, meaning: str, aliases: dict[str, str]) -> Key:
         given = node.fields(inner, aliases)
         return {inner[one].attribute: inner[one].read(item) for one, item in given.items() if not item.empty}
 
-    return Key(Kind(read, object_schema(schema_properties(inner)), {}, Merge.MERGE), meaning, name=name)
+    return Key(ValueKind(read, object_schema(schema_properties(inner)), {}, Merge.MERGE), meaning, name=name)
 
 
 def schema_properties(keys: dict[str, Key]) -> dict[str, Any]:
@@ -48,7 +48,7 @@ SECTIONS = {"targets": _section("targets", "Where the image must run: `gpus` and
 
 # A Profile has what the files hold under its other keys.
 _REQUIREMENTS = Key(
-    Kind(read_requirements_files, LIST_SCHEMA, (), Merge.ADD),
+    ValueKind(read_requirements_files, LIST_SCHEMA, (), Merge.ADD),
     "pip's requirements files.",
     name="requirements",
     in_lock=InLock.UNDER_OTHER_KEYS,

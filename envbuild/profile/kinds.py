@@ -8,8 +8,8 @@ from typing import Any
 from envbuild.common.files import read_document, relative, sha256_of_text
 from envbuild.common.yamltext import Node
 from envbuild.profile import readers, serving
-from envbuild.profile.declaration import Kind, Merge
-from envbuild.project.model import Project
+from envbuild.profile.declaration import Merge, ValueKind
+from envbuild.project.choice import ProjectChoice
 from envbuild.project.requirements.model import Requirement, portable
 
 # An editor's YAML parser takes 3.11 for a number, and any key may be left empty.
@@ -23,13 +23,13 @@ def object_schema(properties: Mapping[str, Any]) -> dict[str, Any]:
     return {"type": ["object", "null"], "properties": properties, "additionalProperties": False}
 
 
-def text(read: Callable[[Node], str], default: str = "") -> Kind[str]:
-    return Kind(read, TEXT_SCHEMA, default, Merge.REPLACE)
+def text(read: Callable[[Node], str], default: str = "") -> ValueKind[str]:
+    return ValueKind(read, TEXT_SCHEMA, default, Merge.REPLACE)
 
 
-def texts(read: Callable[[Node], tuple[str, ...]]) -> Kind[tuple[str, ...]]:
+def texts(read: Callable[[Node], tuple[str, ...]]) -> ValueKind[tuple[str, ...]]:
     """A list. Its order does not count for a lock."""
-    return Kind(
+    return ValueKind(
         read,
         LIST_SCHEMA,
         (),
@@ -39,8 +39,8 @@ def texts(read: Callable[[Node], tuple[str, ...]]) -> Kind[tuple[str, ...]]:
     )
 
 
-def mapping(read: Callable[[Node], Mapping[str, str]]) -> Kind[Mapping[str, str]]:
-    return Kind(
+def mapping(read: Callable[[Node], Mapping[str, str]]) -> ValueKind[Mapping[str, str]]:
+    return ValueKind(
         read,
         _MAPPING_SCHEMA,
         {},
@@ -54,7 +54,7 @@ NAME = replace(text(readers.read_name), merge=Merge.NOT_INHERITED)  # or parent 
 IMAGE_NAME = text(readers.read_reference)
 GPUS = replace(texts(readers.read_gpus), merge=Merge.REPLACE)
 
-SWITCH: Kind[bool] = Kind(
+SWITCH: ValueKind[bool] = ValueKind(
     Node.boolean,
     _SWITCH_SCHEMA,
     False,
@@ -62,7 +62,7 @@ SWITCH: Kind[bool] = Kind(
     record=lambda value, folder: ("true",) if value else (),
 )
 # None leaves the choice to envbuild.
-OPTIONAL_SWITCH: Kind[bool | None] = Kind(
+OPTIONAL_SWITCH: ValueKind[bool | None] = ValueKind(
     Node.boolean,
     _SWITCH_SCHEMA,
     None,
@@ -70,7 +70,7 @@ OPTIONAL_SWITCH: Kind[bool | None] = Kind(
     record=lambda value, folder: () if value is None else (str(value).lower(),),
 )
 # A program and its arguments.
-COMMAND: Kind[tuple[str, ...] | None] = Kind(
+COMMAND: ValueKind[tuple[str, ...] | None] = ValueKind(
     serving.read_command,
     LIST_SCHEMA,
     None,
@@ -79,7 +79,7 @@ COMMAND: Kind[tuple[str, ...] | None] = Kind(
     record=lambda words, folder: words or (),
     may_be_empty=True,
 )
-PATHS: Kind[tuple[Path, ...]] = Kind(
+PATHS: ValueKind[tuple[Path, ...]] = ValueKind(
     readers.read_paths,
     LIST_SCHEMA,
     (),
@@ -88,7 +88,7 @@ PATHS: Kind[tuple[Path, ...]] = Kind(
     record=lambda paths, folder: tuple(relative(path, folder) for path in paths),
 )
 # Each source, and its destination in the image.
-COPIES: Kind[tuple[tuple[Path, str], ...]] = Kind(
+COPIES: ValueKind[tuple[tuple[Path, str], ...]] = ValueKind(
     readers.read_copies,
     _MAPPING_SCHEMA,
     (),
@@ -97,7 +97,7 @@ COPIES: Kind[tuple[tuple[Path, str], ...]] = Kind(
     record=lambda copies, folder: tuple(f"{relative(source, folder)}: {target}" for source, target in copies),
 )
 # URLs and folders, in the order in which they are searched.
-LOCATIONS: Kind[tuple[str, ...]] = Kind(
+LOCATIONS: ValueKind[tuple[str, ...]] = ValueKind(
     readers.read_locations,
     LIST_SCHEMA,
     (),
@@ -112,19 +112,18 @@ def _write_packages(entries: tuple[Requirement, ...], folder: Path) -> list[str]
 
 
 def _record_packages(entries: tuple[Requirement, ...], folder: Path) -> tuple[str, ...]:
-    # Older locks do not record --no-index or --require-hashes, and must not turn stale for that. Nothing in a lock
-    # depends on -e.
+    # A lock does not record --no-index, --require-hashes or -e.
     plain = tuple(replace(entry, no_index=False, needs_hashes=False, editable=False) for entry in entries)
     return tuple(sorted(set(_write_packages(plain, folder))))
 
 
-PACKAGES: Kind[tuple[Requirement, ...]] = Kind(
+PACKAGES: ValueKind[tuple[Requirement, ...]] = ValueKind(
     readers.read_packages, LIST_SCHEMA, (), Merge.ADD_BY_NAME, write=_write_packages, record=_record_packages
 )
 OVERRIDES = replace(PACKAGES, read=readers.read_overrides)
 
 
-def _write_project(project: Project | None, folder: Path) -> str | dict[str, Any]:
+def _write_project(project: ProjectChoice | None, folder: Path) -> str | dict[str, Any]:
     if project is None:
         return ""
     path = relative(project.path, folder)
@@ -132,7 +131,7 @@ def _write_project(project: Project | None, folder: Path) -> str | dict[str, Any
     return {"path": path, **chosen} if chosen else path
 
 
-def _record_project(project: Project | None, folder: Path) -> tuple[str, ...]:
+def _record_project(project: ProjectChoice | None, folder: Path) -> tuple[str, ...]:
     """Its files count by their text, so that a checkout with other line endings has the same lock."""
     if project is None:
         return ()
@@ -141,7 +140,7 @@ def _record_project(project: Project | None, folder: Path) -> tuple[str, ...]:
     return (*files, *chosen)
 
 
-PROJECT: Kind[Project | None] = Kind(
+PROJECT: ValueKind[ProjectChoice | None] = ValueKind(
     readers.read_project,
     {"anyOf": [TEXT_SCHEMA, object_schema({"path": TEXT_SCHEMA, "extras": LIST_SCHEMA, "groups": LIST_SCHEMA})]},
     None,

@@ -11,7 +11,7 @@ from envbuild.common.files import display_path, sha256_of_text
 from envbuild.profile import kinds, readers, serving
 from envbuild.profile.conda import read_conda
 from envbuild.profile.declaration import InLock, key
-from envbuild.project.model import Project
+from envbuild.project.choice import ProjectChoice
 from envbuild.project.requirements.model import Requirement
 from envbuild.project.requirements.pip_options import read_pip_options
 
@@ -99,7 +99,7 @@ class Profile:
     )
 
     # Packages.
-    project: Project | None = key(
+    project: ProjectChoice | None = key(
         kinds.PROJECT,
         "A folder whose `pyproject.toml` and lock give packages, or `{path, extras, groups}`.",
         in_lock=InLock.RECORDED,
@@ -310,7 +310,15 @@ class Profile:
             return True
         return any(entry.editable or entry.from_project for entry in entries)
 
-    def with_project(self, project: Project) -> "Profile":
+    def skips(self, package: str) -> bool:
+        """Whether `skip_imports` names this package, whose name is canonical."""
+        if not self.skip_imports:
+            return False
+        from packaging.utils import canonicalize_name  # slow to import, and most profiles skip nothing
+
+        return any(canonicalize_name(name) == package for name in self.skip_imports)
+
+    def with_project(self, project: ProjectChoice) -> "Profile":
         """The profile with all that the project asks for. What the profile lists under `extensions` is one."""
         names = {entry.name for entry in self.extensions if entry.name}
         locations = {entry.location for entry in self.extensions if entry.location}

@@ -10,7 +10,7 @@ from envbuild.common.versions import cuda_of_variant
 from envbuild.common.yamltext import Node
 from envbuild.oci.reference import REFERENCE, REPOSITORY
 from envbuild.profile.values import lines_of, names_of, one_line, pairs_of
-from envbuild.project.model import Project
+from envbuild.project.choice import ProjectChoice
 from envbuild.project.requirements.model import Requirement
 from envbuild.project.requirements.parsing import parse_location, parse_requirement
 from envbuild.project.requirements.requirements_file import RequirementsFile, read_requirements
@@ -76,7 +76,7 @@ def read_requirements_files(node: Node) -> tuple[RequirementsFile, ...]:
     return tuple(files)
 
 
-def read_project(node: Node) -> Project:
+def read_project(node: Node) -> ProjectChoice:
     from envbuild.profile.project_key import read_project_key  # slow to import, and many profiles have no project
 
     return read_project_key(node)

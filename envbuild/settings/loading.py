@@ -10,15 +10,9 @@ from envbuild.settings.cluster import CLUSTER_SETTINGS, Cluster
 from envbuild.settings.declaration import Setting
 from envbuild.settings.folders import user_config_dir
 from envbuild.settings.model import SETTINGS, Settings
-from envbuild.settings.pip_config import pip_sources
+from envbuild.settings.pip_config import pips_settings
 
 SETTINGS_FILE = "envbuild.yaml"
-_SETTING_OF_PIP_OPTION = {
-    "index-url": "index_url",
-    "extra-index-url": "extra_index_urls",
-    "find-links": "extra_find_links",
-    "no-index": "no_index",
-}
 
 
 def load_settings(**flags: str | None) -> Settings:
@@ -32,8 +26,8 @@ def load_settings(**flags: str | None) -> Settings:
     cluster_nodes |= _from_variables(CLUSTER_SETTINGS)
     nodes |= _from_variables(SETTINGS)
     nodes |= _from_flags(flags)
-    if "index_url" not in nodes:
-        nodes = _from_pip() | nodes
+    if "index_url" not in nodes:  # pip's sources are followed all together, or a private package could be missed
+        nodes = pips_settings() | nodes
     cluster = Cluster(**{name: CLUSTER_SETTINGS[name].read(node) for name, node in cluster_nodes.items()})
     return Settings(cluster=cluster, **{name: SETTINGS[name].read(node) for name, node in nodes.items()})
 
@@ -64,11 +58,3 @@ def _from_flags(flags: Mapping[str, str | None]) -> dict[str, Node]:
         if value:
             nodes[name] = Node(value, Path(SETTINGS[name].flag), line=0)
     return nodes
-
-
-def _from_pip() -> dict[str, Node]:
-    """pip's sources as settings. They are followed all together, or a private package could be missed."""
-    return {
-        _SETTING_OF_PIP_OPTION[option]: Node(value, Path(f"pip's {option}"), line=0)
-        for option, value in pip_sources().items()
-    }

@@ -6,12 +6,18 @@ import sys
 from pathlib import Path
 
 from envbuild.common.errors import InputError
+from envbuild.common.yamltext import Node
 
-_KEYS = ("index-url", "extra-index-url", "find-links", "no-index")
+_SETTING_OF_PIP_OPTION = {
+    "index-url": "index_url",
+    "extra-index-url": "extra_index_urls",
+    "find-links": "extra_find_links",
+    "no-index": "no_index",
+}
 
 
-def pip_sources() -> dict[str, str]:
-    """The options that name sources, from pip's files and then from its variables."""
+def pips_settings() -> dict[str, Node]:
+    """The options that name sources, as settings. They come from pip's files and then from its variables."""
     parser = configparser.RawConfigParser(strict=False)
     try:
         parser.read(_files(), encoding="utf-8-sig")
@@ -23,10 +29,11 @@ def pip_sources() -> dict[str, str]:
     for section in ("global", "install"):
         if parser.has_section(section):
             options |= {key.replace("_", "-"): value for key, value in parser.items(section) if value}
-    for key in _KEYS:
-        if value := os.environ.get("PIP_" + key.upper().replace("-", "_")):
-            options[key] = value
-    return {key: options[key] for key in _KEYS if key in options}
+    nodes = {}
+    for option, setting in _SETTING_OF_PIP_OPTION.items():
+        if value := os.environ.get("PIP_" + option.upper().replace("-", "_")) or options.get(option):
+            nodes[setting] = Node(value, Path(f"pip's {option}"), line=0)
+    return nodes
 
 
 def _files() -> list[str]:
