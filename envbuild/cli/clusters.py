@@ -24,7 +24,7 @@ from envbuild.session.context import Context
 from envbuild.session.targets import parse_cluster_target, parse_target
 
 if TYPE_CHECKING:
-    from envbuild.operations.job import JobFlags
+    from envbuild.operations.job import JobRequest
 
 # The flags of `job` that override the site's `cluster` settings.
 _RESOURCES = ("partition", "account", "time", "memory", "cpus_per_gpu", "gpu_type")
@@ -45,7 +45,10 @@ def export_group() -> None:
 @with_context("cache_dir")
 @platform_option
 def sif_command(context: Context, target: str, name: str | None, output: Path, force: bool, allow_failed: bool) -> None:
-    """An Apptainer image, from the engine or from a registry."""
+    """An Apptainer image, from the engine or from a registry.
+
+    Needs Apptainer.
+    """
     from envbuild.operations.export_sif import export_sif, require_replaceable_sif
     from envbuild.operations.job import aim_at_the_cluster
 
@@ -63,8 +66,11 @@ def sif_command(context: Context, target: str, name: str | None, output: Path, f
 @force_option
 @with_context(*ALL_SITE_FLAGS)
 def bundle_command(context: Context, path: str, name: str | None, output: Path | None, force: bool) -> None:
-    """Everything that `build --offline` needs, in one file."""
-    from envbuild.operations.bundle.export import export_bundle
+    """Everything that `build --offline` needs, in one file.
+
+    Needs an engine.
+    """
+    from envbuild.operations.export_bundle import export_bundle
 
     profile = load_one(path, name)
     output = output or Path(f"{profile.name}.bundle.tar")
@@ -80,7 +86,10 @@ def bundle_command(context: Context, path: str, name: str | None, output: Path |
 @force_option
 @with_context()
 def requirements_command(context: Context, path: str, name: str | None, output: Path | None, force: bool) -> None:
-    """The lock as a hashed requirements file."""
+    """The lock as a hashed requirements file.
+
+    Needs the lock.
+    """
     from envbuild.operations.lock import export_requirements
 
     protect(output, force=force)
@@ -94,7 +103,10 @@ def requirements_command(context: Context, path: str, name: str | None, output: 
 @force_option
 @with_context("index_url", "torch_index_url")
 def pylock_command(context: Context, path: str, name: str | None, output: Path | None, force: bool) -> None:
-    """The lock as a pylock.toml, for `uv pip sync`."""
+    """The lock as a pylock.toml, for `uv pip sync`.
+
+    Needs the lock, and the indexes.
+    """
     from envbuild.operations.export_pylock import export_pylock, require_usable_name
 
     profile = load_one(path, name)
@@ -114,7 +126,10 @@ def pylock_command(context: Context, path: str, name: str | None, output: Path |
 def devcontainer_command(
     context: Context, target: str, name: str | None, no_gpu: bool, output: Path | None, force: bool
 ) -> None:
-    """A devcontainer.json, for VS Code and its like."""
+    """A devcontainer.json, for VS Code and its like.
+
+    A profile that has no lock is locked first.
+    """
     from envbuild.operations.export_devcontainer import export_devcontainer, is_as_exported
 
     protect(output, force=force, is_as_written=is_as_exported)
@@ -155,12 +170,12 @@ def devcontainer_command(
     "--forward", multiple=True, metavar="NAME", help="A variable of yours, such as a token. It is not recorded."
 )
 @click.option("--bind", "binds", multiple=True, metavar="PATH[:PATH]", help="One more folder to mount.")
-@click.option("--partition", "-p", help="This and the next five override the `cluster` settings.")
-@click.option("--account")
-@click.option("--time")
-@click.option("--memory", "--mem")
-@click.option("--cpus-per-gpu")
-@click.option("--gpu-type")
+@click.option("--partition", "-p", help="Overrides the setting cluster.partition.")
+@click.option("--account", help="Overrides the setting cluster.account.")
+@click.option("--time", help="Overrides the setting cluster.time.")
+@click.option("--memory", "--mem", help="Overrides the setting cluster.memory.")
+@click.option("--cpus-per-gpu", help="Overrides the setting cluster.cpus_per_gpu.")
+@click.option("--gpu-type", help="Overrides the setting cluster.gpu_type.")
 @with_context()
 @platform_option
 def job_command(
@@ -174,33 +189,36 @@ def job_command(
     force: bool,
     **values: Any,
 ) -> None:
-    """Print an sbatch script that runs a command in the image."""
+    """Print an sbatch script that runs a command in the image.
+
+    Needs Apptainer and Slurm.
+    """
     from envbuild.operations.job import aim_at_the_cluster, job_again, new_job
 
     protect(output, force=force)
-    parsed, flags = None, _job_flags(values)
+    parsed, request = None, _job_request(values)
     if target:  # a SIF leaves no choice, and the job itself compares it with its node
         platform = aim_at_the_cluster(context, values["partition"], asks_slurm=looks_like_profile(target))
         parsed = parse_cluster_target(target, name, platform)
     if record and command:
         raise InputError("--again takes its command from the record", "leave the command out")
     if record:
-        script = job_again(context, record, parsed, flags)
+        script = job_again(context, record, parsed, request)
     elif parsed:
-        script = new_job(context, parsed, command, flags)
+        script = new_job(context, parsed, command, request)
     else:
         raise click.UsageError("Name a profile or a SIF, or pass --again.")
     if not submit:
-        script.prepare_for_sbatch(context, flags)
+        script.prepare_for_sbatch(context, request)
     if output or not submit:
         print_or_write(script.text, output)
     if submit:
         click.echo(script.submit())
 
 
-def _job_flags(values: dict[str, Any]) -> "JobFlags":
-    from envbuild.operations.job import JobFlags
-    from envbuild.operations.job_secrets import MAY_NAME_A_SECRET
+def _job_request(values: dict[str, Any]) -> "JobRequest":
+    from envbuild.jobs.secrets import MAY_NAME_A_SECRET
+    from envbuild.operations.job import JobRequest
 
     given = {flag: value for flag, value in values.items() if value is not None}
     # `-e HF_TOKEN` is how `run` takes a secret, so here too its value is not written down.
@@ -212,7 +230,7 @@ def _job_flags(values: dict[str, Any]) -> "JobFlags":
         given["name"] = given.pop("job_name")
     allow_failed, public_env = given.pop("allow_failed"), assignments(given.pop("public_env"))
     resources = {flag: value for flag, value in resources.items() if value}
-    return JobFlags(given, env, binds, resources, forward, allow_failed, public_env)
+    return JobRequest(given, env, binds, resources, forward, allow_failed, public_env)
 
 
 COMMANDS = (export_group, job_command)

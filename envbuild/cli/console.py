@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from envbuild.common.errors import EnvbuildError, describe, from_os_error
+from envbuild.common.errors import EnvbuildError, describe, explained
 from envbuild.common.files import human_size
 from envbuild.common.masking import mask
 from envbuild.common.printable import printable, printable_json, without_colours
@@ -43,12 +43,7 @@ def show_error(error: Exception, name: str = "") -> EnvbuildError:
     """Print any error with its remedy, after the name of the image that it concerns. Return it as one of ours."""
     if debug:
         print(printable(mask("".join(traceback.format_exception(error)))), file=sys.stderr)
-    if isinstance(error, OSError):
-        error = from_os_error(error)
-    if not isinstance(error, EnvbuildError):
-        error = EnvbuildError(
-            f"unexpected {type(error).__name__}: {error}", "run again with --debug, and report it as a bug"
-        )
+    error = explained(error)
     subject = f"{printable(name)}: " if name else ""
     click.echo(f"{coloured('error')}: {subject}{error}", file=sys.stderr)
     return error

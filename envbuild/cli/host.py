@@ -6,9 +6,10 @@ import click
 
 from envbuild.cli.console import show, show_json, show_table
 from envbuild.cli.options import ALL_SITE_FLAGS, json_option, with_context
-from envbuild.cli.results import Output, Result, show_results
+from envbuild.cli.results import Output, show_results
 from envbuild.common.errors import HostError
 from envbuild.common.files import human_size
+from envbuild.operations.outcome import Outcome
 from envbuild.session.context import Context
 
 
@@ -21,14 +22,17 @@ from envbuild.session.context import Context
 @json_option
 @with_context(*ALL_SITE_FLAGS)
 def doctor_command(context: Context, python: str | None, no_gpu: bool, offline: bool, as_json: bool) -> int:
-    """Examine this host, or a Python environment on it."""
+    """Examine this host, or a Python environment on it.
+
+    It examines the engine, NVIDIA's toolkit, the driver, the disks and the mirrors.
+    """
     from envbuild.operations.doctor import examine_host
     from envbuild.operations.validate import validate_environment
     from envbuild.validation.report import Status
 
     if python:
         report = validate_environment(context, python, with_gpus=not no_gpu)
-        return show_results([Result(python, report, {}, None)], Output(gpu_wanted=not no_gpu, as_json=as_json))
+        return show_results([Outcome(python, report)], Output(gpu_wanted=not no_gpu, as_json=as_json))
     found = examine_host(context, offline=offline)
     rows: list[tuple[str, str, str]] = []
     for diagnosis in found:
@@ -97,7 +101,10 @@ def prune_command(context: Context, days: float, everything: bool, images: bool)
 @click.command("completion")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion_command(shell: str) -> None:
-    """Print a shell's completion script."""
+    """Print a shell's completion script.
+
+    Load it with `eval "$(envbuild completion bash)"`.
+    """
     from click.shell_completion import BashComplete, FishComplete, ZshComplete
 
     kind = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}[shell]

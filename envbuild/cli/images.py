@@ -1,7 +1,6 @@
 """Commands that make an image: render, build and reproduce."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,15 +20,16 @@ from envbuild.cli.options import (
     readable_profiles,
     with_context,
 )
-from envbuild.cli.results import Output, Result, result_of, show_results
+from envbuild.cli.results import Output, show_error_of, show_results
 from envbuild.common.errors import InputError, worst_status
+from envbuild.operations.outcome import Outcome
 from envbuild.profile.family import load_one
 from envbuild.profile.model import Profile
 from envbuild.session.context import Context
 from envbuild.session.targets import parse_target
 
 if TYPE_CHECKING:
-    from envbuild.operations.release import ReleaseRequest
+    from envbuild.operations.build import BuildRequest
 
 
 @click.command("render")
@@ -38,7 +38,10 @@ if TYPE_CHECKING:
 @click.option("-o", "--output", type=FOLDER, help="Write a context that `docker build DIR` builds.")
 @with_context("builder", "registry_mirror")
 def render_command(context: Context, path: str, name: str | None, output: Path | None) -> None:
-    """Print a locked profile's Dockerfile."""
+    """Print a locked profile's Dockerfile.
+
+    Needs the lock.
+    """
     from envbuild.operations.render import render
 
     dockerfile = render(context, load_one(path, name), output)
@@ -48,100 +51,84 @@ def render_command(context: Context, path: str, name: str | None, output: Path |
         click.echo(dockerfile, nl=False)
 
 
-@dataclass(frozen=True)
-class _BuildFlags:
-    """The flags of `build`, as click passes them."""
-
-    name: str | None
-    gpus: str | bool
-    locked: bool
-    offline: bool
-    no_validate: bool
-    tags: tuple[str, ...]
-    jobs: int
-    push: bool
-    to: str | None
-    allow_unverified: bool
-    candidate: bool
-    sign: str | None
-    skip_published: bool
-    as_json: bool
-    junit: Path | None
-    dotenv: Path | None
-
-
 @click.command("build")
 @profiles_argument
 @name_option
 @gpu_options
-@click.option("--locked", is_flag=True, help="Refuse to make a lock.")
+@click.option("--locked", is_flag=True, help="Refuse to make a missing lock.")
 @click.option("--offline", is_flag=True, help="Use no network. PROFILE may be a bundle.")
 @click.option("--no-validate", is_flag=True, help="Give no verdict. The image can be pushed only with --candidate.")
 @click.option("--tag", "-t", "tags", multiple=True, metavar="NAME:TAG", help="One more name for the image.")
 @click.option("--jobs", "-j", type=click.IntRange(1), default=1, help="How many images to build at a time.")
-@click.option("--push", is_flag=True, help="Push each image that passed.")
+@click.option("--push", is_flag=True, help="Push each image that the gate allows.")
 @push_options
 @click.option("--skip-published", is_flag=True, help="Do not build what the registry has under the same input hash.")
 @json_option
 @junit_option
 @click.option("--dotenv", type=FILE, help="Write the published digest as variables, for a later CI job.")
 @with_context(*ALL_SITE_FLAGS)
-def build_command(context: Context, paths: tuple[str, ...], **values: Any) -> int:
-    """Check, lock, fetch, build and validate images."""
+def build_command(
+    context: Context,
+    paths: tuple[str, ...],
+    name: str | None,
+    jobs: int,
+    as_json: bool,
+    junit: Path | None,
+    **flags: Any,
+) -> int:
+    """Check, lock, fetch, build and validate images.
+
+    A profile is locked only if it has no lock. Needs an engine or Apptainer, and neither with --no-validate.
+    """
     from envbuild.operations.bundle.manifest import is_bundle
     from envbuild.operations.bundle.opening import opened_bundle
 
-    flags = _BuildFlags(**values)
-    profiles, status = readable_profiles([path for path in paths if not is_bundle(path)], flags.name)
+    request = _build_request(**flags)
+    profiles, status = readable_profiles([path for path in paths if not is_bundle(path)], name)
     with ExitStack() as bundles:
         for path in filter(is_bundle, paths):
             profiles.append(bundles.enter_context(opened_bundle(context, Path(path))))
-        results = _build_all(context, profiles, flags)
-    output = Output(gpu_wanted=bool(flags.gpus), as_json=flags.as_json, junit=flags.junit)
-    return worst_status([status, show_results(results, output)])
+        outcomes = _build_all(context, profiles, request, jobs)
+    output = Output(gpu_wanted=bool(request.gpus), as_json=as_json, junit=junit)
+    return worst_status([status, show_results(outcomes, output)])
 
 
-def _build_all(context: Context, profiles: list[Profile], flags: _BuildFlags) -> list[Result]:
+def _build_request(
+    gpus: str | bool, locked: bool, offline: bool, no_validate: bool, tags: tuple[str, ...], push: bool, **of_push: Any
+) -> "BuildRequest":
+    from envbuild.operations.build import BuildRequest
+    from envbuild.operations.push import PushRequest
+
+    given = [flag for flag, value in of_push.items() if value]
+    if given and not push:
+        raise InputError(f"--{given[0].replace('_', '-')} has no effect without --push", "add --push")
+    if push and no_validate and not of_push["candidate"]:
+        raise InputError("an image that is not validated can be pushed only as a candidate", "add --candidate")
+    skip_published, dotenv = of_push.pop("skip_published"), of_push.pop("dotenv")
+    push_request = PushRequest(**of_push) if push else None
+    return BuildRequest(gpus, locked, offline, tags, not no_validate, push_request, skip_published, dotenv)
+
+
+def _build_all(context: Context, profiles: list[Profile], request: "BuildRequest", jobs: int) -> list[Outcome]:
     from concurrent.futures import ThreadPoolExecutor
 
-    from envbuild.operations.build import BuildRequest
-    from envbuild.operations.collisions import refuse_shared_tags
-    from envbuild.operations.release import build_and_release
+    from envbuild.operations.build import build_profile, require_fit_for_several
 
     several = len(profiles) > 1
-    if several and (flags.tags or flags.dotenv):
-        raise InputError("--tag and --dotenv are for one image", "choose the image with --name")
-    build = BuildRequest(flags.gpus, flags.locked, flags.offline, flags.tags, validate=not flags.no_validate)
-    release = _release_request(flags)
-    if several and not flags.candidate:
-        refuse_shared_tags(context, profiles, flags.to)
+    if several:
+        require_fit_for_several(context, profiles, request)
 
-    def build_one(profile: Profile) -> Result:
+    def build_one(profile: Profile) -> Outcome:
         context.progress.check_cancelled()
         own = context
         if several and isinstance(context.progress, Terminal):  # its lines say which image they are about
             own = Context(context.settings, Terminal(verbose=context.progress.verbose, name=profile.name))
-        return result_of(build_and_release(own, profile, build, release), among_several=several)
+        return show_error_of(build_profile(own, profile, request), among_several=several)
 
-    if flags.jobs == 1:
+    if jobs == 1:
         return [build_one(profile) for profile in profiles]
-    with ThreadPoolExecutor(flags.jobs) as pool:
+    with ThreadPoolExecutor(jobs) as pool:
         return list(pool.map(build_one, profiles))
-
-
-def _release_request(flags: _BuildFlags) -> "ReleaseRequest | None":
-    from envbuild.operations.release import ReleaseRequest
-    from envbuild.publish.gate import Policy
-
-    if flags.push and flags.no_validate and not flags.candidate:
-        raise InputError("an image that is not validated can be pushed only as a candidate", "add --candidate")
-    if flags.push:
-        policy = Policy(allow_unverified=flags.allow_unverified, candidate=flags.candidate)
-        return ReleaseRequest(policy, flags.to, flags.skip_published, flags.dotenv, flags.sign)
-    for flag in ("to", "allow_unverified", "candidate", "sign", "skip_published", "dotenv"):
-        if getattr(flags, flag):
-            raise InputError(f"--{flag.replace('_', '-')} has no effect without --push", "add --push")
-    return None
 
 
 @click.command("reproduce")
@@ -150,7 +137,10 @@ def _release_request(flags: _BuildFlags) -> "ReleaseRequest | None":
 @click.option("--against", metavar="IMAGE", help="Compare with this image instead of the profile's own.")
 @with_context(*ALL_SITE_FLAGS)
 def reproduce_command(context: Context, path: str, name: str | None, against: str | None) -> int:
-    """Build again with no cache, and compare the digests, or every file under /opt."""
+    """Build again with no cache, and compare the digests, or every file under /opt.
+
+    Needs what `build --no-validate` needs.
+    """
     from envbuild.operations.reproduce import reproduce
 
     comparison = reproduce(context, load_one(path, name), parse_target(against) if against else None)

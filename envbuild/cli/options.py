@@ -78,7 +78,9 @@ def with_options(command: Command, options: Sequence[Callable[[Command], Command
 def gpu_options(command: Command) -> Command:
     """Give the command `gpus`: False, True, or the text of --gpus."""
 
-    @click.option("--no-gpu", is_flag=True, help="Do without a GPU.")
+    @click.option(
+        "--no-gpu", is_flag=True, help="Do without a GPU. Validation then skips the checks that need one."
+    )
     @click.option("--gpus", metavar="SPEC", help="all (the default), a count, or device=0,2.")
     @functools.wraps(command)
     def wrapper(no_gpu: bool, gpus: str | None, **arguments: Any) -> Any:

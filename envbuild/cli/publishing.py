@@ -36,22 +36,14 @@ if TYPE_CHECKING:
 @push_options
 @json_option
 @with_context("cache_dir")
-def push_command(
-    context: Context,
-    target: str,
-    name: str | None,
-    to: str | None,
-    allow_unverified: bool,
-    candidate: bool,
-    sign: str | None,
-    as_json: bool,
-) -> None:
-    """Push the validated image, with its evidence."""
-    from envbuild.operations.push import push_target
-    from envbuild.publish.gate import Policy
+def push_command(context: Context, target: str, name: str | None, as_json: bool, **flags: Any) -> None:
+    """Push the validated image, with its evidence.
 
-    policy = Policy(allow_unverified=allow_unverified, candidate=candidate)
-    pushed = push_target(context, parse_target(target, name), to, policy, context.signer(sign))
+    Needs the registry.
+    """
+    from envbuild.operations.push import PushRequest, push_target
+
+    pushed = push_target(context, parse_target(target, name), PushRequest(**flags))
     if as_json:
         show_json([asdict(pushed)])
     else:
@@ -75,10 +67,13 @@ def push_command(
 @json_option
 @with_context()
 def promote_command(context: Context, reference: str, as_json: bool, **options: Any) -> None:
-    """Move a tag to a digest that has passed on a GPU."""
-    from envbuild.operations.promote import promote
+    """Move a tag to a digest that has passed on a GPU.
 
-    done = promote(reference, context.settings, **options)
+    Needs the registry, and no engine.
+    """
+    from envbuild.operations.promote import PromoteRequest, promote_image
+
+    done = promote_image(context, Reference.parse(reference), PromoteRequest(**options))
     if as_json:
         show_json([asdict(done)])
         return
@@ -99,7 +94,10 @@ def promote_command(context: Context, reference: str, as_json: bool, **options: 
 @with_context()
 @platform_option
 def inspect_command(context: Context, reference: str, folder: Path | None, as_json: bool) -> None:
-    """Show a published image's evidence, without pulling it."""
+    """Show a published image's evidence, without pulling it.
+
+    Needs the registry, and no engine.
+    """
     from envbuild.operations.inspect import inspect
 
     found = inspect(context, Reference.parse(reference), folder)
@@ -139,7 +137,10 @@ def show_changes(changes: Sequence["Change"], indent: str = "") -> None:
 @json_option
 @with_context()
 def diff_command(context: Context, before: str, after: str, as_json: bool) -> None:
-    """Compare two locks or images."""
+    """Compare two locks or images.
+
+    Needs the registry for a published image.
+    """
     from envbuild.operations.diff import diff
 
     changes = diff(context, before, after)
@@ -177,8 +178,12 @@ def ci_group() -> None:
 @force_option
 @with_context()
 def gitlab_command(context: Context, output: Path | None, force: bool, **options: Any) -> None:
-    """Check, build, validate on a GPU runner, and promote. Run it in the repository's root."""
-    from envbuild.operations.ci import PipelineRequest, pipeline
+    """Check, build, validate on a GPU runner, and promote. Run it in the repository's root.
+
+    The pipeline needs a registry.
+    """
+    from envbuild.ci.pipeline import PipelineRequest
+    from envbuild.operations.ci import pipeline
     from envbuild.operations.overwriting import require_replaceable
 
     if output and not force:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from envbuild.cli.console import coloured, show, show_error, show_json, show_table
-from envbuild.common.errors import EnvbuildError, worst_status
+from envbuild.common.errors import EnvbuildError, explained, worst_status
 from envbuild.common.files import human_count, write_text
 from envbuild.common.printable import printable
 from envbuild.operations.outcome import Outcome
@@ -16,36 +16,6 @@ from envbuild.probe.outcomes import exit_status
 
 if TYPE_CHECKING:
     from envbuild.validation.report import Report
-
-
-@dataclass(frozen=True)
-class Result:
-    """An outcome whose error, if it had one, has been printed."""
-
-    name: str
-    report: "Report | None"
-    published: dict[str, Any]
-    error: EnvbuildError | None
-    image: str = ""
-    image_id: str = ""
-
-    def as_json(self) -> dict[str, Any]:
-        fields = asdict(self.report) if self.report else self._in_place_of_a_report()
-        if self.published:
-            fields["published"] = self.published
-        if self.error:
-            fields["error"] = {"status": self.error.status, "message": self.error.message, "fix": self.error.fix}
-        return fields
-
-    def _in_place_of_a_report(self) -> dict[str, Any]:
-        """The verdict is `failed` if a step failed, and null if the image was never judged."""
-        step_failed = self.error is not None and self.error.status == EnvbuildError.status
-        checks = []
-        if self.error:
-            checks.append({"name": "build", "status": "fail" if step_failed else "skip", "detail": self.error.message})
-        verdict = "failed" if step_failed and not self.image else None
-        image, image_id = self.image or None, self.image_id or None
-        return {"name": self.name, "image": image, "image_id": image_id, "verdict": verdict, "checks": checks}
 
 
 @dataclass(frozen=True)
@@ -57,18 +27,19 @@ class Output:
     junit: Path | None = None
 
 
-def result_of(outcome: Outcome, *, among_several: bool) -> Result:
+def show_error_of(outcome: Outcome, *, among_several: bool) -> Outcome:
     """Print the outcome's error now, while other images may still be under way."""
-    error = show_error(outcome.error, outcome.name if among_several else "") if outcome.error else None
-    return Result(outcome.name, outcome.report, outcome.published, error, outcome.image, outcome.image_id)
+    if outcome.error:
+        show_error(outcome.error, outcome.name if among_several else "")
+    return outcome
 
 
-def show_results(results: Sequence[Result], output: Output, *, with_summary: bool = True) -> int:
+def show_results(results: Sequence[Outcome], output: Output, *, with_summary: bool = True) -> int:
     """Print the results. Return the exit status."""
     if output.junit:
         from envbuild.probe.output import junit
 
-        write_text(output.junit, junit([{**result.as_json(), "name": result.name} for result in results]))
+        write_text(output.junit, junit([{**_as_json(result), "name": result.name} for result in results]))
     if not output.as_json:
         for result in results:
             _show_result(result)
@@ -76,17 +47,42 @@ def show_results(results: Sequence[Result], output: Output, *, with_summary: boo
             click.echo()
             show_table([("profile", "verdict", "image"), *map(_summary_row, results)])
     elif results:
-        show_json([result.as_json() for result in results])
+        show_json([_as_json(result) for result in results])
     reports = [result.report for result in results if result.report]
     if output.gpu_wanted and any(report.verdict == "static-only" for report in reports):
         reason = "No kernel ran on a GPU (the reason is on the skipped gpu line)."
         click.echo(f"{reason} Validate on a GPU host, or pass --no-gpu.", err=True)
     statuses = [exit_status(report.verdict, gpu_wanted=output.gpu_wanted) for report in reports]
-    statuses += [result.error.status for result in results if result.error]
+    statuses += [explained(result.error).status for result in results if result.error]
     return worst_status(statuses)
 
 
-def _show_result(result: Result) -> None:
+def _as_json(result: Outcome) -> dict[str, Any]:
+    error = explained(result.error) if result.error else None
+    fields = asdict(result.report) if result.report else _in_place_of_a_report(result, error)
+    if result.published:
+        fields["published"] = result.published
+    if error:
+        fields["error"] = error_as_json(error)
+    return fields
+
+
+def error_as_json(error: EnvbuildError) -> dict[str, Any]:
+    return {"status": error.status, "message": error.message, "fix": error.fix}
+
+
+def _in_place_of_a_report(result: Outcome, error: EnvbuildError | None) -> dict[str, Any]:
+    """The verdict is `failed` if a step failed, and null if the image was never judged."""
+    step_failed = error is not None and error.status == EnvbuildError.status
+    checks = []
+    if error:
+        checks.append({"name": "build", "status": "fail" if step_failed else "skip", "detail": error.message})
+    verdict = "failed" if step_failed and not result.image else None
+    image, image_id = result.image or None, result.image_id or None
+    return {"name": result.name, "image": image, "image_id": image_id, "verdict": verdict, "checks": checks}
+
+
+def _show_result(result: Outcome) -> None:
     if result.report:
         _show_report(result.report)
     elif result.image:
@@ -114,9 +110,9 @@ def _show_report(report: "Report") -> None:
     click.echo(f"{coloured(report.verdict)}: {printable(meaning(asdict(report)))}")
 
 
-def _summary_row(result: Result) -> tuple[str, str, str]:
+def _summary_row(result: Outcome) -> tuple[str, str, str]:
     if result.error:
-        return result.name, "error", result.error.message.splitlines()[0].rstrip(":")
+        return result.name, "error", explained(result.error).message.splitlines()[0].rstrip(":")
     if result.report is None:
         return result.name, "not validated", result.image
     warnings = sum(check.status == "warn" for check in result.report.checks)

@@ -74,12 +74,12 @@ def run_command(
 ) -> int:
     """Run a command in the image, with GPUs, as you, in this folder.
 
-    Any other flag before -- goes to `docker create`, such as --network host.
+    Any other flag before -- goes to `docker create`, such as --network host. Needs an engine.
     """
     from envbuild.engine.gpus import select_gpus
     from envbuild.engine.invocation import Invocation, read_ports, read_volume
     from envbuild.operations.run import run
-    from envbuild.operations.run_caches import hugging_face_token
+    from envbuild.session.caches import hugging_face_token
 
     env = assignments(flags["env"])
     if "HF_TOKEN" in flags["env"]:  # the name alone takes the caller's own, which a login keeps in a file

@@ -17,7 +17,7 @@ from envbuild.cli.options import (
     sign_option,
     with_context,
 )
-from envbuild.cli.results import Output, Result, result_of, show_results
+from envbuild.cli.results import Output, show_error_of, show_results
 from envbuild.common.errors import InputError, worst_status
 from envbuild.operations.outcome import Outcome
 from envbuild.profile.family import looks_like_profile
@@ -54,7 +54,10 @@ def validate_command(
     as_json: bool,
     junit: Path | None,
 ) -> int:
-    """Validate a profile's image, any image by name, or a SIF."""
+    """Validate a profile's image, any image by name, or a SIF.
+
+    Needs an engine or Apptainer.
+    """
     from envbuild.operations.job import aim_at_the_cluster
     from envbuild.operations.validate import ValidateRequest, validate_on_partitions
 
@@ -69,7 +72,7 @@ def validate_command(
     wanted = [partition for typed in partitions for partition in typed.split(",")]
     platform = aim_at_the_cluster(context, ",".join(wanted), asks_slurm=looks_like_profile(target))
     outcomes = validate_on_partitions(context, parse_cluster_target(target, name, platform), wanted, request)
-    results = [result_of(outcome, among_several=True) for outcome in outcomes]
+    results = [show_error_of(outcome, among_several=True) for outcome in outcomes]
     status = show_results(results, output, with_summary=False)
     if not as_json:
         click.echo()
@@ -78,24 +81,24 @@ def validate_command(
 
 
 def _validate_here(context: Context, typed: str, name: str | None, request: "ValidateRequest", output: Output) -> int:
-    from envbuild.operations.validate import validate_and_deliver
+    from envbuild.operations.validate import validate_target
 
     if not looks_like_profile(typed):
         outcome = Outcome(typed)
         with outcome.catching():  # a name that is not one still gets its JSON
-            outcome = validate_and_deliver(context, parse_target(typed), typed, request)
-        return show_results([result_of(outcome, among_several=False)], output)
+            outcome = validate_target(context, parse_target(typed), typed, request)
+        return show_results([show_error_of(outcome, among_several=False)], output)
     profiles, status = readable_profiles([typed], name)
     if context.platform:
         profiles = [one for one in profiles if not one.family or one.platform == str(context.platform)]
     results = []
     for profile in profiles:
-        outcome = validate_and_deliver(context, profile, profile.name, request)
-        results.append(result_of(outcome, among_several=len(profiles) > 1))
+        outcome = validate_target(context, profile, profile.name, request)
+        results.append(show_error_of(outcome, among_several=len(profiles) > 1))
     return worst_status([status, show_results(results, output)])
 
 
-def _partition_row(result: Result) -> tuple[str, ...]:
+def _partition_row(result: Outcome) -> tuple[str, ...]:
     if not result.report:
         return result.name, "", "", "error"
     cards = ", ".join(sorted({card.name for card in result.report.gpus}))

@@ -52,6 +52,17 @@ def from_os_error(error: OSError) -> EnvbuildError:
     return HostError(f"{error.strerror or error}{where}", "check that the path exists and that you may write there")
 
 
+def explained(error: Exception) -> EnvbuildError:
+    """Any error as one of ours, with a fix and a status."""
+    if isinstance(error, EnvbuildError):
+        return error
+    if isinstance(error, OSError):
+        return from_os_error(error)
+    return EnvbuildError(
+        f"unexpected {type(error).__name__}: {error}", "run again with --debug, and report it as a bug"
+    )
+
+
 def did_you_mean(word: str, known: Iterable[str], otherwise: str) -> str:
     """A fix that suggests the known word closest to a mistyped one. If none is close, the fix is `otherwise`."""
     close = difflib.get_close_matches(word, list(known), n=1)

@@ -4,7 +4,6 @@ import csv
 import io
 import os
 import shutil
-import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from docker.types import Mount
 
 from envbuild.common.errors import HostError, InputError
+from envbuild.common.processes import run_program
 from envbuild.engine.client import Engine
 from envbuild.engine.containers import Container, container, owner_labels, removed_afterwards
 from envbuild.engine.gpus import GpuRequest, security_options
@@ -102,13 +102,7 @@ def _through_the_command(
     arguments += [*invocation.engine_flags, "--", image, *invocation.command[1:]]
     endpoint = engine.endpoint
     address = f"--context={endpoint.context}" if endpoint.context else f"--host={endpoint.host}"
-    done = subprocess.run(
-        ["docker", address, "create", *arguments],
-        env={**os.environ, **by_name},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-    )
+    done = run_program(["docker", address, "create", *arguments], env={**os.environ, **by_name})
     if done.returncode or not done.stdout.strip():
         said = done.stderr.strip().partition("\n")[0]
         fix = "see `envbuild run --help` and `docker create --help`; the command goes after --"

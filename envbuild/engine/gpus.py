@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from docker.types import DeviceRequest
 
 from envbuild.common.errors import InputError
+from envbuild.common.processes import run_program
 from envbuild.common.versions import numbers
 from envbuild.engine.client import Engine
 
@@ -92,7 +93,7 @@ def _index_of(uuid: str) -> str:
     """The host's number for a card, or "" if nvidia-smi does not give one."""
     command = ["nvidia-smi", "--query-gpu=index,uuid", "--format=csv,noheader"]
     try:
-        listing = subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
+        listing = run_program(command, timeout=60).stdout
     except (OSError, subprocess.TimeoutExpired):
         return ""
     found = re.search(rf"^(\d+), {re.escape(uuid)}", listing, re.MULTILINE)

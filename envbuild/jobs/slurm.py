@@ -10,6 +10,7 @@ from pathlib import Path
 
 from envbuild.common.errors import HostError, InputError
 from envbuild.common.platform import Platform, find_platform
+from envbuild.common.processes import run_program
 from envbuild.probe.outcomes import last_lines
 
 _LONGEST_PAUSE = 30  # seconds between two looks at the queue
@@ -22,7 +23,7 @@ def _run(
 ) -> subprocess.CompletedProcess[str]:
     env = {**_environment(script), **(variables or {})}
     try:
-        return subprocess.run(command, input=script, cwd=folder, env=env, capture_output=True, text=True)
+        return run_program(command, stdin=script, folder=folder, env=env)
     except FileNotFoundError as error:
         raise HostError(
             f"{command[0]} is not installed here", "run this on a login node, or copy the script there"

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from envbuild.common.errors import InputError
 from envbuild.plan.advice import OPEN_QUESTIONS, Assessment, assess
-from envbuild.plan.model import Level
+from envbuild.plan.model import Level, Plan
 from envbuild.plan.parent import assess_unlocked
 from envbuild.profile.model import Profile
 from envbuild.session.context import Context
@@ -30,6 +30,11 @@ def check_profile(context: Context, profile: Profile) -> Assessment:
         for error in assessment.errors
     ]
     return replace(locked, findings=(*overruled, *locked.findings))
+
+
+def plan_of(context: Context, profile: Profile) -> Plan:
+    """What the profile would be built as, right or wrong: by its lock, if that is up to date."""
+    return (assess_with_lock(context, profile) or check_profile(context, profile)).plan
 
 
 def assess_with_lock(context: Context, profile: Profile) -> Assessment | None:

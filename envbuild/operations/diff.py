@@ -14,7 +14,7 @@ from envbuild.profile.family import looks_like_profile
 from envbuild.profile.model import Profile
 from envbuild.publish.evidence import LOCK_FILE, attached_lock, attached_reports
 from envbuild.session.context import Context
-from envbuild.session.locate import Where, locate
+from envbuild.session.locate import Use, locate
 from envbuild.session.targets import Target, parse_target
 from envbuild.validation.failures import current_reports
 from envbuild.validation.kept import kept_reports
@@ -130,14 +130,14 @@ def _summary_of_lock(path: Path) -> Summary:
 
 
 def _summary_of_image(context: Context, target: Target, name: str) -> Summary:
-    located = locate(context, target, Where.EITHER)
-    if isinstance(located, RemoteImage):
-        lock, reports = attached_lock(located), attached_reports(located)
-        size = {_PULL_SIZE: Value(human_size(located.size))}
-    else:
-        text = located.image.read_file(f"{layout.HOME}/{LOCK_FILE}")
-        lock, reports = parse_lock(text, name) if text else None, kept_reports(located.image.id, context.cache_dir)
-        size = {_IMAGE_SIZE: Value(human_size(located.image.size))}
+    with locate(context, target, Use.READ) as found:
+        if isinstance(found, RemoteImage):
+            lock, reports = attached_lock(found), attached_reports(found)
+            size = {_PULL_SIZE: Value(human_size(found.size))}
+        else:
+            text = found.image.read_file(f"{layout.HOME}/{LOCK_FILE}")
+            lock, reports = parse_lock(text, name) if text else None, kept_reports(found.image.id, context.cache_dir)
+            size = {_IMAGE_SIZE: Value(human_size(found.size))}
     if lock is None:
         raise InputError(f"{name} has no lock attached", "compare images that envbuild built")
     summary = summarize(lock, reports)

@@ -1,28 +1,27 @@
 """`export sif`: an Apptainer image, from the engine, from a registry, or straight from a profile."""
 
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 from envbuild.apptainer.record import Sif, SifRecord, read_record, record_path
 from envbuild.apptainer.runtime import find_runtime
+from envbuild.apptainer.writing import write_sif
+from envbuild.building.routes.protocol import LocalImage
 from envbuild.common import documents
 from envbuild.common.errors import HostError, InputError
 from envbuild.common.files import display_path, replacing, sha256_of, write_text
 from envbuild.common.platform import platform_named
-from envbuild.engine.images import EngineImage
-from envbuild.oci.assembled import AssembledImage, base_image
+from envbuild.oci.assembled import base_image
 from envbuild.oci.image import Image
 from envbuild.oci.remote import RemoteImage
-from envbuild.operations.direct import assembled, goes_direct, is_kept_directly
-from envbuild.operations.engine_layers import as_assembled
-from envbuild.operations.known_failures import failure_of_image, places_of, refuse_failure
+from envbuild.operations.known_failures import failure_of_image, refuse_failure
 from envbuild.operations.lock import lock_if_missing
 from envbuild.operations.overwriting import OR_FORCE, require_replaceable
-from envbuild.operations.sif_files import write_sif
 from envbuild.profile.model import Profile
 from envbuild.recipe.labels import Identity
 from envbuild.session.context import Context
-from envbuild.session.locate import Where, image_to_work_in, locate
+from envbuild.session.locate import Use, locate
+from envbuild.session.routing import route_for
 from envbuild.session.targets import SifFile, Target
 
 
@@ -35,26 +34,26 @@ def export_sif(
         raise InputError(message, "change the name: `validate` and `job` know a SIF by that ending")
     runtime = find_runtime(context.settings.cluster.runtime)
     with ExitStack() as stack:
-        earlier = _built_before_edits(context, target) if to_work_in else None
-        image = earlier or _image_for(context, target, stack)
+        found = _found_or_made(context, target, Use.READ_TO_WORK_IN if to_work_in else Use.READ, stack)
+        image = found if isinstance(found, RemoteImage) else found.image
         identity = Identity.of(image.labels)
         name = identity.name or output.stem
         context.require_platform(name, image.architecture)
-        failure = failure_of_image(context, image)
+        failure = failure_of_image(context, found)
         refuse_failure(context, name, failure, allow_failed=allow_failed)
         context.progress.step(f"building {display_path(output)}")
         with replacing(output) as pending:
-            write_sif(context, runtime, _through_the_store(context, image), pending)
+            write_sif(runtime, _through_the_store(context, found), pending, context.cache_dir)
             record = SifRecord(
                 name=name,
                 sif_sha256=sha256_of(pending),
                 image_digest=image.id,
-                reference=str(image.reference) if isinstance(image, RemoteImage) else "",
+                reference=str(found.reference) if isinstance(found, RemoteImage) else "",
                 lock_hash=identity.lock_hash,
                 torch=identity.torch,
                 failure=failure,
                 platform=f"linux/{image.architecture}",
-                published_at=() if isinstance(image, RemoteImage) else places_of(context, image),
+                published_at=() if isinstance(found, RemoteImage) else found.places(),
             )
     write_text(record_path(output), documents.dump(record))
     return record
@@ -70,42 +69,29 @@ def require_replaceable_sif(output: Path) -> None:
     require_replaceable(output, OR_FORCE, is_as_written=is_the_recorded_file)
 
 
-def _through_the_store(context: Context, image: EngineImage | RemoteImage | AssembledImage) -> Image:
+def _through_the_store(context: Context, found: LocalImage | RemoteImage) -> Image:
     """The same image, with layers that the store keeps and checks, where that can be had."""
-    if isinstance(image, RemoteImage):
-        return base_image(image.reference.at(image.image_manifest.digest), context.layers, context.settings.network)
-    if isinstance(image, EngineImage):
-        return as_assembled(context, image) or image
-    return image
+    if isinstance(found, RemoteImage):
+        return base_image(found.reference.at(found.image_manifest.digest), context.layers, context.settings.network)
+    return found.to_read()
 
 
-def _built_before_edits(context: Context, target: Target) -> EngineImage | None:
-    if isinstance(target, Profile) and context.locked(target).checkouts and context.settings.builder != "direct":
-        with suppress(HostError, InputError):
-            return image_to_work_in(context, target).image
-    return None
-
-
-def _image_for(context: Context, target: Target, stack: ExitStack) -> EngineImage | RemoteImage | AssembledImage:
-    """A profile's image is the one that is built here, or else the published one, or else one that is assembled now."""
+def _found_or_made(context: Context, target: Target, use: Use, stack: ExitStack) -> LocalImage | RemoteImage:
+    """A profile needs no `build` first, on a route that gives the same image whenever it is taken."""
     if not isinstance(target, Profile):
-        return _located(context, target)
-    if context.settings.builder != "direct":
-        try:
-            return _located(context, target)
-        except (HostError, InputError):
-            if not is_kept_directly(context, target) and not goes_direct(context, target):
-                raise
+        return stack.enter_context(locate(context, target, use))
+    if context.routes.preferred.has_one_digest:
+        route = route_for(context, target)
     else:
-        goes_direct(context, target)  # raises if the profile needs an engine
+        try:
+            return stack.enter_context(locate(context, target, use))
+        except (HostError, InputError):
+            route = route_for(context, target)
+            if not route.has_one_digest:
+                raise
     locked = lock_if_missing(context, target)
     locked.tell_about_folders(context.progress)
-    return stack.enter_context(assembled(context, locked))
-
-
-def _located(context: Context, target: Target) -> EngineImage | RemoteImage:
-    located = locate(context, target, Where.EITHER)
-    return located if isinstance(located, RemoteImage) else located.image
+    return stack.enter_context(route.build(locked))
 
 
 def sif_for(

@@ -5,6 +5,7 @@ import subprocess
 from dataclasses import dataclass
 
 from envbuild.common.errors import HostError
+from envbuild.common.processes import run_program
 from envbuild.probe.outcomes import last_lines
 
 
@@ -36,6 +37,6 @@ def host_gpus() -> list[HostGpu]:
 def _query(fields: str) -> subprocess.CompletedProcess[str]:
     command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"]
     try:
-        return subprocess.run(command, capture_output=True, text=True, timeout=60)
+        return run_program(command, timeout=60)
     except subprocess.TimeoutExpired as error:
         raise HostError("nvidia-smi hangs", "reboot, or reload the driver") from error

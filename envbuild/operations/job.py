@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,11 +11,12 @@ from envbuild.apptainer.record import Sif, read_record
 from envbuild.common.errors import InputError
 from envbuild.common.files import absolute, display_path, real_path, relative
 from envbuild.common.platform import Platform, find_platform, host_platform, platform_named
+from envbuild.common.processes import run_program
 from envbuild.jobs import slurm
 from envbuild.jobs.job import Job, JobRecord, read_job_record
 from envbuild.jobs.script import job_script
+from envbuild.jobs.secrets import not_in_environment, refuse_secret_arguments, without_secrets
 from envbuild.operations.export_sif import sif_for
-from envbuild.operations.job_secrets import not_in_environment, refuse_secret_arguments, without_secrets
 from envbuild.operations.known_failures import failure_of_sif, refuse_failure
 from envbuild.profile.model import Profile, image_name
 from envbuild.recipe.checkouts import checkout_variable
@@ -25,7 +25,7 @@ from envbuild.session.targets import SifFile
 
 
 @dataclass(frozen=True)
-class JobFlags:
+class JobRequest:
     """What the user gave. `fields` replace those of the Job, and the others add to what it has."""
 
     fields: Mapping[str, Any] = field(default_factory=dict)
@@ -68,10 +68,10 @@ class Script:
                 raise InputError(f"the job needs {name}, and its record keeps no secrets", f"export {name}")
         return slurm.submit(self.text, self.folder, self.values)
 
-    def prepare_for_sbatch(self, context: Context, flags: JobFlags) -> None:
+    def prepare_for_sbatch(self, context: Context, request: JobRequest) -> None:
         """For a script that the user submits: refuse a typed secret that would be lost, and name the others."""
         for name in not_in_environment(self.values):
-            if name in flags.env:
+            if name in request.env:
                 fix = (
                     f"pass --submit; or export {name}, and pass `-e {name}`. "
                     f"If it is no secret, pass `--public-env {name}=VALUE`"
@@ -91,21 +91,23 @@ def aim_at_the_cluster(context: Context, partition: str | None, *, asks_slurm: b
     return context.platform or find_platform(cluster.platform) or host_platform()
 
 
-def new_job(context: Context, target: Profile | SifFile, command: tuple[str, ...], flags: JobFlags) -> Script:
-    refuse_secret_arguments(flags.applied_to(Job(command)))
-    sif = _sif_for(context, target, flags)
+def new_job(context: Context, target: Profile | SifFile, command: tuple[str, ...], request: JobRequest) -> Script:
+    refuse_secret_arguments(request.applied_to(Job(command)))
+    sif = _sif_for(context, target, request)
     checkouts = context.locked(target).checkouts if isinstance(target, Profile) else {}
     editable = {checkout_variable(name): relative(real_path(folder), Path.cwd()) for name, folder in checkouts.items()}
-    has_several_processes = flags.fields.get("nodes", 1) > 1 or flags.fields.get("gpus", 1) > 1
-    job = flags.applied_to(Job(command, image_name(sif.record.name), torchrun=has_several_processes, editable=editable))
-    return _script(context, job, sif, flags, workdir=None)
+    has_several_processes = request.fields.get("nodes", 1) > 1 or request.fields.get("gpus", 1) > 1
+    job = request.applied_to(
+        Job(command, image_name(sif.record.name), torchrun=has_several_processes, editable=editable)
+    )
+    return _script(context, job, sif, request, workdir=None)
 
 
-def job_again(context: Context, record_path: Path, target: Profile | SifFile | None, flags: JobFlags) -> Script:
+def job_again(context: Context, record_path: Path, target: Profile | SifFile | None, request: JobRequest) -> Script:
     """Repeat a recorded job, or that one task of its array. `target` says where its SIF is now, if it has moved."""
     record = read_job_record(record_path)
     workdir = _folder_of(context, record, record_path)
-    path = _sif_for(context, target, flags).path if target else _sif_of(record, workdir)
+    path = _sif_for(context, target, request).path if target else _sif_of(record, workdir)
     found = read_record(path, verify=True).sif_sha256
     if found != record.image.sif_sha256:
         raise InputError(
@@ -113,13 +115,13 @@ def job_again(context: Context, record_path: Path, target: Profile | SifFile | N
             "name the original SIF after the record; an export of the same image is a different file",
         )
     _warn_of_other_code(context, record, workdir)
-    job = flags.applied_to(replace(record.job, array=record.array_task))
-    return _script(context, job, Sif(path, record.image), flags, workdir)
+    job = request.applied_to(replace(record.job, array=record.array_task))
+    return _script(context, job, Sif(path, record.image), request, workdir)
 
 
-def _sif_for(context: Context, target: Profile | SifFile, flags: JobFlags) -> Sif:
+def _sif_for(context: Context, target: Profile | SifFile, request: JobRequest) -> Sif:
     """The job itself verifies the file."""
-    return sif_for(context, target, verify=False, to_work_in=True, allow_failed=flags.allow_failed)
+    return sif_for(context, target, verify=False, to_work_in=True, allow_failed=request.allow_failed)
 
 
 def _folder_of(context: Context, record: JobRecord, record_path: Path) -> Path:
@@ -146,8 +148,8 @@ def _sif_of(record: JobRecord, workdir: Path) -> Path:
     raise InputError(f"the job's SIF is no longer at {display_path(moved)}", fix)
 
 
-def _script(context: Context, job: Job, sif: Sif, flags: JobFlags, workdir: Path | None) -> Script:
-    refuse_failure(context, sif.record.name, failure_of_sif(context, sif.record), allow_failed=flags.allow_failed)
+def _script(context: Context, job: Job, sif: Sif, request: JobRequest, workdir: Path | None) -> Script:
+    refuse_failure(context, sif.record.name, failure_of_sif(context, sif.record), allow_failed=request.allow_failed)
     job, cluster, values = without_secrets(job, context.settings.cluster)
     return Script(job_script(job, sif, cluster, workdir), workdir or Path.cwd(), job.secrets, values)
 
@@ -156,11 +158,13 @@ def _warn_of_other_code(context: Context, record: JobRecord, workdir: Path) -> N
     commit = record.git_commit
     if commit and (record.git_dirty or not _is_at_commit(workdir, commit)):
         changes = ", with uncommitted changes" if record.git_dirty else ""
-        context.progress.warn(f"the code may not be what the job ran: commit {commit[:12]}{changes}")
+        context.progress.warn(
+            f"the code may not be what the job ran: commit {commit[:12]}{changes}", f"check out {commit[:12]}"
+        )
 
 
 def _is_at_commit(folder: Path, commit: str) -> bool:
     if not shutil.which("git"):
         return False
     command = ["git", "diff", "--quiet", "--end-of-options", commit]
-    return subprocess.run(command, cwd=folder, capture_output=True).returncode == 0
+    return run_program(command, folder=folder).returncode == 0

@@ -26,6 +26,13 @@ class Outcome:
     def __post_init__(self) -> None:
         self.name = mask(self.name)  # it may be whatever the user typed
 
+    def report_or_error(self) -> "Report":
+        """For the Python API, which raises what went wrong."""
+        if self.error:
+            raise self.error
+        assert self.report, "an image that was not validated has no report"
+        return self.report
+
     @contextmanager
     def catching(self) -> Iterator[None]:
         """Keep the block's error, instead of raising it."""

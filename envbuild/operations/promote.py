@@ -24,6 +24,19 @@ from envbuild.validation.report import Card, Verdict, parse_report
 
 
 @dataclass(frozen=True)
+class PromoteRequest:
+    """The arguments of `promote`, which says what they mean."""
+
+    tags: Sequence[str] = ("stable",)
+    to: str | None = None
+    reports: Sequence[str | Path] = ()
+    require_targets: bool = False
+    verify: str | None = None
+    sequence: int | None = None
+    sign: str | None = None
+
+
+@dataclass(frozen=True)
 class Promotion:
     """`previous` has the digest that each tag held before: promoting that one rolls back.
 
@@ -60,18 +73,24 @@ def promote(
     public key, only the passes that it has signed count. `sequence` is the number of the pipeline that promotes.
     `sign` is a private key, for a tag's index of several platforms.
     """
-    tags = one_or_several(tags)
-    context = Context(settings)
-    trust = None if verify is None else Verifier(Cosign(context.settings.network, context.settings.rekor_url), verify)
-    signer, named = context.signer(sign), Reference.parse(reference)
+    request = PromoteRequest(one_or_several(tags), to, one_or_several(reports), require_targets, verify, sequence, sign)
+    return promote_image(Context(settings), Reference.parse(reference), request)
+
+
+def promote_image(context: Context, named: Reference, request: PromoteRequest) -> Promotion:
+    tags, to, sequence = request.tags, request.to, request.sequence
+    trust = None
+    if request.verify is not None:
+        trust = Verifier(Cosign(context.settings.network, context.settings.rekor_url), request.verify)
+    signer = context.signer(request.sign)
     source = context.repository(named)
     manifest = source.existing(named.version)
     images = images_in(source, manifest)
-    for path in map(Path, one_or_several(reports)):
+    for path in map(Path, request.reports):
         report = parse_report(read_document(path), display_path(path))
         attach_report(next((image for image in images if report.image_id in image.ids), images[0]), report)
     passed_on, run, not_run = _judge(context, images, trust)
-    if not_run and require_targets:
+    if not_run and request.require_targets:
         message = f"{source.reference.at(manifest.digest)} has not run on {', '.join(not_run)}; no tag was moved"
         raise EnvbuildError(message, "validate it on those GPUs too")
 

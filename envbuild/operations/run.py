@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from envbuild.building.routes.engine import InEngine
 from envbuild.common.errors import HostError
 from envbuild.common.files import real_path
 from envbuild.common.platform import find_platform
@@ -13,29 +14,31 @@ from envbuild.engine.images import EngineImage
 from envbuild.engine.interactive import run_interactive
 from envbuild.engine.invocation import Invocation, place_for
 from envbuild.operations.known_failures import failure_of_image, warn_of_failure
-from envbuild.operations.run_caches import with_caches
 from envbuild.profile.model import Profile
 from envbuild.recipe.checkouts import checkout_variable
 from envbuild.recipe.labels import Identity
 from envbuild.recipe.make import DEFAULT_COMMAND
+from envbuild.session.caches import with_caches
 from envbuild.session.context import Context
-from envbuild.session.locate import Where, image_to_work_in, locate
+from envbuild.session.locate import Use, locate
 from envbuild.session.targets import Target
 
 
 def run(context: Context, target: Target, asked: Invocation) -> int:
     """Return the command's exit status. With no command, the image's own is started, or else a shell."""
-    if isinstance(target, Profile):
-        local, checkouts = image_to_work_in(context, target), context.locked(target).checkouts
-    else:
-        local, checkouts = locate(context, target, Where.ENGINE_OR_PULL), {}
+    with locate(context, target, Use.RUN) as local:
+        checkouts = context.locked(target).checkouts if isinstance(target, Profile) else {}
+        return _run_in(context, local, asked, checkouts)
+
+
+def _run_in(context: Context, local: InEngine, asked: Invocation, checkouts: Mapping[str, Path]) -> int:
     context.require_platform(local.name, local.image.architecture)
     platform = find_platform(local.image.architecture)
     if platform and is_foreign(context.engine, platform):
         require_runnable(context.engine, platform, local.name)
         if asked.gpus:
             raise HostError(f"{local.name} runs under emulation here, where it cannot use a GPU", "pass --no-gpu")
-    warn_of_failure(context, local.name, failure_of_image(context, local.image))
+    warn_of_failure(context, local.name, failure_of_image(context, local))
     invocation = _with_command(_with_folders(asked, checkouts), local.image)
     invocation = with_caches(invocation, local.image, context.progress)
     # Of two mounts on one place, the engine takes neither.

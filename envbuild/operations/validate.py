@@ -1,32 +1,28 @@
 """`validate`: runs the probe in a target's image, and keeps its report."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from envbuild.apptainer.record import Sif, SifRecord, read_record
+from envbuild.apptainer.record import Sif, read_record
 from envbuild.apptainer.runtime import find_runtime
+from envbuild.building.routes.protocol import LocalImage
 from envbuild.common import documents
 from envbuild.common.errors import EnvbuildError
 from envbuild.common.files import write_text
 from envbuild.common.progress import SILENT, Progress
 from envbuild.engine.gpus import GpuSelection, select_gpus
 from envbuild.oci.remote import RemoteImage
-from envbuild.operations.direct import Assembled, assembled, stands_for_direct_image
 from envbuild.operations.exact_fixes import with_exact_fixes
 from envbuild.operations.export_sif import sif_for
 from envbuild.operations.outcome import Outcome
 from envbuild.operations.overwriting import require_replaceable
-from envbuild.operations.sif_files import write_sif
 from envbuild.profile.model import Profile, image_name
 from envbuild.publish.evidence import attach_report, known_reports
-from envbuild.recipe.labels import Identity
 from envbuild.session.context import Context
-from envbuild.session.locate import LocalImage, Where, locate
+from envbuild.session.locate import Use, locate, locate_published
 from envbuild.session.targets import SifFile, Target, parse_target
 from envbuild.settings import Settings
-from envbuild.store.workspace import scratch_folder
-from envbuild.validation.container import validate_image
 from envbuild.validation.environment import validate_python
 from envbuild.validation.failures import with_retests
 from envbuild.validation.kept import keep_report
@@ -53,18 +49,28 @@ def validate(
     progress: Progress = SILENT,
 ) -> Report:
     """Validate a profile's image, any image by name, or a SIF file."""
-    selection = select_gpus(gpus)
-    return validate_target(Context(settings, progress), parse_target(target), selection)
+    name = target.name if isinstance(target, Profile) else str(target)
+    outcome = validate_target(Context(settings, progress), parse_target(target), name, ValidateRequest(gpus))
+    return outcome.report_or_error()
 
 
-def validate_target(context: Context, target: Target, gpus: GpuSelection | None) -> Report:
-    if isinstance(target, Profile) and stands_for_direct_image(context, target):
-        runtime, locked = find_runtime(context.settings.cluster.runtime), context.locked(target)
-        with assembled(context, locked) as image:
-            return validate_assembled(context, Assembled(image, locked.local_name), runtime, gpus, target)
+def validate_target(context: Context, target: Target, name: str, request: ValidateRequest) -> Outcome:
+    """Validate the target, which the user calls `name`, and put its report where the request says."""
+    outcome = Outcome(name)
+    with outcome.catching():
+        delivery = _Delivery(context, target, request)
+        if delivery.published and not isinstance(target, SifFile):
+            # A tag may have moved since this engine pulled it, so the registry's own digest is what gets validated.
+            target = delivery.published.reference
+        delivery.deliver(probe_target(context, target, select_gpus(request.gpus)), outcome)
+    return outcome
+
+
+def probe_target(context: Context, target: Target, gpus: GpuSelection | None) -> Report:
+    """Run the probe in the target's image, and keep its report on this host."""
     if not isinstance(target, SifFile):
-        profile = target if isinstance(target, Profile) else None
-        return validate_local(context, locate(context, target, Where.ENGINE_OR_PULL), gpus, profile)
+        with locate(context, target, Use.PROBE) as local:
+            return validate_local(context, local, gpus, target if isinstance(target, Profile) else None)
     sif = Sif(target.path, read_record(target.path, verify=True))
     runtime = find_runtime(context.settings.cluster.runtime)
     return keep_report(validate_sif(sif, runtime, _options(context, gpus), context.progress), context.cache_dir)
@@ -73,23 +79,7 @@ def validate_target(context: Context, target: Target, gpus: GpuSelection | None)
 def validate_local(context: Context, local: LocalImage, gpus: GpuSelection | None, profile: Profile | None) -> Report:
     """With the image's `profile`, its indexes are asked for exact fixes."""
     context.require_platform(local.name, local.image.architecture)
-    report = validate_image(local.image, local.name, _options(context, gpus), context.progress)
-    if profile:
-        report = with_exact_fixes(context, profile, report)
-    return keep_report(report, context.cache_dir)
-
-
-def validate_assembled(
-    context: Context, built: Assembled, runtime: str, gpus: GpuSelection | None, profile: Profile | None
-) -> Report:
-    """Validate an image of the direct route under Apptainer, as a SIF that is made for this alone."""
-    context.progress.step(f"validating {built.name} under {Path(runtime).name}")
-    name, platform = Identity.of(built.image.labels).name, f"linux/{built.image.architecture}"
-    record = SifRecord(name, sif_sha256="", image_digest=built.image.id, platform=platform)
-    with scratch_folder(context.cache_dir) as scratch:
-        write_sif(context, runtime, built.image, scratch / "image.sif", compress=False)
-        report = validate_sif(Sif(scratch / "image.sif", record), runtime, _options(context, gpus), SILENT)
-    report = replace(report, image=built.name)
+    report = local.probe(_options(context, gpus))
     if profile:
         report = with_exact_fixes(context, profile, report)
     return keep_report(report, context.cache_dir)
@@ -98,18 +88,6 @@ def validate_assembled(
 def validate_environment(context: Context, python: str, *, with_gpus: bool) -> Report:
     """Validate a venv or a conda environment of this host. It is no image, so its report is not kept."""
     return validate_python(python, _options(context, GpuSelection() if with_gpus else None))
-
-
-def validate_and_deliver(context: Context, target: Target, name: str, request: ValidateRequest) -> Outcome:
-    """Validate the target, which the user calls `name`, and put its report where the request says."""
-    outcome = Outcome(name)
-    with outcome.catching():
-        delivery = _Delivery(context, target, request)
-        if delivery.published and not isinstance(target, SifFile):
-            # A tag may have moved since this engine pulled it, so the registry's own digest is what gets validated.
-            target = delivery.published.reference
-        delivery.deliver(validate_target(context, target, select_gpus(request.gpus)), outcome)
-    return outcome
 
 
 def validate_on_partitions(
@@ -141,7 +119,7 @@ class _Delivery:
     def __init__(self, context: Context, target: Target, request: ValidateRequest) -> None:
         self.folder = request.reports_folder
         self.signer = context.signer(request.sign)
-        self.published: RemoteImage | None = locate(context, target, Where.REGISTRY) if request.attach else None
+        self.published: RemoteImage | None = locate_published(context, target) if request.attach else None
         self.earlier = known_reports(self.published, context.cache_dir) if self.published else []
 
     def deliver(self, report: Report, outcome: Outcome) -> None:

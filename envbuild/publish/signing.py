@@ -19,6 +19,7 @@ from typing import Protocol
 
 from envbuild.common.errors import HostError, InputError
 from envbuild.common.masking import remember
+from envbuild.common.processes import run_program
 from envbuild.oci.connection import is_insecure
 from envbuild.oci.reference import DOCKER_HUB
 from envbuild.oci.registry import Repository
@@ -43,7 +44,7 @@ def _program() -> str:
 @cache
 def _takes(command: str, flag: str) -> bool:
     """Whether cosign knows the flag. Its version cannot tell, since a distribution's build may call itself "devel"."""
-    asked = subprocess.run([_program(), command, flag, "--help"], stdin=subprocess.DEVNULL, capture_output=True)
+    asked = run_program([_program(), command, flag, "--help"])
     return asked.returncode == 0
 
 
@@ -58,9 +59,7 @@ class Cosign:
         environment = {**tool_environment(self.network), **(env or {})}
         remember(environment.setdefault("COSIGN_PASSWORD", ""))  # or it would wait for one to be typed
         environment.pop("COSIGN_REPOSITORY", None)  # signatures travel with their image
-        return subprocess.run(
-            [_program(), *arguments], env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True
-        )
+        return run_program([_program(), *arguments], env=environment)
 
     def run_on(
         self, repository: Repository, digests: Iterable[str], arguments: list[str]

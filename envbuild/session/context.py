@@ -16,12 +16,13 @@ from envbuild.profile.model import Profile
 from envbuild.settings import Settings, load_settings
 
 if TYPE_CHECKING:
+    from envbuild.building.routes.choice import Routes
     from envbuild.engine.client import Engine
     from envbuild.oci.layer_store import LayerStore
     from envbuild.oci.registry import Repository
     from envbuild.oci.remote import RemoteImage
     from envbuild.publish.signing import Signer
-    from envbuild.session.locked import LockedProfile
+    from envbuild.recipe.locked import LockedProfile
     from envbuild.sources.base import Bases
     from envbuild.sources.indexes import Sources
     from envbuild.store.downloads import Store
@@ -73,6 +74,12 @@ class Context:
 
         return LayerStore(self.cache_dir, self.progress)
 
+    @cached_property
+    def routes(self) -> "Routes":
+        from envbuild.building.routes.choice import routes_of
+
+        return routes_of(self)
+
     def repository(self, reference: Reference) -> "Repository":
         from envbuild.oci.registry import Repository
 
@@ -118,5 +125,5 @@ class Context:
         from envbuild.session.locked import read_locked
 
         if profile.lock_path not in self._locked:
-            self._locked[profile.lock_path] = read_locked(self, profile)
+            self._locked[profile.lock_path] = read_locked(profile, self.settings, self.catalog, self.progress)
         return self._locked[profile.lock_path]

@@ -19,6 +19,9 @@ class MemoryConnection:
     def __init__(self):
         self.tags, self.manifests, self.blobs = {}, {}, {}
 
+    def ask_for_push_rights(self):
+        pass
+
     def call(self, method, path, *, data=None, allow=(), **options):
         status, body, headers = self.answer(method, path, data)
         assert status < 400 or status in allow, (method, path)

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+from envbuild.building.routes.engine import EngineRoute
 from envbuild.common import documents, limits
 from envbuild.common.errors import InputError
 from envbuild.common.files import display_path, real_path, sha256_of
 from envbuild.engine.images import find_image, load_image
-from envbuild.operations.build import make_stages
 from envbuild.operations.bundle.manifest import MANIFEST, BundleManifest, checksums
 from envbuild.profile.family import load_one
 from envbuild.profile.model import Profile
@@ -33,8 +33,8 @@ def opened_bundle(context: Context, path: Path) -> Iterator[Profile]:
         try:
             manifest = unpack_bundle(context, path, folder)
             profile = load_one(_inside(folder, manifest.profile))
-            recipe = context.locked(profile).recipe
-            stages = make_stages(context, profile, offline=True)
+            locked = context.locked(profile)
+            stages = EngineRoute(context).stages(locked, offline=True)
             for stage, bundled in manifest.images.items():
                 archive = _inside(folder, f"images/{stage}")
                 if sha256_of(archive) != bundled.sha256:
@@ -42,7 +42,7 @@ def opened_bundle(context: Context, path: Path) -> Iterator[Profile]:
                 load_image(engine, archive)
                 if find_image(engine, bundled.tag) is None:
                     raise ValueError(f"the image {stage} is not {bundled.tag}")
-                stages.adopt(recipe, Stage(stage), bundled.tag)
+                stages.adopt(locked.recipe, Stage(stage), bundled.tag)
         except (tarfile.TarError, KeyError, EOFError, FileNotFoundError, ValueError) as error:
             raise InputError(f"{display_path(path)} is not a whole bundle ({error})", _FIX) from error
         yield profile

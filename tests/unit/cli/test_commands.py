@@ -5,7 +5,8 @@ from click.testing import CliRunner
 
 from envbuild import EnvbuildError, HostError, InputError
 from envbuild.cli import cli
-from envbuild.cli.results import Output, Result, show_results
+from envbuild.cli.results import Output, show_results
+from envbuild.operations.outcome import Outcome
 from envbuild.validation.report import probe_failure
 from tests.rig.nvidia import gpu_report
 
@@ -26,16 +27,17 @@ def test_flags_that_cannot_work_together_are_refused(profile_with, flags):
 
 
 @pytest.mark.parametrize(("error", "verdict"), [(EnvbuildError("x"), "failed"), (HostError("x"), None)])
-def test_an_image_that_was_never_judged_has_a_verdict_only_if_a_step_failed(error, verdict):
-    assert Result("p", None, {}, error).as_json()["verdict"] == verdict
+def test_an_image_that_was_never_judged_has_a_verdict_only_if_a_step_failed(error, verdict, capsys):
+    show_results([Outcome("p", error=error)], Output(gpu_wanted=False, as_json=True))
+    assert json.loads(capsys.readouterr().out)[0]["verdict"] == verdict
 
 
 def test_a_failure_outranks_a_hosts_limit_in_the_exit_status(capsys):
-    results = [Result("a", None, {}, HostError("x")), Result("b", probe_failure("b", "x"), {}, None)]
+    results = [Outcome("a", None, {}, HostError("x")), Outcome("b", probe_failure("b", "x"), {}, None)]
     assert show_results(results, Output(gpu_wanted=True, as_json=True)) == 1
     assert [entry["name"] for entry in json.loads(capsys.readouterr().out)] == ["a", "b"]
 
 
 def test_a_refused_push_fails_although_the_image_passed():
-    result = Result("p", gpu_report("sha256:1"), {}, EnvbuildError("refused"))
+    result = Outcome("p", gpu_report("sha256:1"), {}, EnvbuildError("refused"))
     assert show_results([result], Output(gpu_wanted=True, as_json=False)) == 1

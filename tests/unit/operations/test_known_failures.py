@@ -7,7 +7,7 @@ from envbuild.apptainer.record import SifRecord
 from envbuild.common import documents
 from envbuild.common.errors import describe
 from envbuild.common.progress import Progress
-from envbuild.operations.job import JobFlags, new_job
+from envbuild.operations.job import JobRequest, new_job
 from envbuild.operations.known_failures import failure_of_image
 from envbuild.publish.evidence import attach_report
 from envbuild.session.context import Context
@@ -33,7 +33,7 @@ def job(write):
     def job(record, **flags):
         write("a.sif.json", documents.dump(record))
         context = Context(progress=Warnings())
-        assert new_job(context, SifFile(write("a.sif")), ("true",), JobFlags(**flags)).text
+        assert new_job(context, SifFile(write("a.sif")), ("true",), JobRequest(**flags)).text
         return "".join(context.progress.texts)
 
     return job

@@ -8,15 +8,16 @@ import yaml
 
 import envbuild
 from envbuild import InputError
+from envbuild.ci.pipeline import PipelineRequest
 from envbuild.common import documents
 from envbuild.oci.reference import Reference
-from envbuild.operations import ci as gitlab
-from envbuild.operations.bundle.export import export_bundle
-from envbuild.operations.collisions import refuse_shared_tags
+from envbuild.operations.check import plan_of
+from envbuild.operations.ci import pipeline
 from envbuild.operations.diff import Change, compare, summarize
-from envbuild.operations.job import JobFlags, new_job
+from envbuild.operations.export_bundle import export_bundle
+from envbuild.operations.job import JobRequest, new_job
+from envbuild.publish.collisions import refuse_shared_tags
 from envbuild.session.context import Context
-from envbuild.session.locate import Where, locate
 from envbuild.session.targets import SifFile, parse_cluster_target, parse_target
 from tests.rig.nvidia import gpu_report
 from tests.unit.memory_registry import memory_repository, put_image
@@ -44,22 +45,9 @@ def test_a_context_makes_one_client_for_each_repository():
     assert context.repository(Reference("a", "1")) is context.repository(Reference("a", "2"))
 
 
-def test_a_sif_is_no_image_of_the_engine(tmp_path):
-    with pytest.raises(InputError, match="is a SIF"):
-        locate(Context(), SifFile(tmp_path / "a.sif"), Where.ENGINE)
-
-
-def test_with_no_engine_a_profiles_image_is_found_in_its_registry(golden, monkeypatch, tmp_path):
-    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
-    context, repository, profile = Context(), memory_repository(), golden(image="registry.invalid/team/a")
-    monkeypatch.setattr(context, "repository", lambda reference: repository)
-    pushed = put_image(repository, context.locked(profile).immutable_tag)
-    assert locate(context, profile, Where.EITHER).id == pushed.id
-
-
 def test_two_images_for_one_destination_and_tag_are_refused(profile_with):
     with pytest.raises(InputError, match="a and b would be given one readable tag"):
-        refuse_shared_tags(Context(), [profile_with(name="a.yaml"), profile_with(name="b.yaml")], to="team/x")
+        refuse_shared_tags([plan_of(Context(), profile_with(name=name)) for name in ("a.yaml", "b.yaml")], to="team/x")
 
 
 def changes(golden, **fields):
@@ -77,19 +65,19 @@ def test_diff_names_another_file_of_the_same_version(golden):
 
 
 def test_several_gpus_mean_torchrun(write):
-    script = new_job(Context(), SifFile(write("a.sif")), ("true",), JobFlags({"gpus": 2}))
+    script = new_job(Context(), SifFile(write("a.sif")), ("true",), JobRequest({"gpus": 2}))
     assert "pass PET_NPROC_PER_NODE 2" in script.text
 
 
 def test_a_login_is_not_written_into_a_pipeline(profile_with):
-    request = gitlab.PipelineRequest([str(profile_with().path)], ["gpu"], install="git+https://me:pa/ss@h/envbuild")
+    request = PipelineRequest([str(profile_with().path)], ["gpu"], install="git+https://me:pa/ss@h/envbuild")
     with pytest.raises(InputError, match="holds a login"):
-        gitlab.pipeline(Context(), request)
+        pipeline(Context(), request)
 
 
 def test_a_login_that_is_a_variable_is(profile_with):
-    request = gitlab.PipelineRequest([str(profile_with().path)], ["gpu"], install="git+https://ci:${CI_JOB_TOKEN}@h/e")
-    assert "${CI_JOB_TOKEN}" in gitlab.pipeline(Context(), request)
+    request = PipelineRequest([str(profile_with().path)], ["gpu"], install="git+https://ci:${CI_JOB_TOKEN}@h/e")
+    assert "${CI_JOB_TOKEN}" in pipeline(Context(), request)
 
 
 @pytest.mark.parametrize(
@@ -101,10 +89,8 @@ def test_a_login_that_is_a_variable_is(profile_with):
     ],
 )
 def test_a_branch_pushes_where_its_job_may(profile_with, image, review):
-    request = gitlab.PipelineRequest([str(profile_with(image).path)], ["gpu"])
-    script = "\n".join(
-        ["envbuild() { echo $@; }", *yaml.safe_load(gitlab.pipeline(Context(), request))["build:p"]["script"]]
-    )
+    request = PipelineRequest([str(profile_with(image).path)], ["gpu"])
+    script = "\n".join(["envbuild() { echo $@; }", *yaml.safe_load(pipeline(Context(), request))["build:p"]["script"]])
     env = {"CI_REGISTRY_IMAGE": "registry.invalid/group/project", "CI_COMMIT_BRANCH": "a", "CI_DEFAULT_BRANCH": "main"}
     assert subprocess.check_output(["/bin/sh", "-c", script], env=env, text=True).endswith(f"--to {review}\n")
 

@@ -2,7 +2,8 @@ import pytest
 import yaml
 
 from envbuild import InputError, check, load_profiles
-from envbuild.operations import ci as gitlab
+from envbuild.ci.pipeline import PipelineRequest
+from envbuild.operations.ci import pipeline
 from envbuild.operations.init import Wishes, init, list_builds
 from envbuild.session.context import Context
 from tests.unit.plan.fixes import fixed, profile
@@ -72,8 +73,8 @@ def test_a_lock_for_amd64_does_not_serve_an_arm_target(golden):
 
 
 def test_a_pipeline_validates_each_platform_on_its_own_runner_and_promotes_them_in_turn(write):
-    request = gitlab.PipelineRequest([str(write("p.yaml", MATRIX))], ["grace=GH200", "x86=H100"], install=".")
-    jobs = yaml.safe_load(gitlab.pipeline(Context(), request))
+    request = PipelineRequest([str(write("p.yaml", MATRIX))], ["grace=GH200", "x86=H100"], install=".")
+    jobs = yaml.safe_load(pipeline(Context(), request))
     assert [name for name in jobs if name.startswith("validate")] == ["validate:p-amd64:x86", "validate:p-arm64:grace"]
     assert jobs["promote:p-amd64"]["resource_group"] == jobs["promote:p-arm64"]["resource_group"]
     assert all('"$CI_REGISTRY_IMAGE/p$review"' in jobs[f"build:p-{cpu}"]["script"][1] for cpu in ("amd64", "arm64"))

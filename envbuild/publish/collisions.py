@@ -4,22 +4,20 @@ from collections.abc import Iterable
 
 from envbuild.common.errors import InputError
 from envbuild.oci.reference import Reference
-from envbuild.operations.check import assess_with_lock, check_profile
 from envbuild.plan.model import Plan
 from envbuild.profile.model import Profile
 from envbuild.recipe.labels import local_name, readable_tag
-from envbuild.session.context import Context
 
 
-def refuse_shared_tags(context: Context, profiles: Iterable[Profile], to: str | None = None) -> None:
+def refuse_shared_tags(plans: Iterable[Plan], to: str | None = None) -> None:
     """`to` is where all of them are pushed, if not each to its own `image`."""
     owners: dict[tuple[str, str], Profile] = {}
-    for profile in profiles:
-        assessment = assess_with_lock(context, profile) or check_profile(context, profile)
-        if not assessment.plan.build.torch:  # its parent is not locked yet, so its tag is unknown
+    for plan in plans:
+        profile = plan.profile
+        if not plan.build.torch:  # its parent is not locked yet, so its tag is unknown
             continue
-        for name in _names_of(assessment.plan, to):
-            owner = owners.setdefault((name, assessment.plan.build.platform), profile)  # a tag holds one for each
+        for name in _names_of(plan, to):
+            owner = owners.setdefault((name, plan.build.platform), profile)  # a tag holds one for each
             if owner is not profile:
                 raise InputError(
                     f"{owner.name} and {profile.name} would be given one readable tag, {name}",

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from envbuild.building.dockerfile.offline import OFFLINE_REMEDY, offline_problems
 from envbuild.building.dockerfile.stages import stage_tag
+from envbuild.building.routes.engine import EngineRoute
 from envbuild.common import documents
 from envbuild.common.archives import add_to_tar
 from envbuild.common.errors import InputError
@@ -15,7 +16,6 @@ from envbuild.common.local_files import Local
 from envbuild.common.urls import is_url
 from envbuild.engine.images import save_image
 from envbuild.lock.inputs import lock_inputs
-from envbuild.operations.build import make_stages
 from envbuild.operations.bundle.manifest import (
     MANIFEST,
     BundledImage,
@@ -30,10 +30,10 @@ from envbuild.profile.writer import dump_profile
 from envbuild.project.folders.listing import named_file
 from envbuild.project.folders.recognition import head_of
 from envbuild.project.folders.secret_files import ScannedFile
+from envbuild.recipe.locked import LockedProfile
 from envbuild.recipe.model import Stage
 from envbuild.resolve.local_projects import require_current_projects
 from envbuild.session.context import Context
-from envbuild.session.locked import LockedProfile
 from envbuild.sources.fetch import fetch
 from envbuild.store.downloads import require_space
 from envbuild.store.workspace import scratch_folder
@@ -47,7 +47,7 @@ def export_bundle(context: Context, profile: Profile, output: Path) -> None:
         raise InputError(message, "change the name: `build` knows a bundle by that ending")
     locked = context.locked(profile)
     _refuse_a_projects_login(locked)
-    builder, recipe = make_stages(context, profile), locked.recipe
+    builder, recipe = EngineRoute(context).stages(locked), locked.recipe
     if problems := offline_problems(recipe, profile):
         raise InputError("this could not be built offline:\n  " + "\n  ".join(problems), OFFLINE_REMEDY)
     require_current_projects(locked.plan, locked.lock, builder.sources)

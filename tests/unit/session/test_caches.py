@@ -5,7 +5,7 @@ import pytest
 
 from envbuild.common.progress import SILENT
 from envbuild.engine.invocation import Invocation
-from envbuild.operations.run_caches import hugging_face_token, with_caches
+from envbuild.session.caches import hugging_face_token, with_caches
 
 IMAGE = SimpleNamespace(labels={}, architecture="amd64", config={})
 

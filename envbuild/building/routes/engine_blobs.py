@@ -4,6 +4,7 @@ from contextlib import suppress
 from functools import partial
 from typing import IO
 
+from envbuild.building.routes.protocol import Resources
 from envbuild.common.errors import EnvbuildError
 from envbuild.engine.images import EngineImage, stage_images
 from envbuild.engine.loading import rebuilt_config
@@ -15,11 +16,12 @@ from envbuild.oci.layer_writer import Written, compress_layer
 from envbuild.oci.manifest import Descriptor, digest_of
 from envbuild.oci.registry import Repository
 from envbuild.recipe.labels import BASE_DIGEST, BASE_NAME
-from envbuild.session.context import Context
 from envbuild.store.workspace import scratch_folder
 
 
-def as_assembled(context: Context, image: EngineImage, bound_for: Repository | None = None) -> AssembledImage | None:
+def as_assembled(
+    resources: Resources, image: EngineImage, bound_for: Repository | None = None
+) -> AssembledImage | None:
     """The very same image, outside the engine. None unless it was loaded with a known configuration.
 
     A blob that the repository `bound_for` has already will not be read, so it is not checked.
@@ -29,42 +31,42 @@ def as_assembled(context: Context, image: EngineImage, bound_for: Repository | N
     config = rebuilt_config(image)
     if digest_of(config) != image.id:
         return None
-    layers, blobs = _of_the_base(context, image)
+    layers, blobs = _of_the_base(resources, image)
     for diff_id in image.layers:
-        stored = None if diff_id in layers else context.layers.find_by_content(diff_id)
+        stored = None if diff_id in layers else resources.layers.find_by_content(diff_id)
         if stored is None:
             continue
         is_published = bound_for is not None and bound_for.has_blob(stored.digest)
-        if is_published or context.layers.is_intact(stored.digest):
+        if is_published or resources.layers.is_intact(stored.digest):
             layers[diff_id] = stored
-    layers |= _from_the_engine(context, image, [diff_id for diff_id in image.layers if diff_id not in layers])
+    layers |= _from_the_engine(resources, image, [diff_id for diff_id in image.layers if diff_id not in layers])
     ordered = [layers[diff_id] for diff_id in image.layers]
     descriptors = [blobs.get(layer.diff_id, own) for layer, own in zip(ordered, gzip_blobs(ordered), strict=True)]
     return AssembledImage(Description(config, tuple(descriptors)), ordered)
 
 
-def _of_the_base(context: Context, image: EngineImage) -> tuple[dict[str, Layer], dict[str, Descriptor]]:
+def _of_the_base(resources: Resources, image: EngineImage) -> tuple[dict[str, Layer], dict[str, Descriptor]]:
     """The base's layers and their blobs, by diff ID. Empty if only the engine has the base, or can reach it."""
     with suppress(EnvbuildError, KeyError):
-        base = context.bases.in_registry(LockedBase(image.labels[BASE_NAME], image.labels[BASE_DIGEST], True, ""))
+        base = resources.bases.in_registry(LockedBase(image.labels[BASE_NAME], image.labels[BASE_DIGEST], True, ""))
         blobs = dict(zip(base.description.diff_ids, base.description.blobs, strict=True))
         return {layer.diff_id: layer for layer in base.layers}, blobs
     return {}, {}
 
 
-def _from_the_engine(context: Context, image: EngineImage, wanted: list[str]) -> dict[str, Layer]:
+def _from_the_engine(resources: Resources, image: EngineImage, wanted: list[str]) -> dict[str, Layer]:
     """Read back and keep the layers that the engine made. It saves only whole images, so a small one is best."""
     if not wanted:
         return {}
     holders = [other for other in (image, *stage_images(image.engine)) if set(wanted) <= set(other.layers)]
-    context.progress.step(f"reading {len(wanted)} layers back from the engine")
+    resources.progress.step(f"reading {len(wanted)} layers back from the engine")
     found: dict[str, Layer] = {}
-    with scratch_folder(context.cache_dir) as scratch:
+    with scratch_folder(resources.cache_dir) as scratch:
         for layer in min(holders, key=lambda holder: holder.size).contents(scratch).layers:
             if layer.diff_id in wanted:
                 write = partial(_compress, layer)
                 # A `run` step may have put a secret there.
-                stored = context.layers.layer(f"compressed {layer.diff_id}", write, private=True)
+                stored = resources.layers.layer(f"compressed {layer.diff_id}", write, private=True)
                 stored.path()  # the saved image is at hand only now, should the blob be damaged
                 found[layer.diff_id] = stored
     return found

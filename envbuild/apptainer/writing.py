@@ -16,7 +16,6 @@ from envbuild.oci.file_system import write_flattened
 from envbuild.oci.image import Contents, Image, architecture_in
 from envbuild.oci.layout import write_layout
 from envbuild.oci.manifest import digest_of
-from envbuild.session.context import Context
 from envbuild.store.workspace import scratch_folder
 
 
@@ -40,10 +39,10 @@ class _SmallLayer:
         return io.BytesIO(self.data)
 
 
-def write_sif(context: Context, runtime: str, image: Image, output: Path, *, compress: bool = True) -> None:
+def write_sif(runtime: str, image: Image, output: Path, cache_dir: Path, *, compress: bool = True) -> None:
     """The runtime reads neither a registry nor the engine, so it needs no login and no socket."""
     mksquashfs = find_mksquashfs(runtime)
-    with scratch_folder(context.cache_dir) as scratch:
+    with scratch_folder(cache_dir) as scratch:
         contents = image.contents(scratch)
         platform = platform_named(architecture_in(contents.config))
         if not mksquashfs:  # the runtime then unpacks everything, which takes several times as long

@@ -49,7 +49,10 @@ def with_caches(invocation: Invocation, image: EngineImage, progress: Progress) 
             for folder in (place, *mounts, *mounts.values()):
                 folder.mkdir(parents=True, exist_ok=True)  # by us, or the engine would make it root's
         except OSError as error:
-            progress.warn(f"{variable} does not last, since {error.filename} cannot be made: {error.strerror}")
+            progress.warn(
+                f"{variable} does not last, since {error.filename} cannot be made: {error.strerror}",
+                "make that folder yours",
+            )
             continue
         folders |= {str(inside): folder for inside, folder in mounts.items()}
         env[variable] = str(place)

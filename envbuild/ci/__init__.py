@@ -1,0 +1,1 @@
+"""Pipelines for CI systems, and what their jobs hand to each other."""
