@@ -16,22 +16,11 @@ from envbuild.profile.family import load_each
 from envbuild.profile.model import Profile
 from envbuild.session.context import Context
 from envbuild.settings import load_settings
+from envbuild.settings.model import SETTINGS
 
 Command = Callable[..., Any]
 
-_SITE_FLAGS = {
-    "cache_dir": ("DIR", "Where downloads and reports are kept."),
-    "catalog_dir": ("DIR", "The site's own catalog rows."),
-    "index_url": ("URL", "A mirror of PyPI."),
-    "torch_index_url": ("URL", "A mirror of the torch index: the folder above cu115/."),
-    "conda_url": ("URL", "A mirror of the conda-forge channel."),
-    "registry_mirror": ("HOST", "A mirror of Docker Hub."),
-    "apt_mirror": ("URL", "A mirror of the base's apt archive."),
-    "apt_snapshot": ("TIME", "Pin apt to a snapshot, as 20260131T000000Z."),
-    "ca_bundle": ("FILE", "More certificates to trust, besides the public ones."),
-    "builder": ("NAME", "auto, buildkit, classic, or direct, which needs no engine."),
-    "build_network": ("NAME", "The network of build steps, such as host."),
-}
+_SITE_FLAGS = {name: setting for name, setting in SETTINGS.items() if setting.metavar}
 ALL_SITE_FLAGS = tuple(_SITE_FLAGS)
 
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -56,8 +45,8 @@ def with_context(*listed: str) -> Callable[[Command], Command]:
             return command(context=Context(settings, Terminal(verbose=verbose)), **arguments)
 
         options = [
-            click.option(f"--{key.replace('_', '-')}", metavar=metavar, help=text, hidden=key not in listed)
-            for key, (metavar, text) in _SITE_FLAGS.items()
+            click.option(setting.flag, metavar=setting.metavar, help=setting.summary, hidden=name not in listed)
+            for name, setting in _SITE_FLAGS.items()
         ]
         options.append(
             click.option("-v", "--verbose", is_flag=True, hidden=not listed, help="Show every tool's output.")
@@ -78,9 +67,7 @@ def with_options(command: Command, options: Sequence[Callable[[Command], Command
 def gpu_options(command: Command) -> Command:
     """Give the command `gpus`: False, True, or the text of --gpus."""
 
-    @click.option(
-        "--no-gpu", is_flag=True, help="Do without a GPU. Validation then skips the checks that need one."
-    )
+    @click.option("--no-gpu", is_flag=True, help="Do without a GPU. Validation then skips the checks that need one.")
     @click.option("--gpus", metavar="SPEC", help="all (the default), a count, or device=0,2.")
     @functools.wraps(command)
     def wrapper(no_gpu: bool, gpus: str | None, **arguments: Any) -> Any:

@@ -14,7 +14,7 @@ from envbuild.common.shipped import PAYLOAD, load_template
 from envbuild.common.yamltext import Node
 from envbuild.jobs.job import Job, require_valid
 from envbuild.jobs.launchers import Way, launch_of
-from envbuild.settings.cluster import READERS, Cluster, require_known_runtime
+from envbuild.settings.cluster import CLUSTER_SETTINGS, Cluster, require_known_runtime
 
 # The host's variables that every container gets.
 _FORWARDED = (
@@ -81,7 +81,7 @@ def _with_overrides(cluster: Cluster, job: Job) -> Cluster:
     """The site's settings, changed by the job's flags, which are read by the same rules."""
     overrides: dict[str, Any] = {}
     for key, value in job.resources.items():
-        overrides[key] = READERS[key](Node(value, Path(f"--{key}"), 0))
+        overrides[key] = CLUSTER_SETTINGS[key].read(Node(value, Path(f"--{key}"), 0))
     return replace(cluster, **overrides)
 
 
