@@ -7,7 +7,7 @@ from typing import Protocol
 
 from envbuild.catalog import COMPANIONS
 from envbuild.importing.found import Found
-from envbuild.importing.packages import Sorted
+from envbuild.importing.packages import SortedEntries
 from envbuild.plan.conda import second_copy_of
 from envbuild.project.requirements.model import Requirement
 
@@ -25,7 +25,7 @@ class Index(Protocol):
         """What the releases that these pin require of torch and its companions."""
 
 
-def correct_by_the_index(index: Index, result: Sorted, found: Found) -> None:
+def correct_by_the_index(index: Index, result: SortedEntries, found: Found) -> None:
     """Mend the entries that no release meets, where there is a way. Name the others."""
     packages = []
     for requirement in result.packages:

@@ -12,9 +12,8 @@ from envbuild.importing.asking import Index
 from envbuild.importing.found import Found
 from envbuild.plan.choose import Choice, better_than_pypis, builds_to_choose_from, matching_builds, newest_profile
 from envbuild.plan.compatibility import current_gpus_of
-from envbuild.plan.project import admits_python
 from envbuild.profile.model import Profile
-from envbuild.project.requirements.model import Requirement
+from envbuild.project.requirements.model import Requirement, admits_python
 
 _KEYS = ("torch", "cuda", "python")
 

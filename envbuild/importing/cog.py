@@ -7,7 +7,7 @@ from envbuild.common.versions import major_minor
 from envbuild.common.yamltext import Node, read_yaml
 from envbuild.importing.found import Found
 from envbuild.importing.shell import read_shell
-from envbuild.profile.keys import KEYS, read_python
+from envbuild.profile.readers import read_apt, read_python
 from envbuild.project.requirements.requirements_file import read_lines, read_requirements
 
 
@@ -33,7 +33,7 @@ def _read_key(key: str, node: Node, found: Found) -> None:
     elif key == "python_requirements":
         found.add_file(read_requirements(node, lenient=True))
     elif key == "system_packages":
-        found.apt += KEYS["apt"].read(node)
+        found.apt += read_apt(node)
     elif key in ("run", "pre_install"):
         for step in node.items():
             read_shell(step.mapping().get("command", step) if isinstance(step.value, dict) else step, found)

@@ -94,12 +94,12 @@ def read_conda_lines(lines: Iterable[Node], found: Found) -> None:
     for dependency in dependencies:
         if _read_as_version(dependency, found):
             continue
-        kind = conda_names.kind_of(dependency.name, dependency.build, is_export=is_export)
-        if kind is conda_names.Kind.COMPILER:
+        role = conda_names.role_of(dependency.name, dependency.build, is_export=is_export)
+        if role is conda_names.Role.COMPILER:
             found.needs_compiler = True
-        elif kind is conda_names.Kind.PLUMBING:
+        elif role is conda_names.Role.PLUMBING:
             left_out.append(dependency.typed_name)
-        elif kind is conda_names.Kind.NATIVE:
+        elif role is conda_names.Role.NATIVE:
             found.conda.append(_entry(dependency, with_version=not is_export and not dependency.build))
         else:
             name = conda_names.PYPI_NAMES.get(dependency.name, dependency.name)

@@ -55,26 +55,26 @@ _PLUMBING = re.compile(
 )
 
 
-class Kind(Enum):
+class Role(Enum):
     PYTHON = "it comes from PyPI"
     NATIVE = "it goes under `conda`"
     COMPILER = "the image's own compiler does for it"
     PLUMBING = "wheels do not need it"
 
 
-def kind_of(name: str, build: str, *, is_export: bool) -> Kind:
+def role_of(name: str, build: str, *, is_export: bool) -> Role:
     if name in PYPI_NAMES or name in ("torchvision", "torchaudio", "triton", "torch"):
-        return Kind.PYTHON
+        return Role.PYTHON
     if _COMPILERS.fullmatch(name):
-        return Kind.COMPILER
+        return Role.COMPILER
     if second_copy_of(name):
-        return Kind.PLUMBING
+        return Role.PLUMBING
     if build.startswith("py") and not _PLUMBING.fullmatch(name):
-        return Kind.PYTHON
+        return Role.PYTHON
     if _NATIVE.fullmatch(name):
-        return Kind.PLUMBING if is_export and name in _USUALLY_PULLED_IN else Kind.NATIVE
+        return Role.PLUMBING if is_export and name in _USUALLY_PULLED_IN else Role.NATIVE
     if _NATIVE_ONLY_BY_HAND.fullmatch(name) and not is_export and not build:
-        return Kind.NATIVE
+        return Role.NATIVE
     # The build of a Python package has py in its name.
     is_native_build = is_export and build and "py" not in build
-    return Kind.PLUMBING if _PLUMBING.fullmatch(name) or is_native_build else Kind.PYTHON
+    return Role.PLUMBING if _PLUMBING.fullmatch(name) or is_native_build else Role.PYTHON

@@ -9,6 +9,7 @@ from envbuild.common.urls import is_torch_index
 from envbuild.common.versions import cuda_named_in, numbers
 from envbuild.common.yamltext import Node
 from envbuild.project.choice import ProjectChoice
+from envbuild.project.project import Project
 from envbuild.project.requirements.model import Requirement
 from envbuild.project.requirements.requirements_file import RequirementsFile
 
@@ -72,6 +73,13 @@ class Found:
     def leave_out(self, line: Node, advice: str = "") -> None:
         note = f"not carried over: {line.place}: {mask(line.raw())[:200]}"
         self.notes.append(f"{note} ({advice})" if advice else note)
+
+    def add_package_needs(self, project: Project) -> None:
+        """Note what a local package requires itself."""
+        needs = project.package_needs()
+        self.declared += needs.requirements
+        self.python_limits += needs.python_limits
+        self.notes += needs.doubts
 
     def add_file(self, file: RequirementsFile) -> None:
         """Add what pip would install. Where torch's index is only an extra one, pip may well take PyPI's torch."""

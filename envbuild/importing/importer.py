@@ -1,4 +1,4 @@
-"""`init --from`: a project's files as a profile. The package `importing` has the steps."""
+"""`init --from`: a project's files as a profile."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,7 +11,7 @@ from envbuild.common.versions import numbers
 from envbuild.importing.asking import Index, correct_by_the_index
 from envbuild.importing.choice import Chooser
 from envbuild.importing.found import Found
-from envbuild.importing.packages import Sorted, sort_requirements
+from envbuild.importing.packages import SortedEntries, sort_requirements
 from envbuild.importing.reading import read_source
 from envbuild.plan.pins import conflicting_pins
 from envbuild.plan.platforms import platform_of
@@ -52,7 +52,7 @@ def import_profile(
     return profile, list(dict.fromkeys(found.notes))
 
 
-def _draft(wishes: Profile, entries: Sorted, found: Found) -> Profile:
+def _draft(wishes: Profile, entries: SortedEntries, found: Found) -> Profile:
     profile = replace(
         wishes,
         packages=tuple(entries.packages),
@@ -69,7 +69,7 @@ def _draft(wishes: Profile, entries: Sorted, found: Found) -> Profile:
     return profile.with_project(found.project) if found.project else profile
 
 
-def _from_indexes(entries: Sorted, found: Found) -> list[Requirement]:
+def _from_indexes(entries: SortedEntries, found: Found) -> list[Requirement]:
     """The requirements that an index must have wheels for."""
     compiled = {extension.name for extension in entries.extensions}
     names = {entry.name for entry in (*entries.packages, *found.declared)} | {"numpy"}

@@ -12,8 +12,7 @@ from envbuild.common.markers import may_hold
 from envbuild.common.urls import is_url
 from envbuild.common.versions import cuda_named_in, major_minor
 from envbuild.importing.found import Found
-from envbuild.importing.setup_files import read_declared_by
-from envbuild.project.pyproject import PYPROJECT, builds_with_torch
+from envbuild.project.project import Project
 from envbuild.project.requirements.model import Requirement, portable
 
 _WHEEL_FOR_ONE_PYTHON = re.compile(r"-(?P<version>\d[^-]*)-cp(?P<major>\d)(?P<minor>\d+)-cp\w+-[^/]+\.whl")
@@ -26,7 +25,7 @@ _COMPILED_UNLESS_LINKED = ("torch-scatter", "torch-sparse", "torch-cluster", "to
 
 
 @dataclass
-class Sorted:
+class SortedEntries:
     """`of_torch` has the limits on torch and its companions that the build must meet, without their +cu121."""
 
     packages: list[Requirement] = field(default_factory=list)
@@ -34,8 +33,8 @@ class Sorted:
     of_torch: list[Requirement] = field(default_factory=list)
 
 
-def sort_requirements(found: Found) -> Sorted:
-    result = Sorted()
+def sort_requirements(found: Found) -> SortedEntries:
+    result = SortedEntries()
     dropped = []
     for requirement in _for_the_image(found.packages, found):
         of_torch = _read_versions(requirement, found)
@@ -62,7 +61,7 @@ def _for_the_image(requirements: list[Requirement], found: Found) -> list[Requir
     return [requirement for requirement in requirements if may_hold(requirement.marker, found.platform.machine)]
 
 
-def _add(requirement: Requirement, result: Sorted, found: Found) -> None:
+def _add(requirement: Requirement, result: SortedEntries, found: Found) -> None:
     path = requirement.local_path
     if path:
         _refuse_unfetched(path, requirement)
@@ -74,37 +73,38 @@ def _add(requirement: Requirement, result: Sorted, found: Found) -> None:
             note += f"; {requirement.name} is unpinned"
         found.notes.append(note)
         return
+    is_extension = _is_known_extension(requirement, found)
     if path and path.is_dir():
-        if not (path / "setup.py").is_file() and not (path / PYPROJECT).is_file():
+        project = Project(path)
+        if not project.can_be_built:
             message = f"{display_path(path)} has no setup.py or pyproject.toml, so it cannot be installed"
             raise InputError(message, "correct the path, or remove this line", requirement.place)
-        read_declared_by(path, found)
-    if _is_extension(requirement, found):
+        found.add_package_needs(project)
+        is_extension = project.builds_with_torch
+    if is_extension:
         _add_extension(requirement, result, found)
     else:
         result.packages.append(requirement)
 
 
-def _add_extension(requirement: Requirement, result: Sorted, found: Found) -> None:
+def _add_extension(requirement: Requirement, result: SortedEntries, found: Found) -> None:
     label = requirement.name or portable(requirement.location, Path.cwd())
     found.notes.append(f"assumed: {label} is compiled against torch, so it is under `extensions`")
     result.extensions.append(replace(requirement, from_project=False))
 
 
-def _add_extensions_of_the_project(result: Sorted, found: Found) -> None:
+def _add_extensions_of_the_project(result: SortedEntries, found: Found) -> None:
     assert found.project
     for requirement in _for_the_image(list(found.project.packages), found):
         if requirement.local_path:
             _refuse_unfetched(requirement.local_path, requirement)
-        elif _is_extension(requirement, found):
+        elif _is_known_extension(requirement, found):
             _add_extension(requirement, result, found)
 
 
-def _is_extension(requirement: Requirement, found: Found) -> bool:
+def _is_known_extension(requirement: Requirement, found: Found) -> bool:
     if requirement.location.endswith(".whl"):
         return False
-    if requirement.local_path and requirement.local_path.is_dir():
-        return builds_with_torch(requirement.local_path)
     repository = re.search(r"/([\w-]+?)(\.git)?/?(@[^#]*)?(#.*)?$", requirement.location)
     name = requirement.name or (repository[1].lower() if repository else "")
     has_pages = found.find_links or (found.project and found.project.find_links)

@@ -6,6 +6,7 @@ from envbuild.common.yamltext import Node
 from envbuild.importing.conda import read_conda_lines
 from envbuild.importing.found import Found
 from envbuild.project.requirements.requirements_file import read_lines
+from envbuild.project.uv import url_of_source
 
 
 def read_pixi(pixi: Table, found: Found) -> None:
@@ -66,11 +67,7 @@ def _pip_line(dependencies: Table, name: str, found: Found) -> Node:
         return dependencies.node(version).with_value(name + version.removeprefix("*"))
     wanted = dependencies.table(name)
     line = name + (f"[{','.join(wanted.texts('extras'))}]" if wanted.texts("extras") else "")
-    location = wanted.text("path") or wanted.text("url")
-    if git := wanted.text("git"):
-        reference = wanted.text("rev") or wanted.text("tag") or wanted.text("branch")
-        location = f"git+{git.removeprefix('git+')}" + (f"@{reference}" if reference else "")
-        location += f"#subdirectory={wanted.text('subdirectory')}" if "subdirectory" in wanted else ""
+    location = wanted.text("path") or url_of_source(wanted)
     line += f" @ {location}" if location else wanted.text("version").removeprefix("*")
     node = dependencies.node(location or wanted.text("version"))
     if cuda := cuda_named_in(wanted.text("index")):

@@ -8,63 +8,52 @@ from packaging.utils import canonicalize_name
 
 from envbuild.catalog import TORCH_FAMILY
 from envbuild.common.files import display_path
-from envbuild.common.tomltext import Table
 from envbuild.common.urls import is_pypi, is_torch_index
 from envbuild.common.versions import cuda_named_in, major_minor, numbers
 from envbuild.common.yamltext import Node
 from envbuild.importing.found import Found
-from envbuild.importing.setup_files import read_declared_by
-from envbuild.plan.project import admits_python
-from envbuild.profile.project_key import follows_the_profile, read_project
+from envbuild.profile.project_key import choose, follows_the_profile
 from envbuild.project.choice import ProjectChoice
 from envbuild.project.locks import LockedPin, read_pins
-from envbuild.project.pyproject import read_pyproject
-from envbuild.project.requirements.model import HASH_BY_LENGTH, Requirement
+from envbuild.project.project import Project
+from envbuild.project.requirements.model import HASH_BY_LENGTH, Requirement, admits_python
 from envbuild.project.requirements.parsing import parse_location
 
 _USUAL_EXTRAS_FOR_TORCH = ("gpu", "cuda", "torch", "pytorch")
 _PYTHONS_NEWEST_FIRST = [f"3.{minor}" for minor in range(14, 6, -1)]
 
 
-def lists_dependencies(toml: Table) -> bool:
-    project = toml.table("project")
-    has_own = any(project.values.get(key) for key in ("dependencies", "optional-dependencies"))
-    return has_own or "dependencies" in project.texts("dynamic") or "poetry" in toml.table("tool")
-
-
-def read_as_project(folder: Path, found: Found, cuda: str) -> None:
+def read_as_project(project: Project, found: Found, cuda: str) -> None:
     """`cuda` is what the user asked for, if anything."""
-    toml = read_pyproject(folder)
-    extras = [*toml.table("project", "optional-dependencies").values, *toml.table("tool", "poetry", "extras").values]
-    project = found.project = _with_extra_for_torch(folder, extras, found, cuda)
-    found.python_limits.append(project.requires_python)
+    chosen = found.project = _with_extra_for_torch(project, found, cuda)
+    found.python_limits.append(chosen.requires_python)
     pins = []
     if project.lock_file:
-        every_pin = read_pins(project.lock_file, folder, project.extras)
-        pins = _for_one_python(every_pin, found, project.extras)
+        every_pin = read_pins(project.lock_file, project.folder, chosen.extras)
+        pins = _for_one_python(every_pin, found, chosen.extras)
         found.declared += [_requirement(pin, project.lock_file) for pin in every_pin if _is_plain(pin, pins)]
         _read_index_of_torch(pins, found)
     pinned = {pin.name for pin in pins}
-    own = [*project.set_aside, *(entry for entry in project.packages if not follows_the_profile(entry.name))]
+    own = [*chosen.set_aside, *(entry for entry in chosen.packages if not follows_the_profile(entry.name))]
     found.declared += [entry for entry in own if entry.name and entry.name not in pinned]
-    if "dependencies" in toml.table("project").texts("dynamic") and not pins:
-        read_declared_by(folder, found)
-    if "torch" not in pinned and (cuda := cuda_named_in(project.torch_index)):
-        found.hint("cuda", cuda, f"the index {project.torch_index}")
-    groups = [*toml.table("dependency-groups").values, *toml.table("tool", "poetry", "group").values]
-    for kind, names in {"extras": extras, "groups": groups}.items():
-        if others := [name for name in names if name not in project.extras]:
-            found.notes.append(f"not chosen (add any that you need under `project`): the {kind} {', '.join(others)}")
+    if "dependencies" in project.standard.dynamic and not pins:
+        found.add_package_needs(project)
+    if "torch" not in pinned and (cuda := cuda_named_in(chosen.torch_index)):
+        found.hint("cuda", cuda, f"the index {chosen.torch_index}")
+    other_extras = [name for name in project.extras if canonicalize_name(name) not in chosen.extras]
+    for kind, names in {"extras": other_extras, "groups": project.groups}.items():
+        if names:
+            found.notes.append(f"not chosen (add any that you need under `project`): the {kind} {', '.join(names)}")
 
 
-def _with_extra_for_torch(folder: Path, extras: list[str], found: Found, cuda: str) -> ProjectChoice:
+def _with_extra_for_torch(project: Project, found: Found, cuda: str) -> ProjectChoice:
     """Projects often have an extra for each build of torch. The one for CUDA is chosen, or the newest of several."""
-    plain = read_project(folder)
+    plain = choose(project)
     if _cuda_of(plain):
         return plain
-    choices = [read_project(folder, (canonicalize_name(extra),)) for extra in extras]
-    fitting = [project for project in choices if _cuda_of(project) and major_minor(cuda) in ("", _cuda_of(project))]
-    fitting.sort(key=lambda project: numbers(_cuda_of(project)), reverse=True)
+    choices = [choose(project, (canonicalize_name(extra),)) for extra in project.extras]
+    fitting = [one for one in choices if _cuda_of(one) and major_minor(cuda) in ("", _cuda_of(one))]
+    fitting.sort(key=lambda one: numbers(_cuda_of(one)), reverse=True)
     if not fitting and not _has_torch(plain):
         fitting = [one for one in choices if _has_torch(one) and one.extras[0] in _USUAL_EXTRAS_FOR_TORCH]
     if not fitting:
@@ -73,13 +62,13 @@ def _with_extra_for_torch(folder: Path, extras: list[str], found: Found, cuda: s
     return fitting[0]
 
 
-def _cuda_of(project: ProjectChoice) -> str:
-    cuda = cuda_named_in(project.torch_index)
+def _cuda_of(choice: ProjectChoice) -> str:
+    cuda = cuda_named_in(choice.torch_index)
     return "" if cuda == "cpu" else cuda
 
 
-def _has_torch(project: ProjectChoice) -> bool:
-    return any(entry.name == "torch" for entry in project.set_aside)
+def _has_torch(choice: ProjectChoice) -> bool:
+    return any(entry.name == "torch" for entry in choice.set_aside)
 
 
 def read_as_pins(path: Path, found: Found) -> None:

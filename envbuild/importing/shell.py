@@ -8,6 +8,7 @@ from pathlib import Path
 from envbuild.common.files import absolute
 from envbuild.common.yamltext import Node
 from envbuild.importing.found import Found
+from envbuild.project.project import Project
 from envbuild.project.requirements.requirements_file import read_lines
 
 _PIP = re.compile(r"(?:sudo )?(?:\w+=\S* )*(?:\S*python[\d.]* -m |uv )?(?:\S*/)?pip[\d.]* (?:-\S+ )*install(?: |$)")
@@ -23,30 +24,24 @@ _OTHERS_WITH_VALUE = re.compile(
 _WORTH_A_NOTE = ("--no-deps", "--global-option", "--torch-backend")
 _TOOLS = ("pip", "setuptools", "wheel", "uv")
 _HOUSEKEEPING = re.compile(r"(apt(-get)? (-\S+ )*(update|clean|autoremove)|rm|set|true|echo|pip[\d.]* cache)\b.*")
+# An escape, a text in quotes, what opens a substitution or a sum, what joins two streams, an operator, or a character.
+_PIECE = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|`[^`]*`|[$<>(]\(|[<>]&|&>|\|\||.""", re.DOTALL)
+_CHANGE_OF_DEPTH = {"(": 1, "$(": 1, "<(": 1, ">(": 1, "((": 2, ")": -1}
 
 
 def read_shell(line: Node, found: Found) -> None:
     """Add what its pip commands install, and name every other command that does something."""
-    lexer = shlex.shlex(line.raw(), posix=True, punctuation_chars="&|;()")
-    lexer.whitespace_split = True
-    lexer.commenters = ""
     try:
-        words = list(lexer)
-    except ValueError:
-        found.leave_out(line, "a quote is not closed")
+        commands, has_alternatives = _split(line.raw())
+    except ValueError as error:
+        found.leave_out(line, str(error))
         return
     # What stands in a condition or a loop may never have run.
-    if set(words) & {"if", "case", "for", "while"} or "||" in words:
+    if has_alternatives or any(word in ("if", "case", "for", "while") for command in commands for word in command):
         found.leave_out(line, "it has conditions")
         return
-    commands: list[list[str]] = [[]]
-    for word in words:
-        if word.strip("&|;()"):
-            commands[-1].append(word)
-        else:
-            commands.append([])
     has_moved = False
-    for command in filter(None, commands):
+    for command in commands:
         text = " ".join(command)
         has_moved = has_moved or command[0] in ("cd", "pushd")
         if _PIP.match(text):
@@ -55,10 +50,37 @@ def read_shell(line: Node, found: Found) -> None:
             found.leave_out(line.with_value(text))
 
 
+def _split(text: str) -> tuple[list[list[str]], bool]:
+    """The words of each command, and whether there is an || among them.
+
+    shlex cannot do this: it ends a command inside $(...) and $((...)), and at an operator that stands in quotes.
+    """
+    commands = [[""]]
+    has_alternatives = False
+    depth = 0  # of the parentheses that are part of a word
+    for piece in _PIECE.findall(text):
+        words = commands[-1]
+        if depth or piece in ("$(", "<(", ">(", "(("):
+            depth += _CHANGE_OF_DEPTH.get(piece, 0)
+            words[-1] += piece
+        elif piece in ("'", '"'):
+            raise ValueError("a quote is not closed")
+        elif piece in ("&", "|", "||", ";", "(", ")"):
+            has_alternatives = has_alternatives or piece == "||"
+            commands.append([""])
+        elif piece.isspace():
+            words.append("")
+        else:
+            words[-1] += "".join(shlex.split(piece)) if piece[0] in "'\"\\" else piece
+    if depth:
+        raise ValueError("a parenthesis is not closed")
+    return [[word for word in words if word] for words in commands if any(words)], has_alternatives
+
+
 def _read_pip(arguments: list[str], line: Node, found: Found, *, has_moved: bool) -> None:
     entries = []
     settings = ""  # as with pip, they hold for each package that the command names
-    waiting = list(arguments)
+    waiting = [word for word in arguments if not re.fullmatch(r"\d?>&\d", word)]
     while waiting:
         word = waiting.pop(0)
         option, _, value = word.partition("=") if word.startswith("--") else (word, "", "")
@@ -76,7 +98,7 @@ def _read_pip(arguments: list[str], line: Node, found: Found, *, has_moved: bool
     lines = []
     for option, value in entries:
         located = _on_this_host(option, value, line.file.parent, has_moved=has_moved)
-        if "$" in value or located is None:
+        if re.search(r"[$`]|^[<>]\(", value) or located is None:
             found.leave_out(line.with_value(f"{option} {value}".strip()), "what it names is not known here")
         elif option or re.split(r"[^\w.-]", value)[0] not in _TOOLS:
             is_package = option in ("", "-e", "--editable")
@@ -101,7 +123,6 @@ def _on_this_host(option: str, value: str, folder: Path, *, has_moved: bool) -> 
         return None
     for context in (folder, folder.parent) if folder.name.lower() in ("docker", ".devcontainer") else (folder,):
         candidate = absolute(os.path.basename(path) if os.path.isabs(path) else path, context)
-        is_project = (candidate / "setup.py").is_file() or (candidate / "pyproject.toml").is_file()
-        if candidate.is_file() or is_project:
+        if candidate.is_file() or Project(candidate).can_be_built:
             return f"{candidate}{bracket}{extras}"
     return None

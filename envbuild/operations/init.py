@@ -15,7 +15,7 @@ from envbuild.operations.check import check_profile
 from envbuild.operations.host_gpus import host_gpus
 from envbuild.plan.choose import Choice, matching_builds, newest_profile
 from envbuild.plan.platforms import platform_of
-from envbuild.profile import keys
+from envbuild.profile import readers
 from envbuild.profile.model import Profile
 from envbuild.profile.writer import dump_profile
 from envbuild.project.requirements.model import Requirement
@@ -35,9 +35,9 @@ class Wishes:
 
     def as_profile(self, path: Path) -> Profile:
         """A profile whose torch, cuda and python may be empty."""
-        torch = keys.read_torch(_flag("torch", self.torch)) if self.torch else ""
+        torch = readers.read_torch(_flag("torch", self.torch)) if self.torch else ""
         torch, _, variant = torch.partition("+")
-        cuda = keys.read_cuda(_flag("cuda", self.cuda)) if self.cuda else ""
+        cuda = readers.read_cuda(_flag("cuda", self.cuda)) if self.cuda else ""
         if variant and not cuda:
             cuda = cuda_of_variant(variant)
         return Profile(
@@ -45,10 +45,10 @@ class Wishes:
             name=path.stem,
             torch=torch,
             cuda=cuda,
-            python=keys.read_python(_flag("python", self.python)) if self.python else "",
+            python=readers.read_python(_flag("python", self.python)) if self.python else "",
             gpus=tuple(name.strip() for typed in self.gpus for name in typed.split(",")),
-            driver=keys.read_driver(_flag("driver", self.driver)) if self.driver else "",
-            platform=keys.read_platform(_flag("platform", self.platform)) if self.platform else "",
+            driver=readers.read_driver(_flag("driver", self.driver)) if self.driver else "",
+            platform=readers.read_platform(_flag("platform", self.platform)) if self.platform else "",
         )
 
 
@@ -74,7 +74,7 @@ def init(context: Context, wishes: Wishes, source: Path | None, path: Path) -> s
     for note in notes:
         context.progress.step(note)
     for finding in check_profile(context, profile).findings:
-        context.progress.warn(f"{finding.message}\n  fix: {finding.fix}")
+        context.progress.warn(finding.message, finding.fix)
     return dump_profile(profile, named=False)
 
 

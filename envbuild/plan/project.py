@@ -1,25 +1,32 @@
 """A profile and the user's folders: which of their files count, and where its `project` disagrees with it."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from envbuild.common.markers import holds
 from envbuild.common.versions import cuda_named_in
 from envbuild.plan.model import Finding, Level, Plan
 from envbuild.plan.pins import conflicting_pins
 from envbuild.profile.model import Profile
-from envbuild.project.folders.listing import Listing, Purpose, Rules, list_by_rules
-from envbuild.project.folders.patterns import IgnoreKey
-from envbuild.project.requirements.model import admits
+from envbuild.project.requirements.model import admits_python as admits_python
+
+if TYPE_CHECKING:
+    from envbuild.project.folders.listing import Listing, Purpose
 
 
-def list_folder(folder: Path, purpose: Purpose, profile: Profile, cache_dir: Path) -> Listing:
+def list_folder(folder: Path, purpose: "Purpose", profile: Profile, cache_dir: Path) -> "Listing":
     """The files of a folder that go into the profile's image."""
+    # These are slow to import, and `check` lists no folder.
+    from envbuild.project.folders.listing import Purpose, Rules, list_by_rules
+    from envbuild.project.folders.patterns import IgnoreKey
+    from envbuild.project.project import Project
+
+    is_editable = purpose is Purpose.PACKAGE and profile.is_editable(folder)
     rules = Rules(
         purpose,
-        is_editable=purpose is Purpose.PACKAGE and profile.is_editable(folder),
+        package_parts=Project(folder).package_parts if is_editable else None,
         ignore=IgnoreKey(profile.ignore, profile.folder, profile.place("ignore")),
         own_files=(profile.path, profile.lock_path),
         cache_dir=cache_dir,
@@ -46,11 +53,3 @@ def project_findings(plan: Plan) -> Iterator[Finding]:
     if not admits_python(project.requires_python, profile.python):
         message = f"the project needs Python {project.requires_python}, and the profile has {profile.python}"
         yield Finding(Level.ERROR, "project-python", message, "change `python`", profile.place("python"))
-
-
-def admits_python(specifier: str, python: str) -> bool:
-    """Whether some patch release of this Python may do. pip, too, ignores a specifier that it cannot read."""
-    releases = [python] if python.count(".") == 2 else [f"{python}.{patch}" for patch in range(30)]
-    with suppress(ValueError):
-        return any(admits(specifier, release) for release in releases)
-    return True

@@ -2,24 +2,20 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
 
 from envbuild.catalog import COMPANIONS, TORCH_FAMILY, comes_with_torch
-from envbuild.common import limits
 from envbuild.common.errors import InputError
 from envbuild.common.files import display_path
 from envbuild.common.urls import is_pypi, is_torch_index
 from envbuild.common.yamltext import Node
 from envbuild.profile.values import names_of
 from envbuild.project.choice import ProjectChoice
-from envbuild.project.declared import Declared, read_declared
-from envbuild.project.locks import find_lock
-from envbuild.project.pdm import add_pdm_tables
-from envbuild.project.poetry import read_poetry
-from envbuild.project.pyproject import PYPROJECT, builds_with_torch, is_package, read_pyproject, workspace_of
+from envbuild.project.declared import Declared
+from envbuild.project.project import Project
+from envbuild.project.pyproject import PYPROJECT
 from envbuild.project.requirements.model import Requirement
 
 
@@ -28,8 +24,9 @@ def read_project_key(node: Node) -> ProjectChoice:
         node = Node({"path": node}, node.file, node.line)
     fields = node.fields(("path", "extras", "groups"), {"extra": "extras", "group": "groups"})
     path = fields.get("path", node.with_value(".")).path()
+    project = Project(path.parent if path.name == PYPROJECT else path)
     try:
-        return read_project(path, _names(fields.get("extras")), _names(fields.get("groups")))
+        return choose(project, _names(fields.get("extras")), _names(fields.get("groups")))
     except InputError as error:
         raise InputError(error.message, error.fix, node.place) from error
 
@@ -40,46 +37,34 @@ def _names(node: Node | None) -> tuple[str, ...]:
     return tuple(sorted({canonicalize_name(name) for name in names}))
 
 
-def read_project(path: Path, extras: tuple[str, ...] = (), groups: tuple[str, ...] = ()) -> ProjectChoice:
-    """`path` is the project's folder, or its pyproject.toml."""
-    folder = path.parent if path.name == PYPROJECT else path
-    toml = read_pyproject(folder)
-    if "poetry" in toml.table("tool"):
-        declared = read_poetry(toml, extras, groups)
-    elif "project" in toml or "dependency-groups" in toml:
-        declared = read_declared(toml, extras, groups)
-    else:
-        problem = "has no [project] table" if toml.path.is_file() else "does not exist"
-        fix = "name a folder whose pyproject.toml lists dependencies; one with a setup.py goes under `packages`"
-        raise InputError(f"{display_path(toml.path)} {problem}", fix)
-    if len(declared.packages) > limits.REQUIREMENTS:
-        raise InputError(f"{display_path(toml.path)} has over {limits.REQUIREMENTS:,} requirements", "list fewer")
-    installs_itself = is_package(toml)
-    if installs_itself:
-        own = Requirement("", extras=extras, location=str(folder), place=display_path(toml.path), editable=True)
-        declared.packages.append(own)
-    lock_file, workspace = find_lock(toml), workspace_of(folder)
-    add_pdm_tables(toml, declared, has_lock=lock_file is not None)
-    files = [toml.path, workspace / PYPROJECT if workspace else None, declared.settings_file, lock_file]
-    project = ProjectChoice(
-        folder,
+def choose(project: Project, extras: tuple[str, ...] = (), groups: tuple[str, ...] = ()) -> ProjectChoice:
+    """What a profile takes from the project, with these of its extras and groups."""
+    declared = project.declared(extras, groups)
+    if project.is_package:
+        place = display_path(project.toml.path)
+        declared.packages.append(
+            Requirement("", extras=extras, location=str(project.folder), place=place, editable=True)
+        )
+    files = [project.toml.path, (project.workspace or project).toml.path, declared.settings_file, project.lock_file]
+    choice = ProjectChoice(
+        project.folder,
         extras,
         groups,
-        is_package=installs_itself,
+        is_package=project.is_package,
         requires_python=declared.requires_python,
         files=tuple(dict.fromkeys(file for file in files if file)),
-        lock_file=lock_file,
+        lock_file=project.lock_file,
     )
-    return _with_requirements(_with_sources(project, declared), declared)
+    return _with_requirements(_with_sources(choice, declared), declared)
 
 
-def _with_sources(project: ProjectChoice, declared: Declared) -> ProjectChoice:
+def _with_sources(choice: ProjectChoice, declared: Declared) -> ProjectChoice:
     """The torch index only says which CUDA the project is for. Nothing but torch may come from it."""
     indexes = [location for location in dict.fromkeys((*declared.indexes, declared.main_index)) if location]
     for_torch = [location for location in (*indexes, *declared.find_links) if is_torch_index(location)]
     indexes = [location for location in indexes if location not in for_torch and not is_pypi(location)]
     return replace(
-        project,
+        choice,
         indexes=tuple(indexes),
         extra_indexes=tuple(location for location in indexes if location in declared.extra_indexes),
         late_indexes=tuple(location for location in indexes if location in declared.late_indexes),
@@ -90,9 +75,9 @@ def _with_sources(project: ProjectChoice, declared: Declared) -> ProjectChoice:
     )
 
 
-def _with_requirements(project: ProjectChoice, declared: Declared) -> ProjectChoice:
+def _with_requirements(choice: ProjectChoice, declared: Declared) -> ProjectChoice:
     """The project's requirements, with what they say of torch and its libraries set aside."""
-    replaces_pypi = declared.main_index in project.indexes and not any(map(is_pypi, declared.indexes))
+    replaces_pypi = declared.main_index in choice.indexes and not any(map(is_pypi, declared.indexes))
     packages, extensions, set_aside = [], [], []
     for written in declared.packages:
         entry = replace(written, no_index=replaces_pypi or declared.no_index, from_project=True)
@@ -100,7 +85,7 @@ def _with_requirements(project: ProjectChoice, declared: Declared) -> ProjectCho
             set_aside.append(_as_version(entry))
             if entry.name in (*COMPANIONS, "triton"):  # torch may not bring these
                 packages.append(Requirement(entry.name, marker=entry.marker, place=entry.place, from_project=True))
-        elif entry.local_path and entry.local_path.is_dir() and builds_with_torch(entry.local_path):
+        elif entry.local_path and Project(entry.local_path).builds_with_torch:
             extensions.append(entry)
         else:
             packages.append(entry)
@@ -110,7 +95,7 @@ def _with_requirements(project: ProjectChoice, declared: Declared) -> ProjectCho
 
     set_aside += [entry for entry in (*declared.constraints, *declared.overrides) if follows_the_profile(entry.name)]
     return replace(
-        project,
+        choice,
         packages=tuple(packages),
         extensions=tuple(extensions),
         constraints=limits_on_others(declared.constraints),

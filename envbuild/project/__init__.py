@@ -1,1 +1,1 @@
-"""A user's folder, and what it declares: pyproject.toml, setup.py, requirements files and other tools' locks."""
+"""A user's folder and what it declares. Start at project.py."""

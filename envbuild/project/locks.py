@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import subprocess
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -15,12 +14,13 @@ from envbuild.common import limits
 from envbuild.common.errors import InputError
 from envbuild.common.files import absolute, display_path
 from envbuild.common.markers import image_environment
+from envbuild.common.processes import run_program
 from envbuild.common.tomltext import Table, parse_toml, read_toml
 from envbuild.common.urls import is_url
+from envbuild.project.declared import PROJECT_ROOT
 from envbuild.project.folders.outputs import is_own_output
 from envbuild.project.folders.recognition import head_of
-from envbuild.project.pyproject import workspace_of
-from envbuild.project.requirements.parsing import ARCHIVE_SUFFIXES
+from envbuild.project.requirements.parsing import ARCHIVE_SUFFIXES, git_location, in_subdirectory
 
 UV_LOCK, POETRY_LOCK, PDM_LOCK, PYLOCK = "uv.lock", "poetry.lock", "pdm.lock", "pylock.toml"
 
@@ -65,11 +65,10 @@ class LockedPin:
             raise InputError(f"the pin of {self.name} has the marker {self.marker!r}", "make that lock anew") from error
 
 
-def find_lock(toml: Table) -> Path | None:
-    """The project's lock. A pylock.toml that envbuild exported is a result of the image, and no source of it."""
-    folder = toml.path.parent
-    candidates = [(workspace_of(folder) or folder) / UV_LOCK, folder / POETRY_LOCK, folder / PYLOCK, folder / PDM_LOCK]
-    if "poetry" in toml.table("tool"):
+def find_lock(folder: Path, workspace: Path, *, is_poetrys: bool) -> Path | None:
+    """A project's lock. A pylock.toml that envbuild exported is a result of the image, and no source of it."""
+    candidates = [workspace / UV_LOCK, folder / POETRY_LOCK, folder / PYLOCK, folder / PDM_LOCK]
+    if is_poetrys:
         candidates.insert(0, folder / POETRY_LOCK)
     return next((path for path in candidates if path.is_file() and not is_own_output(path, head_of(path))), None)
 
@@ -94,7 +93,7 @@ def _exported_by_uv(path: Path, folder: Path, extras: tuple[str, ...], groups: t
     command += ["--format=pylock.toml", *(f"--extra={extra}" for extra in extras)]
     command += [f"--group={group}" for group in groups]
     env = {"PATH": os.defpath, "NO_COLOR": "1", "UV_NO_WRAP": "1"}
-    done = subprocess.run(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8")
+    done = run_program(command, folder=folder, env=env)
     if done.returncode:
         said = " ".join(done.stderr.removeprefix("error: ").split())[:600]
         raise InputError(f"uv cannot read it: {said}", "correct that, or run `uv lock`", display_path(path))
@@ -113,9 +112,9 @@ def _pylock_pins(toml: Table) -> list[LockedPin]:
         files = tuple(_pylock_file(file) for file in listed)
         if vcs.values:
             repository = vcs.text("url") or absolute(vcs.text("path"), toml.path.parent).as_uri()
-            location = _git_location(repository, vcs.text("commit-id"), vcs.text("subdirectory"))
+            location = git_location(repository, vcs.text("commit-id"), vcs.text("subdirectory"))
         elif archive.values:
-            location = _in_subdirectory(files[0].location, archive.text("subdirectory"))
+            location = in_subdirectory(files[0].location, archive.text("subdirectory"))
         else:
             directory = package.table("directory")
             location = _path(os.path.join(directory.text("path"), directory.text("subdirectory")), toml)
@@ -144,8 +143,8 @@ def _poetry_pins(toml: Table, groups: tuple[str, ...]) -> list[LockedPin]:
         source = package.table("source")
         kind, url, commit = source.text("type"), source.text("url"), source.text("resolved_reference")
         locations = {
-            "git": _git_location(url, commit, source.text("subdirectory")),
-            "url": _in_subdirectory(url, source.text("subdirectory")),
+            "git": git_location(url, commit, source.text("subdirectory")),
+            "url": in_subdirectory(url, source.text("subdirectory")),
             "directory": _path(url, toml),
             "file": _path(url, toml),
         }
@@ -172,10 +171,10 @@ def _pdm_pins(toml: Table, groups: tuple[str, ...]) -> list[LockedPin]:
             continue
         commit, subdirectory = package.text("revision"), package.text("subdirectory")
         if "git" in package:
-            location = _git_location(package.text("git"), commit, subdirectory)
+            location = git_location(package.text("git"), commit, subdirectory)
         else:
-            written = package.text("path") or package.text("url").replace("file:///${PROJECT_ROOT}", ".")
-            location = _in_subdirectory(_path(written, toml), subdirectory)
+            written = package.text("path") or package.text("url").replace(PROJECT_ROOT, ".")
+            location = in_subdirectory(_path(written, toml), subdirectory)
         pins.append(_pin(package, package.text("marker"), commit, location, _files(package, toml)))
     return pins
 
@@ -233,16 +232,6 @@ def _is_wheel_or_source(filename: str) -> bool:
     except ValueError:
         return False
     return True
-
-
-def _git_location(url: str, commit: str, subdirectory: str) -> str:
-    if short := re.fullmatch(r"([\w.-]+@[\w.-]+):(.+)", url):  # as in git@host:path
-        url = f"ssh://{short[1]}/{short[2]}"
-    return _in_subdirectory(f"git+{url.removeprefix('git+')}@{commit}", subdirectory)
-
-
-def _in_subdirectory(location: str, subdirectory: str) -> str:
-    return f"{location}#subdirectory={subdirectory}" if subdirectory and is_url(location) else location
 
 
 def _path(text: str, toml: Table) -> str:

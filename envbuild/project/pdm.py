@@ -7,7 +7,7 @@ from envbuild.common.files import display_path
 from envbuild.common.tomltext import Table
 from envbuild.common.urls import is_pypi, is_url
 from envbuild.project.choice import IndexRule
-from envbuild.project.declared import Declared, left_out
+from envbuild.project.declared import PROJECT_ROOT, Declared, left_out
 from envbuild.project.requirements.parsing import parse_location, parse_requirement
 
 
@@ -29,7 +29,7 @@ def _add_sources(pdm: Table, declared: Declared, *, in_order: bool, has_lock: bo
     is_after_pypi = not any(source.text("name") == "pypi" for source in sources)
     for source in sources:
         name, url = source.text("name"), source.text("url")
-        location = parse_location(source.node(url.replace("file:///${PROJECT_ROOT}", "."))) if url else ""
+        location = parse_location(source.node(url.replace(PROJECT_ROOT, "."))) if url else ""
         if is_pypi(location) or (name == "pypi" and not location):
             location, is_after_pypi = "", True
         elif not location:

@@ -1,7 +1,10 @@
 """What a Poetry project asks for. Poetry's own library reads its `^1.2` and its tables."""
 
+from collections.abc import Callable, Iterator
+from copy import deepcopy
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from packaging.utils import canonicalize_name
 
@@ -10,39 +13,91 @@ from envbuild.common.files import display_path
 from envbuild.common.tomltext import Table
 from envbuild.common.urls import is_pypi, is_torch_index
 from envbuild.common.yamltext import Node
-from envbuild.project.declared import Declared, require_known
-from envbuild.project.requirements.model import Requirement, admits
+from envbuild.project.declared import Declared, Redirect, require_known
+from envbuild.project.requirements.model import Requirement, admits_python
 from envbuild.project.requirements.parsing import parse_location, parse_requirement
 
 if TYPE_CHECKING:
     from poetry.core.constraints.version import VersionConstraint
     from poetry.core.packages.dependency import Dependency
+    from poetry.core.packages.project_package import ProjectPackage
 
 
-def read_poetry(toml: Table, extras: tuple[str, ...], groups: tuple[str, ...]) -> Declared:
-    from poetry.core.factory import Factory  # slow to import
+class PoetryTables:
+    """[tool.poetry]. Poetry reads the standard's tables in its own way, so it gets the whole file."""
 
-    try:
-        package = Factory().create_poetry(toml.path.parent).package
-    except Exception as error:  # it raises many kinds, and each means a fault in the file
-        cause = " ".join(str(error).split())[:500]
-        raise InputError(f"Poetry cannot read it: {cause}", "see `poetry check`", display_path(toml.path)) from error
-    require_known("extra", extras, package.extras, toml)
-    require_known("group", groups, package.dependency_group_names(include_optional=True), toml)
-    declared = Declared(requires_python=_pythons(package.python_constraint))
-    urls = _add_sources(toml, declared)
-    for group in ("main", *groups):
-        if not package.has_dependency_group(group):
-            continue
-        for dependency in package.dependency_group(group).dependencies_for_locking:
-            if dependency.is_optional() and not set(dependency.in_extras) & set(extras):
+    def __init__(self, toml: Table) -> None:
+        self.toml = toml
+        self.table = toml.table("tool", "poetry")
+        self.extras = list(self.table.table("extras").values)
+        older_dev = ["dev"] if self.table.table("dev-dependencies").values else []
+        self.groups = [*self.table.table("group").values, *older_dev]
+
+    @cached_property
+    def _package(self) -> "ProjectPackage":
+        """As `Factory.create_poetry` makes it, which would open and parse the file again."""
+        from poetry.core.factory import Factory  # slow to import
+        from poetry.core.pyproject.toml import PyProjectTOML
+
+        class Parsed(PyProjectTOML):
+            data = deepcopy(self.toml.values)  # Poetry adds to it
+
+        place = display_path(self.toml.path)
+        try:
+            if errors := Factory.validate(Parsed.data)["errors"]:
+                raise ValueError("The Poetry configuration is invalid: - " + " - ".join(errors))
+            said = {
+                "name": "non-package-mode",
+                "version": "0",
+                **self.table.values,
+                **self.toml.table("project").values,
+            }
+            package = Factory.get_package(said["name"], said["version"])
+            Factory.configure_package(package, Parsed(self.toml.path), self.toml.path.parent)
+        except Exception as error:  # it raises many kinds, and each means a fault in the file
+            cause = " ".join(str(error).split())[:500]
+            raise InputError(f"Poetry cannot read it: {cause}", "see `poetry check`", place) from error
+        return package
+
+    @property
+    def _source_urls(self) -> dict[str, str]:
+        return {source.text("name"): source.text("url") for source in self.table.tables("source")}
+
+    def redirects(self, satisfies: Callable[[str], bool]) -> Iterator[Redirect]:
+        """The dependencies that name a `source`. `satisfies` tells whether a marker holds for the image."""
+        urls = self._source_urls
+        groups = [self.table.table("group", name) for name in self.table.table("group").values]
+        for group in (*groups, self.table):
+            for name, wanted in group.table("dependencies").values.items():
+                if isinstance(wanted, list):  # each is for some Pythons or systems
+                    wanted = next((one for one in wanted if satisfies(self._marker_of(name, one))), None)
+                if isinstance(wanted, dict) and (url := urls.get(str(wanted.get("source")))):
+                    requirement = Requirement(canonicalize_name(name), place=display_path(self.toml.path))
+                    yield Redirect(requirement, parse_location(self.table.node(url)))
+
+    def _marker_of(self, name: str, constraint: Any) -> str:
+        from poetry.core.factory import Factory  # slow to import
+
+        return str(Factory.create_dependency(name, constraint, root_dir=self.toml.path.parent).marker.without_extras())
+
+    def declared(self, extras: tuple[str, ...], groups: tuple[str, ...]) -> Declared:
+        package, urls = self._package, self._source_urls
+        require_known("extra", extras, package.extras, self.toml)
+        require_known("group", groups, package.dependency_group_names(include_optional=True), self.toml)
+        declared = Declared(requires_python=_pythons(package.python_constraint))
+        _add_sources(self.table.tables("source"), declared)
+        for group in ("main", *groups):
+            if not package.has_dependency_group(group):
                 continue
-            if not dependency.marker.only("extra").validate({"extra": set(extras)}):
-                continue
-            declared.packages.append(_requirement(dependency, toml))
-            if dependency.name == "torch" and is_torch_index(url := urls.get(dependency.source_name or "", "")):
-                declared.torch_index = url if "/cu" in url else declared.torch_index or url
-    return declared
+            for dependency in package.dependency_group(group).dependencies_for_locking:
+                if dependency.is_optional() and not set(dependency.in_extras) & set(extras):
+                    continue
+                if not dependency.marker.only("extra").validate({"extra": set(extras)}):
+                    continue
+                declared.packages.append(_requirement(dependency, self.toml))
+                if dependency.name == "torch" and is_torch_index(url := urls.get(dependency.source_name or "", "")):
+                    declared.torch_index = url if "/cu" in url else declared.torch_index or url
+        return declared
 
 
 def _as_specifier(constraint: "VersionConstraint") -> str:
@@ -63,11 +118,8 @@ def _pythons(constraint: "VersionConstraint") -> str:
     if "||" not in str(constraint):
         return _as_specifier(constraint)
     span, alternatives = _span(constraint), [_as_specifier(one) for one in constraint.flatten()]
-    gaps = []
-    for minor in range(7, 20):
-        spanned = [f"3.{minor}.{patch}" for patch in range(30) if admits(span, f"3.{minor}.{patch}")]
-        if spanned and not any(admits(one, release) for one in alternatives for release in spanned):
-            gaps.append(f"!=3.{minor}.*")
+    spanned = [f"3.{minor}" for minor in range(7, 20) if admits_python(span, f"3.{minor}")]
+    gaps = [f"!={python}.*" for python in spanned if not any(admits_python(one, python) for one in alternatives)]
     return ",".join(filter(None, [span, *gaps]))
 
 
@@ -85,13 +137,11 @@ def _requirement(dependency: "Dependency", toml: Table) -> Requirement:
     return replace(requirement, alternatives=tuple(map(_as_specifier, constraint.flatten())))
 
 
-def _add_sources(toml: Table, declared: Declared) -> dict[str, str]:
-    """Return each source's URL by its name.
+def _add_sources(sources: list[Table], declared: Declared) -> None:
+    """Poetry searches the primary sources together, and the others after them.
 
-    Poetry searches the primary sources together, and the others after them. A primary source turns PyPI off, unless
-    PyPI is a source too.
+    A primary source turns PyPI off, unless PyPI is a source too.
     """
-    sources = toml.table("tool", "poetry").tables("source")
     pypi = [one for one in sources if canonicalize_name(one.text("name")) == "pypi" or is_pypi(one.text("url"))]
     for source in sources:
         if not source.text("url") or source.text("priority") == "explicit":
@@ -107,7 +157,6 @@ def _add_sources(toml: Table, declared: Declared) -> dict[str, str]:
             declared.late_indexes.append(location)
         elif all(map(_is_primary, pypi)):
             declared.extra_indexes.append(location)
-    return {source.text("name"): source.text("url") for source in sources}
 
 
 def _is_primary(source: Table) -> bool:

@@ -1,13 +1,13 @@
 """Which files of an editable folder belong to its package. People work in that folder, so it fills with results."""
 
 import re
+from collections.abc import Mapping
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 
-from envbuild.common import limits
-from envbuild.project.folders.recognition import head_of, holds_code
+from envbuild.project.folders.recognition import holds_code
 
-_PACKAGING_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "MANIFEST.in")
+PACKAGING_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "MANIFEST.in")
 _COMPILED_SUFFIXES = (
     *(".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu", ".pyx", ".rs"),
     *(".f", ".F", ".f90", ".F90", ".f95"),
@@ -41,17 +41,14 @@ def is_native(name: str) -> bool:
 
 def needs_a_build(name: str) -> bool:
     """Whether an edit of this file, by its path below the folder, shows only after a build."""
-    return name in _PACKAGING_FILES or is_native(name)
+    return name in PACKAGING_FILES or is_native(name)
 
 
 class PackageParts:
-    """Judges paths below one project's folder."""
+    """Judges paths below one project's folder. `texts` has the text of each of the PACKAGING_FILES."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, texts: Mapping[str, str]) -> None:
         self.root = root
-        texts = {
-            name: head_of(root / name, limits.TEXT_FILE_BYTES).decode(errors="replace") for name in _PACKAGING_FILES
-        }
         # The first part of each path in quotes, and every word of the files that use no quotes.
         quoted = re.findall(r"""["'](?:\./)?([\w.-]+)(?=["'/*])""", texts["pyproject.toml"] + texts["setup.py"])
         words = re.findall(r"[\w.-]+", texts["setup.cfg"] + texts["MANIFEST.in"])

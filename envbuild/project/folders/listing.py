@@ -12,7 +12,7 @@ from envbuild.common import limits
 from envbuild.common.errors import InputError
 from envbuild.common.files import display_path, real_path
 from envbuild.common.local_files import Local
-from envbuild.project.folders import by_products, outputs, recognition
+from envbuild.project.folders import outputs, recognition
 from envbuild.project.folders.editable import PackageParts
 from envbuild.project.folders.patterns import IgnoreKey, Patterns
 from envbuild.project.folders.secret_files import ScannedFile, has_secret_name, is_in_secret_folder
@@ -46,10 +46,13 @@ class Remark(Enum):
 
 @dataclass(frozen=True)
 class Rules:
-    """What decides about a folder's files, besides what they are. `own_files` are the profile and its lock."""
+    """What decides about a folder's files, besides what they are.
+
+    Only an editable package has `package_parts`. `own_files` are the profile and its lock.
+    """
 
     purpose: Purpose
-    is_editable: bool
+    package_parts: PackageParts | None
     ignore: IgnoreKey
     own_files: tuple[Path, ...]
     cache_dir: Path
@@ -105,7 +108,7 @@ class _Walk:
         self.own_files = _identities([*rules.own_files, rules.cache_dir]) | _our_logs()
         if real_path(rules.cache_dir) == real_path(folder):
             self.own_files |= _identities([rules.cache_dir / name for name in _STORE_FOLDERS])
-        self.package_parts = PackageParts(folder) if rules.is_editable else None
+        self.package_parts = rules.package_parts
         self.entries_seen = 0
 
     def enter(self, current: _Folder) -> bool:
@@ -143,8 +146,8 @@ class _Walk:
         is_folder = is_folder and not stays_a_link
         head = b"" if stays_a_link else recognition.head_of(path)
         asked_for = self.patterns.asks_for(name, match)
-        if not asked_for and self.purpose is Purpose.PACKAGE and by_products.is_by_product(path, name):
-            return by_products.is_in_build_folder(name)
+        if not asked_for and self.purpose is Purpose.PACKAGE and recognition.is_by_product(path, name):
+            return recognition.is_in_build_folder(name)
         if not asked_for and self._is_own(path, name, head):
             return True
         scanned = ScannedFile(path, head)

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 
 from envbuild.common.files import display_path, human_size
 from envbuild.common.printable import printable_name
+from envbuild.common.processes import run_program
 from envbuild.project.folders.listing import Listing, Remark
 
 _NAMES_SHOWN = 8
@@ -57,14 +58,15 @@ def _ignored_by_git(listing: Listing) -> list[str]:
     """The listed files that git ignores. Empty if the folder is in no repository, or git is missing."""
     command = ["git", "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
     try:
-        done = subprocess.run(command, cwd=listing.folder, capture_output=True, stdin=subprocess.DEVNULL, timeout=60)
+        done = run_program(command, folder=listing.folder, timeout=60)
     except (OSError, subprocess.TimeoutExpired):
         return []
-    ignored = {PurePosixPath(os.fsdecode(entry)) for entry in done.stdout.split(b"\0") if entry}
+    ignored = {PurePosixPath(entry) for entry in done.stdout.split("\0") if entry}
     if not ignored:
         return []
-    return [
-        name
-        for name, local in listing.files.items()
-        if not ignored.isdisjoint([PurePosixPath(name), *PurePosixPath(name).parents]) and not local.path.is_dir()
-    ]
+    names = []
+    for name, local in listing.files.items():
+        path = PurePosixPath(os.fsencode(name).decode(errors="replace"))  # as git's output was decoded
+        if not ignored.isdisjoint([path, *path.parents]) and not local.path.is_dir():
+            names.append(name)
+    return names

@@ -25,7 +25,8 @@ _SIGNED = re.compile(
        | \#\ Written\ by\ `envbuild\ [a-z ]+`
        | \#\ For\ Python\ [\d.]+\ on\ Linux\ (x86-64|aarch64),\ with\ glibc\ [\d.]+\ or\ newer\.\r?\n
        | \{\s*"name":\ ".*\ \(envbuild\)",\s*"image":
-       | IMAGE=\S+\r?\nIMAGE_TAG=\S+\r?\nIMAGE_PASSED_ON=\S*\r?\n(ENVBUILD_|\Z)""",
+       | IMAGE=\S+\r?\nIMAGE_TAG=\S+\r?\nIMAGE_PASSED_ON=\S*\r?\n(ENVBUILD_|\Z)
+       | ENVBUILD_IMAGE=\S+\r?\nENVBUILD_IMAGE_TAG=\S+\r?\nENVBUILD_PASSED_ON=\S*(\r?\n)?\Z""",
     re.VERBOSE,
 )
 # The fields that every document of a kind has, in every format.

@@ -2,7 +2,8 @@
 
 import re
 import shlex
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -62,6 +63,10 @@ class Requirement:
         """Whether this version, even a pre-release, meets the specifier."""
         return admits(self.specifier, version) and any(admits(one, version) for one in self.alternatives or [""])
 
+    def where(self, marker: str) -> "Requirement":
+        """The requirement, for only those systems on which this marker holds too."""
+        return replace(self, marker=_both(self.marker, f"({marker})" if marker and self.marker else marker))
+
     @property
     def local_path(self) -> Path | None:
         """The folder or file on this host that the package comes from, if any."""
@@ -96,6 +101,24 @@ class Requirement:
         if self.editable and not marker:  # pip reads no marker after -e
             line = f"-e {line}"
         return " ".join([line + marker, *options])
+
+
+def only_if(line: str, condition: str) -> str:
+    """A line of a package's metadata, with one more condition in its marker."""
+    requirement, _, marker = line.partition(";")
+    return f"{requirement.strip()} ; {_both(marker.strip(), condition)}"
+
+
+def _both(marker: str, condition: str) -> str:
+    return f"({marker}) and {condition}" if marker and condition else marker or condition
+
+
+def admits_python(specifier: str, python: str) -> bool:
+    """Whether some patch release of this Python may do. pip, too, ignores a specifier that it cannot read."""
+    releases = [python] if python.count(".") == 2 else [f"{python}.{patch}" for patch in range(30)]
+    with suppress(ValueError):
+        return any(admits(specifier, release) for release in releases)
+    return True
 
 
 def portable(location: str, folder: Path) -> str:

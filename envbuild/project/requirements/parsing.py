@@ -169,6 +169,18 @@ def parse_location(node: Node) -> str:
     return url
 
 
+def git_location(url: str, reference: str, subdirectory: str) -> str:
+    """A repository as pip writes it, from the parts that other tools keep apart."""
+    if short := re.fullmatch(r"([\w.-]+@[\w.-]+):(.+)", url):  # as in git@host:path
+        url = f"ssh://{short[1]}/{short[2]}"
+    location = "git+" + url.removeprefix("git+")
+    return in_subdirectory(f"{location}@{reference}" if reference else location, subdirectory)
+
+
+def in_subdirectory(location: str, subdirectory: str) -> str:
+    return f"{location}#subdirectory={subdirectory}" if subdirectory and is_url(location) else location
+
+
 def _with_known_secrets(url: str) -> str:
     """Return the URL, once its credentials are known to `mask`."""
     remember_credentials(url)

@@ -1,6 +1,7 @@
-"""Asks a project's build backend for its metadata, or for what else its build requires.
+"""Prepares the process in which pyproject-hooks calls one hook of a build backend.
 
-Runs as a script, in the project's folder, beside its build tools.
+Runs as a script, in the project's folder, beside its build tools. Its arguments are a request in JSON, and then the
+script of pyproject-hooks with its own arguments.
 
 An extension's setup.py imports torch, and the host has none. It gets a stand-in that is only good for describing
 the build; validation later compares the real build's requirements with what is installed.
@@ -11,11 +12,10 @@ import importlib.abc
 import importlib.machinery
 import json
 import os
+import runpy
 import sys
-import zipfile
 from pathlib import Path
 from typing import Any
-from unittest.mock import MagicMock
 
 
 class _StandIns(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -29,6 +29,8 @@ class _StandIns(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return importlib.machinery.ModuleSpec(name, self, is_package=True) if wanted else None
 
     def create_module(self, spec: importlib.machinery.ModuleSpec) -> Any:
+        from unittest.mock import MagicMock  # slow to import, and only extensions need it
+
         return MagicMock(**self.attributes.get(spec.name, {}))
 
     def exec_module(self, module: Any) -> None:
@@ -50,7 +52,7 @@ def _stand_in_for_torch(version: str, cuda: str, folder: Path) -> None:
         return setuptools.Extension(name, [])
 
     nvcc = folder / "bin" / "nvcc"
-    nvcc.parent.mkdir()
+    nvcc.parent.mkdir(exist_ok=True)
     nvcc.write_text(f"#!/bin/sh\necho 'Cuda compilation tools, release {cuda}, V{cuda}.0'\n")
     nvcc.chmod(0o755)
     os.environ.update(CUDA_HOME=str(folder), FORCE_CUDA="1")
@@ -73,44 +75,25 @@ def _stand_in_for_torch(version: str, cuda: str, folder: Path) -> None:
         importlib.import_module(name)
 
 
-def _hide_the_hosts_programs(programs: str) -> None:
-    """A backend asks for cmake or ninja only where it finds none, and the image has none of this host's."""
-    os.environ["PATH"] = programs + os.pathsep + os.path.dirname(sys.executable)
-    os.environ["MATURIN_NO_INSTALL_RUST"] = "1"  # or it asks for a tool that downloads Rust, which no build can do
-
-
-def _metadata(backend: Any, output: Path, settings: dict[str, Any] | None) -> bytes:
-    arguments = [str(output), settings] if settings else [str(output)]
-    if hasattr(backend, "prepare_metadata_for_build_wheel"):
-        dist_info: str = backend.prepare_metadata_for_build_wheel(*arguments)
-        return (output / dist_info / "METADATA").read_bytes()
-    with zipfile.ZipFile(output / backend.build_wheel(*arguments)) as wheel:
-        return wheel.read(next(name for name in wheel.namelist() if name.endswith(".dist-info/METADATA")))
-
-
 def main() -> None:
-    request = json.loads(sys.argv[1])
-    output = Path(request["output"])
-    sys.path[:1] = request["backend_path"]  # and this script's folder goes, whose modules could shadow others
-    if Path(request["original"], ".git").exists():  # for versions that come from git
-        Path(".git").symlink_to(Path(request["original"], ".git"))
-    os.environ["PATH"] = request["programs"] + os.pathsep + os.environ["PATH"]
+    request, sys.argv = json.loads(sys.argv[1]), sys.argv[2:]
+    folder = Path(request["folder"])
+    # As with uv, which builds it in the image, the backend need not lie in `backend-path`. This script's folder goes,
+    # whose modules could shadow others.
+    sys.path[:1] = request["backend_path"]
+    os.environ.update(request["variables"])
+    others = os.path.dirname(sys.executable) if request["hide_programs"] else os.environ["PATH"]
+    os.environ["PATH"] = str(folder / "programs") + os.pathsep + others
+    if request["hide_programs"]:
+        os.environ["MATURIN_NO_INSTALL_RUST"] = "1"  # or it asks for a tool that downloads Rust, which no build can do
     if request["scm_version"]:
         os.environ["SETUPTOOLS_SCM_PRETEND_VERSION"] = request["scm_version"]
     if request["torch"]:
-        _stand_in_for_torch(request["torch"], request["cuda"], output)
-    module, _, attribute = request["backend"].partition(":")
-    backend = importlib.import_module(module)
-    backend = getattr(backend, attribute) if attribute else backend
-    settings = request["config_settings"] or None
-    if request["hooks"]:
-        if not request["backend"].startswith("setuptools"):
-            _hide_the_hosts_programs(request["programs"])
-        hooks = [getattr(backend, name) for name in request["hooks"] if hasattr(backend, name)]
-        answer = "".join(f"{line}\n" for hook in hooks for line in hook(settings)).encode()
-    else:
-        answer = _metadata(backend, output, settings)
-    (output / "answer").write_bytes(answer)
+        _stand_in_for_torch(request["torch"], request["cuda"], folder)
+    try:
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    except SystemExit as error:
+        sys.exit(error.code or "the build backend ended its process, and gave no answer")
 
 
 if __name__ == "__main__":

@@ -17,12 +17,13 @@ from envbuild.common.urls import at_commit, is_url, redact
 from envbuild.lock.model import Package, SourceBuild, SourceKind
 from envbuild.plan.model import Plan
 from envbuild.plan.project import list_folder
+from envbuild.project.declared import Redirect
 from envbuild.project.folders.listing import Purpose
+from envbuild.project.project import Project
 from envbuild.project.requirements.model import Requirement, admits, portable
-from envbuild.resolve.source.project import Project
+from envbuild.resolve.source.tree import SourceTree
 from envbuild.resolve.wheels.dependencies import parse_dependencies
 from envbuild.resolve.wheels.metadata import Metadata
-from envbuild.resolve.wheels.project_sources import Redirect, redirects
 from envbuild.resolve.wheels.resolved import Resolved
 from envbuild.resolve.wheels.selection import WheelPlatform
 from envbuild.sources import git
@@ -55,17 +56,25 @@ class SourceTreeReader:
         location = portable(requirement.location, self.sources.folder)
         listing = list_folder(root, Purpose.PACKAGE, self.plan.profile, self.store.cache_dir)
         label = requirement.name or location
-        project = Project(
-            root, listing.files, requirement, self.plan, self.sources, label=label, extension=extension, locked=locked
+        project = Project(root, requirement.place)
+        tree = SourceTree(
+            project,
+            listing.files,
+            requirement,
+            self.plan,
+            self.sources,
+            label=label,
+            extension=extension,
+            locked=locked,
         )
-        metadata = project.metadata(released=False)
+        metadata = tree.metadata(released=False)
         own = self.plan.profile.project
         chosen = own if own and own.path == root else None
         if chosen:
             metadata = replace(metadata, requires=_as_the_profile_has_them(metadata.requires))
         package = self.with_metadata(unnamed_package(SourceKind.PATH, location), metadata, requirement)
-        redirected = redirects(root, self.platform, chosen=chosen)
-        return _with_git_answers(self._to_build(package, project, "", redirected), metadata)
+        redirected = project.redirects(self.platform.satisfies, chosen)
+        return _with_git_answers(self._to_build(package, tree, "", redirected), metadata)
 
     def repository(self, requirement: Requirement, *, extension: bool, commit: str) -> Resolved:
         """A project in a git repository, at this commit, or at the URL's ref if `commit` is empty."""
@@ -77,26 +86,26 @@ class SourceTreeReader:
             sha256 = git.store_checkout(clone, self.sources)
             size = self.store.path(sha256).stat().st_size
             package = replace(unnamed_package(SourceKind.GIT, location, size=size, sha256=sha256), commit=commit)
-            project = self._project_in(clone, package, requirement, extension=extension)
-            metadata = project.metadata(released=False)
+            tree = self._tree_in(clone, package, requirement, extension=extension)
+            metadata = tree.metadata(released=False)
             package = self.with_metadata(package, metadata, requirement)
-            declared = redirects(project.root, self.platform, top=clone)
+            declared = tree.project.redirects(self.platform.satisfies)
             inside = {name: _inside_repository(redirect, clone, package) for name, redirect in declared.items()}
-            return _with_git_answers(self._to_build(package, project, _subdirectory(requirement), inside), metadata)
+            return _with_git_answers(self._to_build(package, tree, _subdirectory(requirement), inside), metadata)
 
     def archive(self, package: Package, url: str, requirement: Requirement, *, extension: bool) -> Resolved:
         """A source archive. Its [tool.uv.sources] are for its developers, and uv ignores them too."""
         with self._unpacked(package, url) as root:
-            project = self._project_in(root, package, requirement, extension=extension)
-            metadata = project.metadata(released=True)
+            tree = self._tree_in(root, package, requirement, extension=extension)
+            metadata = tree.metadata(released=True)
             package = self.with_metadata(package, metadata, requirement)
-            return self._to_build(package, project, _subdirectory(requirement), {})
+            return self._to_build(package, tree, _subdirectory(requirement), {})
 
     def archive_resolved_by_uv(self, package: Package, url: str, requirement: Requirement) -> Resolved:
         """A source archive whose metadata uv has read, so that only what it takes to build is left to find out."""
         with self._unpacked(package, url) as root:
-            project = self._project_in(root, package, requirement, extension=False)
-            return self._to_build(package, project, _subdirectory(requirement), {})
+            tree = self._tree_in(root, package, requirement, extension=False)
+            return self._to_build(package, tree, _subdirectory(requirement), {})
 
     def with_metadata(self, package: Package, metadata: Metadata, requirement: Requirement) -> Package:
         """The package with the name, version and dependencies of its metadata, which must admit the image's Python."""
@@ -119,30 +128,29 @@ class SourceTreeReader:
             yield unpack(self.store.path(package.sha256), folder, package.filename)
 
     def _to_build(
-        self, package: Package, project: Project, subdirectory: str, redirected: Mapping[str, Redirect]
+        self, package: Package, tree: SourceTree, subdirectory: str, redirected: Mapping[str, Redirect]
     ) -> Resolved:
-        for tool in project.declared_tools:
+        for tool in tree.declared_tools:
             if tool.name in redirected and not self.sources.candidates(tool.name, default_index=False):
                 raise InputError(
                     f"building {package.name} needs {tool.name} from a source of its own, but tools come from an index",
                     "add a folder with its wheel to `find_links`, or its index to `indexes`",
                     redirected[tool.name].requirement.place,
                 )
-        build = SourceBuild(
-            package, project.extension, project.compiles, subdirectory, config_settings=project.config_settings
-        )
-        tools = () if project.backend.locked else tuple(project.build_requires())
+        build = SourceBuild(package, tree.extension, tree.compiles, subdirectory, config_settings=tree.config_settings)
+        tools = () if tree.is_locked else tuple(tree.build_requires())
         return Resolved(package, build, tools=tools, redirects=redirected)
 
-    def _project_in(self, tree: Path, package: Package, requirement: Requirement, *, extension: bool) -> Project:
+    def _tree_in(self, top: Path, package: Package, requirement: Requirement, *, extension: bool) -> SourceTree:
         """The project in a checkout or an unpacked archive: at its top, or in the subdirectory that the URL names."""
         subdirectory = _subdirectory(requirement)
-        root = tree / subdirectory
+        root = top / subdirectory
         label = requirement.name or package.location
-        if not real_path(root).is_relative_to(real_path(tree)) or not root.is_dir():
+        if not real_path(root).is_relative_to(real_path(top)) or not root.is_dir():
             raise InputError(f"{label} has no subdirectory {subdirectory}", "correct the URL", requirement.place)
-        return Project(
-            root, checkout_files(root), requirement, self.plan, self.sources, label=label, extension=extension
+        project = Project(root, requirement.place, top)
+        return SourceTree(
+            project, checkout_files(root), requirement, self.plan, self.sources, label=label, extension=extension
         )
 
 

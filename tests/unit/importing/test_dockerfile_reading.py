@@ -45,3 +45,34 @@ def test_a_document_that_never_ends_is_refused(read):
 def test_pips_options_are_carried_over(read):
     found = read("RUN pip install --pre --no-binary one -C 'a=b c' one")
     assert (found.pip_options, found.packages[0].config_settings) == (["--pre", "--no-binary=one"], ("a=b c",))
+
+
+@pytest.mark.parametrize(
+    ("command", "left_out"),
+    [
+        ("echo $((1<<2))", []),
+        ("echo $(date; uname -a) `a | b`", []),
+        ("echo ';' \\; \"a || b\" done", []),
+        ("make -j$(( (1 + 1) << 2 )) all", ["make -j$(( (1 + 1) << 2 )) all"]),
+        ("((jobs = 1 << 2))", ["((jobs = 1 << 2))"]),
+        ("make 2>&1 | tee log", ["make 2>&1", "tee log"]),
+        ("bash <(curl x; pip install no)", ["bash <(curl x; pip install no)"]),
+        ("(cd src; make)", ["cd src", "make"]),
+    ],
+)
+def test_a_command_ends_only_where_the_shell_ends_it(read, command, left_out):
+    found = read(f"RUN {command} && pip install after 2>&1")
+    assert found.notes == [f"not carried over: Dockerfile:2: {text}" for text in left_out]
+    assert [entry.name for entry in found.packages] == ["after"]
+
+
+@pytest.mark.parametrize("word", ["$(cat more.txt)", "`cat more.txt`", "two==$(cat VERSION)"])
+def test_the_packages_beside_a_substitution_are_kept(read, word):
+    found = read(f"RUN pip install one {word} three")
+    assert [entry.name for entry in found.packages] == ["one", "three"]
+    assert found.notes == [f"not carried over: Dockerfile:2: {word} (what it names is not known here)"]
+
+
+@pytest.mark.parametrize(("text", "what"), [("echo 'a", "quote"), ("echo $(a", "parenthesis")])
+def test_a_line_that_the_shell_cannot_read_is_named(read, text, what):
+    assert read(f"RUN {text}").notes == [f"not carried over: Dockerfile:2: {text} (a {what} is not closed)"]

@@ -306,7 +306,9 @@ def test_each_kind_of_file_gives_the_same_by_its_name_and_by_its_folder(write, t
     paths = [write(name, text) for name, text in files.items()]
     expected = dict(zip(("torch", "cuda", "python"), versions.split(), strict=True)) | rest
     for source in (paths[0], tmp_path):
-        profile, _ = import_profile(source, Profile(tmp_path / "p.yaml", "p", "", "", ""), load_catalog())
+        profile, _ = import_profile(
+            source, Profile(tmp_path / "p.yaml", "p", torch="", cuda="", python=""), load_catalog()
+        )
         assert written(profile) == expected
         (loaded,) = load_profiles(write("p.yaml", dump_profile(profile)))
         assert check(loaded).errors == []
@@ -322,7 +324,9 @@ def test_a_folder_gives_its_requirements_and_its_own_package(write, tmp_path):
     write("requirements.txt", "tiny")
     write("setup.py", "setup(install_requires=open('requirements-core.txt').read().split())")
     write("requirements-core.txt", "torch==2.4.1")
-    profile, notes = import_profile(tmp_path, Profile(tmp_path / "p.yaml", "p", "", "", ""), load_catalog())
+    profile, notes = import_profile(
+        tmp_path, Profile(tmp_path / "p.yaml", "p", torch="", cuda="", python=""), load_catalog()
+    )
     assert (profile.torch, written(profile)["packages"]) == ("2.4.1", ["tiny", "-e ."])
     assert "reading requirements.txt" in notes
 
@@ -331,7 +335,7 @@ def test_a_folder_with_several_likely_files_is_refused(write, tmp_path):
     for name in ("requirements-cpu.txt", "requirements-gpu.txt"):
         write(name, "torch")
     with pytest.raises(InputError, match=r"several files .* requirements-cpu\.txt, requirements-gpu\.txt"):
-        import_profile(tmp_path, Profile(tmp_path / "p.yaml", "p", "", "", ""), load_catalog())
+        import_profile(tmp_path, Profile(tmp_path / "p.yaml", "p", torch="", cuda="", python=""), load_catalog())
 
 
 @pytest.mark.parametrize(
@@ -355,3 +359,21 @@ def test_a_folder_with_several_likely_files_is_refused(write, tmp_path):
 def test_another_format_is_refused_by_name(imported, name, text, named):
     with pytest.raises(InputError, match=named):
         imported(text, name)
+
+
+def test_only_the_extra_that_was_chosen_is_missing_from_those_to_choose(imported):
+    text = '[project]\nname = "lab"\n[project.optional-dependencies]\nGPU = ["torch"]\nplots = []\n'
+    _, notes = imported(text + "[dependency-groups]\ngpu = []\n", "pyproject.toml")
+    assert [note.partition("): ")[2] for note in notes if "not chosen" in note] == [
+        "the extras plots",
+        "the groups gpu",
+    ]
+
+
+def test_a_setup_cfg_that_nothing_could_build_does_not_stop_the_requirements(write, tmp_path):
+    write("setup.cfg", "[metadata]\nname = lab\n")
+    write("requirements.txt", "torch==2.4.1\ntiny\n")
+    profile, _ = import_profile(
+        tmp_path, Profile(tmp_path / "p.yaml", "p", torch="", cuda="", python=""), load_catalog()
+    )
+    assert [entry.name for entry in profile.packages] == ["tiny"]

@@ -1,7 +1,10 @@
 """What a lock learns from a project's build backend."""
 
+import warnings
+
 import pytest
 
+from envbuild import EnvbuildError, InputError
 from tests.rig import packages
 from tests.unit.resolve.test_freshness import changes
 
@@ -89,3 +92,40 @@ def test_each_build_keeps_its_own_tools(site):
     first = site.lock(text)
     assert [build.build_requires[0].version for build in first.builds] == ["2.0", "1.0"]
     assert site.lock(text, first) == first
+
+
+def test_a_backend_with_no_hook_for_metadata_builds_a_wheel(site):
+    wheel = packages.wheel(site.root / "built", "lib", "2.5", ["ninja"])
+    code = f"""
+        import os, shutil, warnings
+        def build_wheel(folder, settings=None, metadata=None):
+            warnings.warn("for the author")
+            return os.path.basename(shutil.copy({str(wheel)!r}, folder))
+        """
+    site.write("lib/backend.py", code)
+    site.write("lib/pyproject.toml", OWN_BACKEND)
+    with warnings.catch_warnings(record=True) as shown:
+        (build,) = site.lock("packages: [./lib]\n").builds
+    assert (build.package.version, build.package.requires) == ("2.5", ("ninja",))
+    assert "for the author" not in [str(warning.message) for warning in shown]
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("import helper", "(?s)cannot ask what building ./lib requires.*No module named 'helper'.*`build_packages`"),
+        ("import torch", "`extensions`"),
+        ("raise SystemExit(0)", "gave no answer"),
+    ],
+)
+def test_a_backend_that_cannot_start_is_explained(site, code, message):
+    site.write("lib/backend.py", code)
+    site.write("lib/pyproject.toml", OWN_BACKEND)
+    with pytest.raises(EnvbuildError, match=message):
+        site.lock("packages: [./lib]\n")
+
+
+def test_a_build_system_of_the_wrong_kind_is_refused(site):
+    site.project("lib", "lib", more='[build-system]\nrequires = "setuptools"\n')
+    with pytest.raises(InputError, match=r"`build-system\.requires` is not a list"):
+        site.lock("packages: [./lib]\n")

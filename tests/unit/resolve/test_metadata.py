@@ -2,8 +2,9 @@ import pytest
 
 from envbuild.common.archives import checkout_files
 from envbuild.common.errors import EnvbuildError
+from envbuild.project.project import Project
 from envbuild.project.requirements.model import Requirement
-from envbuild.resolve.source.project import Project
+from envbuild.resolve.source.tree import SourceTree
 from envbuild.resolve.wheels.dependencies import parse_dependency
 from envbuild.resolve.wheels.metadata import Metadata, parse_metadata, wheel_metadata, write_stub
 from tests.unit.lock.samples import package
@@ -43,8 +44,8 @@ def test_an_old_releases_requirements_come_from_its_egg_info(site, write):
     write("x/PKG-INFO", "Name: x\nVersion: 1.0\n")
     write("x/x.egg-info/requires.txt", 'a\n\n[:os_name == "nt"]\nb\n\n[more:os_name == "nt"]\nc\n')
     sources = site.sources(site.profile())
-    project = Project(root, checkout_files(root), Requirement("x"), None, sources, label="x", extension=False)
-    assert project.metadata(released=True).requires == (
+    tree = SourceTree(Project(root), checkout_files(root), Requirement("x"), None, sources, label="x", extension=False)
+    assert tree.metadata(released=True).requires == (
         "a",
         'b ; (os_name == "nt")',
         'c ; (os_name == "nt") and extra == "more"',

@@ -3,12 +3,17 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from uv import find_uv_bin
 
 from envbuild import InputError, check
+from envbuild.catalog import load_catalog
+from envbuild.common import tomltext
+from envbuild.importing.importer import import_profile
 from envbuild.lock.inputs import stale_keys
+from envbuild.profile.model import Profile
 from envbuild.profile.writer import dump_profile
 from tests.rig import packages
 
@@ -215,3 +220,58 @@ def test_a_wrong_pyproject_is_named(site, text, message):
     site.write("pyproject.toml", text)
     with pytest.raises(InputError, match=message):
         site.profile("project: .")
+
+
+@pytest.fixture
+def parsed(monkeypatch):
+    """The text of each TOML file that is parsed, by envbuild or by a library."""
+    texts = []
+    loads, load = tomltext.tomllib.loads, tomltext.tomllib.load
+
+    def noted_load(stream):
+        texts.append(Path(stream.name).read_text())
+        return load(stream)
+
+    monkeypatch.setattr(tomltext.tomllib, "loads", lambda text: texts.append(text) or loads(text))
+    monkeypatch.setattr(tomltext.tomllib, "load", noted_load)
+    return texts
+
+
+def test_each_pyproject_of_a_workspace_is_parsed_once(site, parsed):
+    sources = '[tool.uv.workspace]\nmembers = ["parts/*"]\n[tool.uv.sources]\n'
+    sources += "one = {workspace = true}\ntwo = {workspace = true}\n"
+    site.write("src/lab/__init__.py")
+    folders = [
+        site.project(".", "lab", ["one"], CHOICES + BUILT + sources),
+        site.project("parts/one", "one", ["two"], BUILT),
+        site.project("parts/two", "two", more=BUILT),
+    ]
+    assert set(versions(site.lock("project: ."))) == {"lab", "one", "two"}
+    assert [parsed.count((folder / "pyproject.toml").read_text()) for folder in folders] == [1, 1, 1]
+
+
+def test_init_parses_a_poetry_project_once(site, parsed):
+    text = """[tool.poetry]\nname = "lab"\nversion = "1"\n[tool.poetry.extras]\ngpu = ["torch"]
+    [tool.poetry.dependencies]\ntorch = {version = "2.4.1", optional = true}\n"""
+    path = site.write("pyproject.toml", text)
+    profile, _ = import_profile(
+        site.root, Profile(site.root / "p.yaml", "p", torch="", cuda="", python=""), load_catalog()
+    )
+    assert profile.project.extras == ("gpu",)
+    assert parsed.count(path.read_text()) == 1
+
+
+def test_a_second_call_sees_an_edit_that_keeps_the_files_size_and_date(site):
+    path = site.project(".", "lab", ["tiny"], 'requires-python = ">=3.12"\n') / "pyproject.toml"
+    before = path.stat()
+    assert check(site.profile("project: .")).errors
+    path.write_text(path.read_text().replace("3.12", "3.10"))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert not check(site.profile("project: .")).errors
+
+
+def test_a_second_lock_sees_an_edit_of_a_local_package(site, lab):
+    site.project("lib", "lib", ["plotter"])
+    assert set(versions(site.lock("packages: [./lib]"))) == {"lib", "plotter"}
+    site.project("lib", "lib", ["tester"])
+    assert set(versions(site.lock("packages: [./lib]"))) == {"lib", "tester"}

@@ -1,8 +1,9 @@
-"""What a source tree says about itself: its requirements, and what building it takes."""
+"""A project that is to be built for one image: its metadata, and what building it takes."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
+from importlib.metadata import Distribution
 from pathlib import Path
 
 from envbuild.catalog import TORCH_FAMILY
@@ -11,10 +12,10 @@ from envbuild.common.local_files import Local
 from envbuild.lock.model import SourceBuild
 from envbuild.plan.model import Plan
 from envbuild.project.folders.editable import is_compiled
-from envbuild.project.pyproject import read_pyproject
-from envbuild.project.requirements.model import Requirement
-from envbuild.project.setup_script import setup_imports
-from envbuild.resolve.source.backend import DEFAULT_BACKEND, Backend
+from envbuild.project.project import Project
+from envbuild.project.pyproject import PYPROJECT
+from envbuild.project.requirements.model import Requirement, only_if
+from envbuild.resolve.source.hooks import BuildHooks
 from envbuild.resolve.wheels.dependencies import parse_dependencies
 from envbuild.resolve.wheels.metadata import Metadata, checked_metadata, parse_metadata
 from envbuild.resolve.wheels.uv import BUILDS_WITH_TORCH, MOVE_TO_EXTENSIONS, SETUPTOOLS_WITH_PKG_RESOURCES
@@ -28,16 +29,15 @@ _EXTENSION_TOOLS = ("ninja", "packaging", "psutil")
 _ASKS_SETUPTOOLS = (b"setup_requires", b"setup-requires", b"fetch_build_eggs")
 
 
-class Project:
-    """A source tree with a pyproject.toml or a setup.py.
+class SourceTree:
+    """`files` are those that count in the project's folder, by their paths below it. `label` is for errors.
 
-    `files` are those that count in the folder `root`, by their paths below it. `label` is for errors.
     What git said when it was `locked` stands in for what git says now, which every commit would change.
     """
 
     def __init__(
         self,
-        root: Path,
+        project: Project,
         files: Mapping[str, Local],
         requirement: Requirement,
         plan: Plan,
@@ -47,30 +47,22 @@ class Project:
         extension: bool,
         locked: SourceBuild | None = None,
     ) -> None:
-        self.root = root
+        self.project = project
         self.files = files
         self.label = label
         self.extension = extension
-        self.is_local = requirement.local_path == root
+        self.is_local = requirement.local_path == project.folder
         self.progress = sources.progress
         place = requirement.place
-        if "setup.py" not in files and "pyproject.toml" not in files:
+        if "setup.py" not in files and PYPROJECT not in files:
             fix = "name the project's own folder, and keep those files out of .dockerignore and `ignore`"
             raise InputError(f"{label} has no pyproject.toml or setup.py", fix, place)
-        self.toml = read_pyproject(root, place).values
-        self.build_system = self.toml.get("build-system", {})
-        self.declared_tools = parse_dependencies(self.build_system.get("requires", ["setuptools"]))
-        setup = root / "setup.py"
-        self.setup_imports = setup_imports(setup.read_bytes()) if setup.is_file() else set()
-        if not extension and self._builds_with_torch():
+        if not extension and project.builds_with_torch:
             raise InputError(f"{label} {BUILDS_WITH_TORCH}", MOVE_TO_EXTENSIONS, place)
+        self.declared_tools = parse_dependencies(project.build_system.requires)
         self.config_settings = locked.config_settings if locked else requirement.config_settings
-        self.backend = Backend(
-            root, files, label, self.build_system, self.config_settings, extension, plan, sources, locked
-        )
-
-    def _builds_with_torch(self) -> bool:
-        return "torch" in self.setup_imports or any(tool.name == "torch" for tool in self.declared_tools)
+        self.is_locked = locked is not None
+        self.hooks = BuildHooks(project, files, label, self.config_settings, extension, plan, sources, locked)
 
     @property
     def compiles(self) -> bool:
@@ -86,14 +78,14 @@ class Project:
             raise
         except EnvbuildError as error:  # its setup may need what only the image has, such as a package under `apt`
             fix = "if the image's build of it lacks a package, add that to `build_packages`"
-            self.progress.warn(f"only its declared tools are locked, since envbuild {error.message}\n  fix: {fix}")
+            self.progress.warn(f"only its declared tools are locked, since envbuild {error.message}", fix)
             return tools
 
     @property
     def _tools_to_install(self) -> list[str]:
         from_image = _FROM_THE_IMAGE if self.extension else ()
         tools = [tool.line for tool in self.declared_tools if tool.name not in from_image]
-        if "pkg_resources" in self.setup_imports:
+        if "pkg_resources" in self.project.setup_imports:
             tools.append(SETUPTOOLS_WITH_PKG_RESOURCES)
         return tools
 
@@ -102,17 +94,17 @@ class Project:
         """What the backend wants besides the declared tools, such as a setup.py's `setup_requires`."""
         if self._is_setuptools_with_no_wishes():
             return []
-        hooks = ["get_requires_for_build_wheel"]
-        if self.is_local:  # with or without -e, on which a lock does not depend
-            hooks.append("get_requires_for_build_editable")
-        asked = parse_dependencies(dict.fromkeys(self.backend.requirements(self._tools_to_install, hooks)))
+        # A local one is asked about -e even without it, since a lock does not depend on that.
+        asked = parse_dependencies(
+            dict.fromkeys(self.hooks.requirements(self._tools_to_install, editable=self.is_local))
+        )
         left_out = _FROM_THE_IMAGE if self.extension else TORCH_FAMILY  # a second torch is never downloaded
         return [tool.line for tool in asked if tool.name not in left_out]
 
     def _is_setuptools_with_no_wishes(self) -> bool:
         """Then no setup.py needs to run on the host for an answer that is known."""
-        backend = self.build_system.get("build-backend", DEFAULT_BACKEND)
-        if not backend.startswith("setuptools.build_meta") or self.build_system.get("backend-path"):
+        build_system = self.project.build_system
+        if not build_system.backend.startswith("setuptools.build_meta") or build_system.backend_path:
             return False
         scripts = [local.path for name, local in self.files.items() if name.endswith((".py", "setup.cfg"))]
         texts = (path.read_bytes() for path in scripts if path.is_file())
@@ -125,62 +117,37 @@ class Project:
         """
         if released and (metadata := self._from_release()):
             return metadata
-        return self._from_pyproject() or self.backend.metadata([*self._tools_to_install, *self._asked_for])
+        return self._from_pyproject() or self.hooks.metadata([*self._tools_to_install, *self._asked_for])
 
     def _from_release(self) -> Metadata | None:
-        if not (self.root / "PKG-INFO").is_file():
+        root = self.project.folder
+        if not (root / "PKG-INFO").is_file():
             return None
-        found = parse_metadata((self.root / "PKG-INFO").read_text("utf-8", "replace"), self.label)
+        found = parse_metadata((root / "PKG-INFO").read_text("utf-8", "replace"), self.label)
         if found.requires:
             return found
         # Older releases of setuptools list the requirements only in the egg-info folder.
-        listings = [*self.root.glob("*.egg-info/requires.txt"), *self.root.glob("*/*.egg-info/requires.txt")]
+        listings = [*root.glob("*.egg-info/requires.txt"), *root.glob("*/*.egg-info/requires.txt")]
         if listings:
-            return replace(found, requires=tuple(_egg_requirements(listings[0].read_text("utf-8"))))
-        has_no_requirements = any(self.root.glob("*.egg-info"))
+            return replace(found, requires=_egg_requirements(listings[0]))
+        has_no_requirements = any(root.glob("*.egg-info"))
         return found if has_no_requirements else None
 
     def _from_pyproject(self) -> Metadata | None:
-        project = self.toml.get("project", {})
-        if "version" not in project or {"dependencies", "optional-dependencies"} & set(project.get("dynamic", ())):
+        standard = self.project.standard
+        if not standard.version or {"dependencies", "optional-dependencies"} & set(standard.dynamic):
             return None
-        requires = list(project.get("dependencies", ()))
-        for extra, lines in project.get("optional-dependencies", {}).items():
-            requires += [_only_if(line, f'extra == "{extra}"') for line in lines]
-        metadata = Metadata(
-            name=str(project.get("name", "")),
-            version=str(project["version"]),
-            requires=tuple(requires),
-            requires_python=project.get("requires-python", ""),
-        )
+        metadata = Metadata(self.project.name, standard.version, standard.requires_dist(), standard.requires_python)
         return checked_metadata(metadata, self.label)
 
 
-def _only_if(line: str, condition: str) -> str:
-    """The requirement with one more condition in its marker."""
-    requirement, _, marker = line.partition(";")
-    if marker:
-        condition = f"({marker.strip()}) and {condition}"
-    return f"{requirement.strip()} ; {condition}"
-
-
-def _egg_requirements(text: str) -> list[str]:
-    """The lines of an egg-info's requires.txt, whose sections are headed `[extra:marker]`, as Requires-Dist lines."""
-    requires = []
-    condition = ""
-    for line in map(str.strip, text.splitlines()):
-        if line.startswith("["):
-            condition = _section_condition(line)
-        elif line:
-            requires.append(_only_if(line, condition) if condition else line)
-    return requires
-
-
-def _section_condition(heading: str) -> str:
-    extra, _, marker = heading.strip("[]").partition(":")
-    conditions = []
-    if marker:
-        conditions.append(f"({marker})")
-    if extra:
-        conditions.append(f'extra == "{extra}"')
-    return " and ".join(conditions)
+def _egg_requirements(listing: Path) -> tuple[str, ...]:
+    """The lines of a requires.txt, with the conditions of its sections spelled as locks have them."""
+    as_written = {line.strip() for line in listing.read_text("utf-8").splitlines()}
+    lines = []
+    for line in Distribution.at(listing.parent).requires or ():
+        if line not in as_written:  # then its section gave it a condition
+            requirement, _, condition = line.rpartition("; ")
+            line = only_if(requirement, condition if 'extra == "' in condition else f"({condition})")
+        lines.append(line)
+    return tuple(lines)
