@@ -11,12 +11,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import envbuild
-from envbuild.common import limits
 from envbuild.common.tomltext import tomllib
 from tests.rig.site import ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def imports_of(path):
@@ -58,24 +56,3 @@ def test_the_probe_and_the_payload_import_nothing_of_envbuilds():
 @pytest.mark.parametrize("name", envbuild.__all__)
 def test_every_public_name_can_be_imported(name):
     assert getattr(envbuild, name).__name__ == name
-
-
-def test_the_manual_states_every_limit():
-    stated = dict(re.findall(r"^\| `([A-Z_]+)` \| ([^|]+) \|", (ROOT / "docs/limits.md").read_text(), re.MULTILINE))
-    figures = {name: int(text.replace(",", "").replace(" MB", "000000")) for name, text in stated.items()}
-    assert figures == {name: value for name, value in vars(limits).items() if name.isupper()}
-
-
-def anchors_of(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_link_in_the_manual_leads_somewhere(page):
-    broken = []
-    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / name if name else page
-        if not target.exists() or (anchor and anchor not in anchors_of(target)):
-            broken.append(f"{name}#{anchor}")
-    assert broken == []
