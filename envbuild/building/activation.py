@@ -11,15 +11,17 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict
 from pathlib import Path
 
 from envbuild.building.assembly.assembler import Assembler
 from envbuild.building.assembly.conda import install_conda
 from envbuild.common.errors import EnvbuildError, HostError
+from envbuild.common.processes import run_program
 from envbuild.probe.outcomes import last_lines
+from envbuild.recipe.config import Variables
 from envbuild.recipe.model import hash_of
-from envbuild.recipe.steps import ImageConfig, InstallConda, joined_folders
+from envbuild.recipe.steps import InstallConda
 from envbuild.sources.fetch import fetch
 from envbuild.store.workspace import scratch_folder
 
@@ -39,35 +41,15 @@ done
 _SECONDS = 300
 
 
-@dataclass(frozen=True)
-class Activation:
-    """The fields mean what those of an `ImageConfig` do."""
-
-    first: Mapping[str, str] = field(default_factory=dict)
-    last: Mapping[str, str] = field(default_factory=dict)
-    env: Mapping[str, str] = field(default_factory=dict)
-
-    def applied_to(self, config: ImageConfig) -> ImageConfig:
-        """A value of the profile's or of envbuild's wins. A search path that the profile spells out is added to."""
-        first, last, env = dict(config.first), dict(config.last), {**self.env, **config.env}
-        for name, folders in self.first.items():
-            first[name] = joined_folders(first.get(name, ""), folders)
-        for name, folders in self.last.items():
-            last[name] = joined_folders(last.get(name, ""), folders)
-        for name in config.env.keys() & {*self.first, *self.last}:
-            env[name] = joined_folders(env[name], self.first.get(name, ""), self.last.get(name, ""))
-        return replace(config, first=first, last=last, env=env)
-
-
-def activation_for(assembler: Assembler) -> Activation:
+def activation_for(assembler: Assembler) -> Variables:
     """What the recipe's `conda` packages set. The store remembers it."""
-    step = next((one for one in assembler.recipe.stack if isinstance(one, InstallConda) and one.beside), None)
+    step = next((one for one in assembler.recipe.steps_of(InstallConda) if one.beside), None)
     if step is None:
-        return Activation()
+        return Variables()
     records, store = assembler.store.records, assembler.sources.store
     key = f"activation {hash_of((step.prefix, step.all_packages))}"
     if (known := records.read(key)) is not None:
-        return Activation(**known)
+        return Variables(**known)
     fetch(step.all_packages, assembler.sources, offline=assembler.offline)
     with scratch_folder(store.cache_dir) as scratch, tempfile.TemporaryDirectory() as short:
         # Through a link, since the store's path may hold a space, and many scripts do not quote their prefix.
@@ -78,7 +60,7 @@ def activation_for(assembler: Assembler) -> Activation:
     return activation
 
 
-def activate(folder: Path, prefix: str) -> Activation:
+def activate(folder: Path, prefix: str) -> Variables:
     """What the packages in this folder set, with its path replaced by the one that it has in the image."""
     declared: dict[str, str] = {}
     for path in sorted(folder.glob("etc/conda/env_vars.d/*.json")):
@@ -101,7 +83,7 @@ def activate(folder: Path, prefix: str) -> Activation:
         real = os.path.realpath(folder)
         return {name: text.replace(real, prefix).replace(str(folder), prefix) for name, text in values.items() if text}
 
-    return Activation(in_the_image(first), in_the_image(last), in_the_image(env))
+    return Variables(in_the_image(first), in_the_image(last), in_the_image(env))
 
 
 def _declared_in(path: Path) -> dict[str, str]:
@@ -122,13 +104,11 @@ def _after_scripts(folder: Path, env: dict[str, str], home: Path) -> dict[str, s
     command = [bash, "--norc", "-c", _ACTIVATE, "bash", str(result)]
     fix = "pin another release of that package under `conda`, or take it from `apt` or `packages`"
     try:
-        done = subprocess.run(
-            command, cwd=home, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS
-        )
+        done = run_program(command, folder=home, env=env, timeout=_SECONDS, one_stream=True)
     except subprocess.TimeoutExpired as error:
         raise EnvbuildError(f"an activation script of the `conda` packages does not end ({names})", fix) from error
     if done.returncode or not result.exists():
-        said = last_lines((done.stdout + done.stderr).decode(errors="replace"))
+        said = last_lines(done.stdout)
         raise EnvbuildError(f"an activation script of the `conda` packages ends its shell ({names}): {said}", fix)
     entries = [entry.partition("=") for entry in result.read_bytes().decode(errors="replace").split("\0") if entry]
     return {name: value for name, _, value in entries}

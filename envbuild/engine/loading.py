@@ -107,12 +107,13 @@ def load_on(
     load_archive(engine, _tar(members, progress), tag, progress)
 
 
-def load_with_known_config(image: EngineImage, tag: str, progress: Progress) -> None:
-    """Give Docker's own store the same image under this tag, with a configuration whose bytes are known.
+def load_with_config(image: EngineImage, runtime: Mapping[str, Any], tag: str, progress: Progress) -> None:
+    """Give Docker's own store an image under this tag: this one's layers and history, with that `config` field.
 
-    Only with those can it be pushed without the engine, which would compress every layer again.
+    Its configuration's bytes are then known. Only with those can it be pushed without the engine, which would
+    compress every layer again.
     """
-    members = _archive(Description(rebuilt_config(image), ()), [], tag)
+    members = _archive(Description(rebuilt_config(image), ()).with_runtime(runtime), [], tag)
     load_archive(image.engine, _tar(members, progress), tag, progress)
 
 

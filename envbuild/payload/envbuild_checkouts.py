@@ -33,7 +33,7 @@ def _lines(path: str) -> list[str]:
         return stream.read().splitlines()
 
 
-class Project:
+class LocalPackage:
     """`installed` has its files by their paths below site-packages, and `sources` by those below its folder.
 
     For an editable one, `places` says where in the checkout its modules are, as its build backend has told.
@@ -96,7 +96,7 @@ class Project:
 class FolderFinder(machinery.FileFinder):
     """Finds modules in one folder of a checkout, and in the installed folder that was built from it."""
 
-    def __init__(self, folder: str, installed_folder: str, package_folder: str, project: Project) -> None:
+    def __init__(self, folder: str, installed_folder: str, package_folder: str, project: LocalPackage) -> None:
         super().__init__(folder, _SOURCE, _COMPILED)
         self.installed = machinery.FileFinder(installed_folder, _COMPILED, _SOURCE)
         self.package_folder = package_folder
@@ -121,10 +121,10 @@ class FolderFinder(machinery.FileFinder):
 class TopLevelFinder:
     """Finds the projects' top-level packages, and has a FolderFinder serve each that is in a checkout."""
 
-    def __init__(self, projects: list[Project]) -> None:
+    def __init__(self, projects: list[LocalPackage]) -> None:
         self.owners = [(top, project) for project in projects for top in {*project.in_site, *project.places}]
         self.names = {top for top, _ in self.owners}
-        self.checked_out: dict[str, tuple[str, Project]] = {}
+        self.checked_out: dict[str, tuple[str, LocalPackage]] = {}
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> machinery.ModuleSpec | None:
         if name not in self.names:
@@ -151,7 +151,7 @@ class TopLevelFinder:
             specs[0].submodule_search_locations = [*folders, *dict.fromkeys(copies)]
         return specs[0]
 
-    def _serve(self, spec: machinery.ModuleSpec, project: Project) -> list[str]:
+    def _serve(self, spec: machinery.ModuleSpec, project: LocalPackage) -> list[str]:
         """Take over those of a package's folders that are in a checkout, and return them."""
         folders = [folder for folder in spec.submodule_search_locations or () if not folder.startswith(SITE + "/")]
         for folder in folders:
@@ -167,13 +167,13 @@ class TopLevelFinder:
         raise ImportError("this folder is in no checkout")
 
 
-def _projects() -> list[Project]:
+def _projects() -> list[LocalPackage]:
     wanted = os.listdir(SOURCES)
     projects = []
     for entry in os.listdir(SITE):
         name = entry.partition("-")[0].lower().replace("_", "-").replace(".", "-")
         if name in wanted and os.path.isfile(os.path.join(SITE, entry, "RECORD")):
-            projects.append(Project(name, os.path.join(SITE, entry)))
+            projects.append(LocalPackage(name, os.path.join(SITE, entry)))
     return projects
 
 

@@ -20,7 +20,7 @@ _FIRST_WITH_MINOR_COMPATIBILITY = 11
 def keeps_compat(profile: Profile, lock: Lock) -> bool:
     """Whether the image has the base's forward-compatibility libraries. A child has them if its parent asked."""
     is_wanted = profile.cuda_compat or _names_compat(profile)
-    if lock.parent is None or lock.parent.cuda_compat is None:
+    if lock.parent is None or not lock.parent.settles_driver:
         return is_wanted
     if is_wanted and not lock.parent.cuda_compat:
         raise InputError(
@@ -28,7 +28,7 @@ def keeps_compat(profile: Profile, lock: Lock) -> bool:
             "set `cuda_compat: true` in that image's profile and publish it again, or do without them here",
             profile.place("cuda_compat"),
         )
-    return lock.parent.cuda_compat
+    return bool(lock.parent.cuda_compat)
 
 
 def _names_compat(profile: Profile) -> bool:
@@ -39,8 +39,8 @@ def _names_compat(profile: Profile) -> bool:
 
 
 def is_settled_by_parent(lock: Lock) -> bool:
-    """Whether the image inherits all this. A parent from an earlier release is still as its base was."""
-    return lock.parent is not None and lock.parent.cuda_compat is not None
+    """Whether the image inherits all this. Any other parent is still as its base was."""
+    return lock.parent is not None and lock.parent.settles_driver
 
 
 def removes_compat(profile: Profile, lock: Lock) -> bool:

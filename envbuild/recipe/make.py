@@ -1,14 +1,17 @@
 """From a profile and its lock to a recipe."""
 
 import json
-from collections.abc import Mapping
+import posixpath
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import TypeVar
 
 from envbuild.common import layout
 from envbuild.common.files import absolute
+from envbuild.common.local_files import Local
 from envbuild.common.shipped import PAYLOAD
-from envbuild.lock.model import Lock, Package, SourceBuild
+from envbuild.lock.model import Lock, LockedBase, Package, SourceBuild
 from envbuild.plan.model import Plan
 from envbuild.plan.project import list_folder
 from envbuild.probe.architectures import kernels_for
@@ -17,29 +20,32 @@ from envbuild.project.folders.listing import Listing, Purpose, named_file
 from envbuild.recipe import driver, metadata
 from envbuild.recipe.checkouts import checkout_files, is_named_with_e
 from envbuild.recipe.conda import added_step, compiler_step, python_step, rdma_step
+from envbuild.recipe.config import DEFAULT_COMMAND as DEFAULT_COMMAND
+from envbuild.recipe.config import VISIBLE_DEVICES, make_config
 from envbuild.recipe.entries import LocalFolder, Text
-from envbuild.recipe.labels import labels_for
 from envbuild.recipe.layers import group_wheels
-from envbuild.recipe.model import Recipe
+from envbuild.recipe.model import OWN_LAYERS, Apt, Installer, Recipe, Secrets, Stage
 from envbuild.recipe.steps import (
     COMPILER,
-    Apt,
+    AddFiles,
     BuildWheel,
     Copy,
-    Foundation,
-    ImageConfig,
-    Installer,
+    CopyFiles,
+    InstallApt,
+    InstallBuilt,
+    LinkLibraries,
+    RemoveCompat,
+    RemoveNvidiaApt,
     Run,
-    Secrets,
-    joined_folders,
+    StartFrom,
+    Step,
+    UpgradeSystem,
 )
 
+Item = TypeVar("Item")
 Listings = Mapping[tuple[Path, Purpose], Listing]
 
-DEFAULT_COMMAND = ("python",)
-_VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 _INSTALLER_SCRIPTS = ("install.py", "compile_shard.py", "git_answers.py", "editable_layout.py", "editable_wheel.py")
-_WHEELS_WITH_LIBRARIES = ("nvidia-", "cutensor", "tensorrt")
 
 
 def list_folders(profile: Profile, lock: Lock, cache_dir: Path) -> Listings:
@@ -52,98 +58,94 @@ def list_folders(profile: Profile, lock: Lock, cache_dir: Path) -> Listings:
 
 
 def make_recipe(plan: Plan, lock: Lock, listings: Listings) -> Recipe:
-    profile, lock = plan.profile, lock.ordered()
-    wheels = group_wheels(lock)
-    has_locked_compiler = plan.compiler and bool(lock.compiler)
-    conda = [] if lock.parent else [python_step(lock)]
-    if has_locked_compiler:
-        conda.append(compiler_step(lock))
-    if lock.rdma:
-        conda.append(rdma_step(lock))
-    added = [added_step(lock)] if lock.conda else []
-    is_inherited = lock.parent is not None and lock.parent.has_compiler
-    from_apt = COMPILER if plan.compiler and not lock.compiler and not is_inherited else ()
-    apt_packages = set(profile.apt)
-    # Only the system's own compiler sees the headers of apt's packages.
-    if plan.compiler and not from_apt and any(name.partition("=")[0].endswith("-dev") for name in profile.apt):
-        apt_packages.update(COMPILER)
-    compiles_c = any(build.compiles and not build.extension for build in lock.builds)
-    builds = tuple(_build_step(build, plan, lock, listings) for build in lock.builds)
+    lock = lock.ordered()
     return Recipe(
         platform=lock.target,
-        cross_tools=lock.cross_tools,
-        apt=Apt(Text((PAYLOAD / "apt-install.sh").read_bytes(), 0o755), lock.apt_snapshot),
-        foundation=Foundation(
-            lock.start,
-            from_apt,
-            profile.nvidia_apt,
-            lock.apt_upgrade,
-            is_parent=lock.parent is not None,
-            removes_compat=driver.removes_compat(profile, lock),
-        ),
-        devel=Foundation(lock.devel_base, COMPILER, profile.nvidia_apt) if lock.devel_base else None,
+        stages=_stages(plan, lock, listings),
+        config=make_config(plan, lock),
         python=_named("python", lock.interpreter),
-        stack=(*conda, *wheels.stack, *added),
-        apt_packages=tuple(sorted(apt_packages)),
-        build_apt_packages=COMPILER if compiles_c and not plan.compiler else (),
-        packages=wheels.packages,
+        apt=Apt(_apt_script(), lock.apt_snapshot),
         installer=_installer(lock) if lock.builds else None,
-        builds=builds,
-        copies=_copies(profile, listings),
-        scripts=tuple(Run(script) for script in profile.run),
-        secrets=_secrets(profile),
-        own_files=metadata.own_files(plan, lock),
-        validator=metadata.VALIDATOR,
-        site_files=checkout_files(builds),
-        config=_config(plan, lock, has_locked_compiler=has_locked_compiler),
+        secrets=_secrets(plan.profile),
+        cross_tools=lock.cross_tools,
     )
+
+
+def _stages(plan: Plan, lock: Lock, listings: Listings) -> dict[Stage, tuple[Step, ...]]:
+    """The order of an image's layers, for every route: from heavy and stable to light and volatile."""
+    profile, wheels = plan.profile, group_wheels(lock)
+    builds = [_build_step(build, plan, lock, listings) for build in lock.builds]
+    compiles_c = any(build.compiles and not build.extension for build in lock.builds)
+    copies = _copy_steps(profile, listings)
+    runs = [Run(scripts) for scripts in _in_layers(profile.run)]
+    own_files = _own_files(plan, lock, builds)
+    # A step that is None is not needed.
+    stages: dict[Stage, list[Step | None]] = {
+        Stage.FOUNDATION: [
+            StartFrom(lock.start, is_parent=lock.parent is not None),
+            _apt_installer() if lock.apt_upgrade or not lock.parent else None,
+            None if profile.nvidia_apt or lock.parent else RemoveNvidiaApt(),
+            UpgradeSystem(lock.apt_upgrade) if lock.apt_upgrade else None,
+            InstallApt(COMPILER) if _has_apts_compiler(plan, lock) else None,
+            RemoveCompat() if driver.removes_compat(profile, lock) else None,
+        ],
+        Stage.STACK: [
+            None if lock.parent else python_step(lock),
+            compiler_step(lock) if plan.compiler and lock.compiler else None,
+            rdma_step(lock) if lock.rdma else None,
+            *wheels.stack,
+            added_step(lock) if lock.conda else None,
+        ],
+        Stage.SYSTEM: [InstallApt(_apt_packages(plan, lock)) if profile.apt else None],
+        Stage.DEVEL: _devel_steps(lock.devel_base, profile) if lock.devel_base else [],
+        Stage.WHEELS: [InstallApt(COMPILER) if compiles_c and not plan.compiler else None, *builds],
+        Stage.PACKAGES: [
+            *wheels.packages,
+            InstallBuilt() if builds else None,
+            LinkLibraries(),
+            _constraints(own_files) if copies or runs else None,
+            *copies,
+            None if runs else own_files,
+        ],
+        # envbuild's own files change with all else. Below `run`, they would make it run again at every change.
+        Stage.IMAGE: [*runs, own_files if runs else None],
+    }
+    return {stage: tuple(step for step in steps if step) for stage, steps in stages.items()}
+
+
+def _devel_steps(base: LockedBase, profile: Profile) -> list[Step | None]:
+    return [StartFrom(base), _apt_installer(), None if profile.nvidia_apt else RemoveNvidiaApt(), InstallApt(COMPILER)]
 
 
 def _named(name: str, packages: tuple[Package, ...]) -> Package:
     return next(package for package in packages if package.name == name)
 
 
+def _apt_script() -> Text:
+    return Text((PAYLOAD / "apt-install.sh").read_bytes(), 0o755)
+
+
+def _apt_installer() -> AddFiles:
+    folder, name = posixpath.split(layout.APT_INSTALLER)
+    return AddFiles("apt-installer", {folder: {name: _apt_script()}})
+
+
+def _has_apts_compiler(plan: Plan, lock: Lock) -> bool:
+    is_inherited = lock.parent is not None and lock.parent.has_compiler
+    return plan.compiler and not lock.compiler and not is_inherited
+
+
+def _apt_packages(plan: Plan, lock: Lock) -> tuple[str, ...]:
+    packages = set(plan.profile.apt)
+    has_headers = any(name.partition("=")[0].endswith("-dev") for name in packages)
+    if plan.compiler and has_headers and not _has_apts_compiler(plan, lock):  # only the system's own sees them
+        packages.update(COMPILER)
+    return tuple(sorted(packages))
+
+
 def _installer(lock: Lock) -> Installer:
     scripts = {name: Text((PAYLOAD / name).read_bytes()) for name in _INSTALLER_SCRIPTS}
     return Installer(_named("uv", lock.installers), scripts)
-
-
-def _config(plan: Plan, lock: Lock, *, has_locked_compiler: bool) -> ImageConfig:
-    first = {} if lock.parent else {"PATH": layout.ENV_BIN}
-    # torch finds NVIDIA's libraries by their paths. Other packages, such as CuPy, ask the loader for them by name.
-    if any(package.name.startswith(_WHEELS_WITH_LIBRARIES) for package in lock.own_packages):
-        first["LD_LIBRARY_PATH"] = layout.NVIDIA_LIBRARIES
-    if lock.rdma:  # NCCL opens libibverbs by its name
-        first["LD_LIBRARY_PATH"] = joined_folders(first.get("LD_LIBRARY_PATH", ""), f"{layout.RDMA}/lib")
-    last = {} if driver.is_settled_by_parent(lock) else dict(driver.MOUNTED_DRIVER)
-    if has_locked_compiler:  # last, so that a gcc which the base or apt brings is the one that is used
-        last["PATH"] = joined_folders(last.get("PATH", ""), f"{layout.COMPILER}/bin")
-    own = {} if lock.parent else metadata.own_variables(plan, lock)
-    return ImageConfig(
-        first=first,
-        last=last,
-        env=own | driver.driver_variables(plan.profile, lock) | _users_variables(plan, lock),
-        visible_devices=plan.profile.env.get(_VISIBLE_DEVICES, "all"),
-        labels=labels_for(plan, lock) | dict(plan.profile.labels),
-        command=plan.profile.command or (() if plan.profile.entrypoint else DEFAULT_COMMAND),
-        entrypoint=plan.profile.entrypoint or (),
-        workdir=plan.profile.workdir,
-        user=plan.profile.user,
-        ports=plan.profile.ports,
-    )
-
-
-def _users_variables(plan: Plan, lock: Lock) -> dict[str, str]:
-    """The profile's `env`. A search path in it replaces the image's, so what the image needs is added at its end."""
-    needed = {name: [folder] for name, folder in driver.MOUNTED_DRIVER.items()}
-    if plan.compiler and (lock.compiler or lock.parent):
-        needed["PATH"].append(f"{layout.COMPILER}/bin")
-    if any(package.name.startswith(_WHEELS_WITH_LIBRARIES) for package in lock.packages):
-        needed["LD_LIBRARY_PATH"].append(layout.NVIDIA_LIBRARIES)
-    if lock.all_rdma:
-        needed["LD_LIBRARY_PATH"].append(f"{layout.RDMA}/lib")
-    users = {name: value for name, value in plan.profile.env.items() if name != _VISIBLE_DEVICES}
-    return {name: joined_folders(value, *needed.get(name, ())) for name, value in users.items()}
 
 
 def _secrets(profile: Profile) -> Secrets | None:
@@ -152,13 +154,36 @@ def _secrets(profile: Profile) -> Secrets | None:
     return Secrets(profile.secrets, Text((PAYLOAD / "with_secrets.py").read_bytes()))
 
 
-def _copies(profile: Profile, listings: Listings) -> tuple[Copy, ...]:
+def _own_files(plan: Plan, lock: Lock, builds: list[BuildWheel]) -> AddFiles:
+    programs, validator = posixpath.split(layout.VALIDATOR)
+    folders: dict[str, Mapping[str, Text | Local]] = {layout.HOME: metadata.own_files(plan, lock)}
+    folders[programs] = {validator: metadata.VALIDATOR}
+    if for_checkouts := checkout_files(builds):
+        folders[layout.site_packages(lock.python)] = for_checkouts
+    return AddFiles("envbuild", folders)
+
+
+def _constraints(own_files: AddFiles) -> AddFiles:
+    """pip in a `run` step reads this file. With it, a `copy` to /opt/envbuild also finds a folder there."""
+    constraints = own_files.folders[layout.HOME][metadata.CONSTRAINTS]
+    return AddFiles("constraints", {layout.HOME: {metadata.CONSTRAINTS: constraints}})
+
+
+def _in_layers(items: Sequence[Item]) -> list[tuple[Item, ...]]:
+    """Each item by itself, up to a number. The rest share one layer."""
+    layers: list[tuple[Item, ...]] = [(item,) for item in items[:OWN_LAYERS]]
+    if rest := items[OWN_LAYERS:]:
+        layers.append(tuple(rest))
+    return layers
+
+
+def _copy_steps(profile: Profile, listings: Listings) -> list[CopyFiles]:
     """The `copy` entries. An empty folder makes `workdir` where they do not, so that every builder has it."""
-    copies = [_copy_step(source, destination, listings) for source, destination in profile.copy]
+    copies = [_copy_entry(source, destination, listings) for source, destination in profile.copy]
     inside_workdir = [copy for copy in copies if f"{copy.destination}/".startswith(f"{profile.workdir}/")]
     if profile.workdir not in ("", "/") and not inside_workdir:
         copies.append(Copy(LocalFolder({}), profile.workdir))
-    return tuple(copies)
+    return [CopyFiles(f"copy-{index}", entries) for index, entries in enumerate(_in_layers(copies))]
 
 
 def _folder_of(build: SourceBuild, profile: Profile) -> Path | None:
@@ -166,7 +191,7 @@ def _folder_of(build: SourceBuild, profile: Profile) -> Path | None:
     return None if build.package.sha256 else absolute(build.package.location, profile.folder)
 
 
-def _copy_step(source: Path, destination: str, listings: Listings) -> Copy:
+def _copy_entry(source: Path, destination: str, listings: Listings) -> Copy:
     if listing := listings.get((source, Purpose.COPY)):
         return Copy(LocalFolder(listing.files), destination)
     if destination.endswith(("/", "/.")):
@@ -185,7 +210,7 @@ def _build_step(build: SourceBuild, plan: Plan, lock: Lock, listings: Listings) 
     if build.extension:  # no GPU is visible during a build, so nothing can be detected
         env["FORCE_CUDA"] = "1"
         env["TORCH_CUDA_ARCH_LIST"] = ";".join(_extension_architectures(plan, lock))
-    env |= {name: value for name, value in plan.profile.env.items() if name not in ("PATH", _VISIBLE_DEVICES)}
+    env |= {name: value for name, value in plan.profile.env.items() if name not in ("PATH", VISIBLE_DEVICES)}
     folder = _folder_of(build, plan.profile)
     return BuildWheel(
         package=build.package,

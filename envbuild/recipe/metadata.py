@@ -1,51 +1,26 @@
-"""What envbuild itself adds to an image: its variables, and the files in /opt/envbuild."""
+"""The files that envbuild itself adds to an image, in /opt/envbuild."""
 
 import json
 from dataclasses import asdict
 
-from envbuild.catalog import COMPANIONS, TORCH_FAMILY
+from envbuild.catalog import TORCH_FAMILY
 from envbuild.common import documents, layout
 from envbuild.common.local_files import Local
 from envbuild.common.shipped import probe_files
-from envbuild.common.versions import numbers
 from envbuild.lock.inputs import requested_names
-from envbuild.lock.model import Lock, Package, SourceKind
-from envbuild.oci.reference import Reference
+from envbuild.lock.model import Lock, Package
 from envbuild.plan.model import Plan, undeclared_constraints
 from envbuild.plan.needs import describe, fix_for
-from envbuild.probe.architectures import needs_numa_calls
 from envbuild.profile.conda import conda_name
 from envbuild.profile.model import Profile
 from envbuild.profile.writer import dump_profile
 from envbuild.project.requirements.model import portable
 from envbuild.recipe.driver import keeps_compat
 from envbuild.recipe.entries import Text
-from envbuild.settings.parts import TORCH_INDEX
 
 CONSTRAINTS = "constraints.txt"
 _START_PROBE = f'exec {layout.ENV_BIN}/python {layout.HOME}/probe --expect {layout.HOME}/expected.json "$@"'
 VALIDATOR = Text(f"#!/bin/sh\n{_START_PROBE}\n".encode(), 0o755)
-
-
-def own_variables(plan: Plan, lock: Lock) -> dict[str, str]:
-    variables = {
-        "PYTHONNOUSERSITE": "1",
-        "PYTORCH_VERSION": lock.torch,
-        "PIP_CONSTRAINT": f"{layout.HOME}/{CONSTRAINTS}",
-        "UV_CONSTRAINT": f"{layout.HOME}/{CONSTRAINTS}",
-        "LANG": "C.UTF-8",
-    }
-    if not Reference.parse(lock.base.name).is_nvidias:  # Enroot's GPU hook looks for it
-        variables["NVIDIA_DRIVER_CAPABILITIES"] = "compute,utility"
-    if not plan.compiler and numbers(lock.torch) >= (2, 13):  # or some eager operators go to Triton, which needs gcc
-        variables["TORCH_DISABLE_NATIVE_JIT"] = "1"
-    for wheel in lock.wheels:
-        if wheel.name.startswith("nvidia-nccl") and needs_numa_calls(numbers(wheel.version)):
-            variables["NCCL_CUMEM_HOST_ENABLE"] = "0"
-        if wheel.name == "torch" and wheel.source == SourceKind.TORCH:
-            # So that a later `pip install torchvision` finds the matching CUDA build.
-            variables["PIP_FIND_LINKS"] = " ".join(f"{TORCH_INDEX}/{lock.variant}/{name}/" for name in COMPANIONS)
-    return variables
 
 
 def own_files(plan: Plan, lock: Lock) -> dict[str, Text | Local]:

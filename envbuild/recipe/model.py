@@ -2,13 +2,14 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, TypeVar
 
-from envbuild.common import limits
+from envbuild.common import layout, limits
 from envbuild.common.enums import TextEnum
 from envbuild.common.errors import InputError
 from envbuild.common.files import sha256_of_text
@@ -16,66 +17,130 @@ from envbuild.common.local_files import Local
 from envbuild.common.platform import Platform
 from envbuild.lock.model import LockedBase, Package
 from envbuild.project.folders.editable import needs_a_build
+from envbuild.recipe.config import ImageConfig, Variables
 from envbuild.recipe.entries import LocalFolder, Text
+from envbuild.recipe.labels import INPUT_HASH
 from envbuild.recipe.steps import (
-    Apt,
+    AddFiles,
     BuildWheel,
     Copy,
-    Foundation,
-    ImageConfig,
-    InstallConda,
-    Installer,
-    InstallWheels,
+    CopyFiles,
+    InstallApt,
+    InstallPackages,
     Run,
-    Secrets,
+    StartFrom,
+    Step,
+    UpgradeSystem,
 )
 
+Kind = TypeVar("Kind", bound=Step)
+
 # Part of every hash. Raise it when a builder starts to make another image from the same recipe.
-REVISION = 3
+REVISION = 4
 # Each `copy` entry and each `run` step is a layer, up to this many of each. The rest share one.
 OWN_LAYERS = 20
 _OTHER_LAYERS = 12  # the foundation, apt, what is built from source, the links, those shared ones, and our own files
 
 
 class Stage(TextEnum):
-    """A part of the work that is kept as an image of its own, so that other profiles and later builds share it."""
+    """A row of steps that an engine keeps as an image of its own, so that other profiles and later builds share it."""
 
     FOUNDATION = "foundation"  # the base, with apt's compiler if the lock has none
-    DEVEL = "devel"  # the base with nvcc, for extensions
     STACK = "stack"  # the foundation, with Python, the compiler, torch and all that it needs
     SYSTEM = "system"  # the stack, with the profile's `apt`
-    WHEELS = "wheels"  # holds the wheels that are built from source
-    PACKAGES = "packages"  # the system, with the other packages
-    IMAGE = "image"
+    DEVEL = "devel"  # aside from the image: the base with nvcc, for extensions
+    WHEELS = "wheels"  # aside from the image: holds the wheels that are built from source
+    PACKAGES = "packages"  # the system, with the other packages and the user's files
+    IMAGE = "image"  # the packages, after `run`, with the configuration
+
+
+@dataclass(frozen=True)
+class Apt:
+    """How system packages are installed. `snapshot` pins the archive to a time."""
+
+    script: Text
+    snapshot: str
+
+
+@dataclass(frozen=True)
+class Installer:
+    """What builds packages from source. None of it stays in the image."""
+
+    uv: Package
+    scripts: Mapping[str, Text]
+
+
+@dataclass(frozen=True)
+class Secrets:
+    """The variables that every `Run` may read. `wrapper` starts the script, and keeps their values out of the image."""
+
+    names: tuple[str, ...]
+    wrapper: Text
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The fields are in the order of the image's layers, from heavy and stable to light and volatile."""
+    """`stages` has every step, in order. The fields after `config` are what the steps work with."""
 
     platform: Platform
-    apt: Apt
-    foundation: Foundation
-    devel: Foundation | None
-    python: Package
-    stack: tuple[InstallConda | InstallWheels, ...]
-    apt_packages: tuple[str, ...]
-    # The system packages that only the builds from source get.
-    build_apt_packages: tuple[str, ...]
-    packages: tuple[InstallWheels, ...]
-    installer: Installer | None
-    builds: tuple[BuildWheel, ...]
-    copies: tuple[Copy, ...]
-    scripts: tuple[Run, ...]
-    secrets: Secrets | None
-    # What goes in /opt/envbuild, and the command that starts the probe there.
-    own_files: Mapping[str, Text | Local]
-    validator: Text
-    # What envbuild adds to site-packages for the local packages.
-    site_files: Mapping[str, Text]
+    stages: Mapping[Stage, tuple[Step, ...]]
     config: ImageConfig
+    python: Package
+    apt: Apt
+    installer: Installer | None
+    secrets: Secrets | None
     # The same Python and uv for x86-64, if the image is for another platform. Nothing of them goes in.
     cross_tools: tuple[Package, ...] = ()
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return tuple(step for steps in self.stages.values() for step in steps)
+
+    def steps_of(self, kind: type[Kind]) -> tuple[Kind, ...]:
+        return tuple(step for step in self.steps if isinstance(step, kind))
+
+    def package_steps(self, *stages: Stage) -> tuple[InstallPackages, ...]:
+        """The steps that install locked files, in these stages or else in all."""
+        steps = [step for stage in stages or self.stages for step in self.stages[stage]]
+        return tuple(step for step in steps if isinstance(step, InstallPackages))
+
+    @property
+    def start(self) -> StartFrom:
+        return self.steps_of(StartFrom)[0]
+
+    @property
+    def base(self) -> LockedBase:
+        """The base, or the parent."""
+        return self.start.base
+
+    @property
+    def foundation(self) -> Any:
+        steps = self.stages[Stage.FOUNDATION]
+        return SimpleNamespace(
+            apt_packages=[step for step in steps if isinstance(step, InstallApt)],
+            upgrade=self.steps_of(UpgradeSystem),
+        )
+
+    @property
+    def devel(self) -> Any:
+        return self.stages[Stage.DEVEL]
+
+    @property
+    def builds(self) -> tuple[BuildWheel, ...]:
+        return self.steps_of(BuildWheel)
+
+    @property
+    def copies(self) -> tuple[Copy, ...]:
+        return tuple(copy for step in self.steps_of(CopyFiles) for copy in step.entries)
+
+    @property
+    def uses_apt(self) -> bool:
+        return any(isinstance(step, InstallApt | UpgradeSystem) for step in self.steps)
+
+    def image_config(self, activation: Variables) -> ImageConfig:
+        """The image's configuration, on every route. `activation` is what the `conda` packages set."""
+        variables = self.config.variables.with_activation(activation)
+        return replace(self.config, variables=variables, labels={**self.config.labels, INPUT_HASH: self.input_hash})
 
     @cached_property
     def input_hash(self) -> str:
@@ -87,35 +152,30 @@ class Recipe:
         """Like `input_hash`, but without what `run` and `job` take from the folders of editable packages."""
         if not any(build.is_editable for build in self.builds):
             return self.input_hash
-        builds = []
-        for build in self.builds:
-            if build.is_editable and build.folder:
-                files = {name: file for name, file in build.folder.files.items() if needs_a_build(name)}
-                build = replace(build, folder=LocalFolder(files))
-            builds.append(build)
-        return hash_of(replace(self, builds=tuple(builds), site_files={}))
+
+        def without_code(step: Step) -> Step:
+            if isinstance(step, BuildWheel) and step.is_editable and step.folder:
+                files = {name: file for name, file in step.folder.files.items() if needs_a_build(name)}
+                return replace(step, folder=LocalFolder(files))
+            if isinstance(step, AddFiles):  # those in site-packages list that code
+                site = layout.site_packages(self.python.version)
+                return replace(step, folders={path: files for path, files in step.folders.items() if path != site})
+            return step
+
+        return hash_of(self._with_each_step(without_code))
 
     def hash(self, stage: Stage) -> str:
-        foundation = (self.platform, self.apt, self.foundation)
-        stack = (*foundation, self.python, self.stack)
-        system = (*stack, self.apt_packages)
-        inputs = {
-            Stage.DEVEL: (self.platform, self.apt, self.devel),
-            Stage.FOUNDATION: foundation,
-            Stage.STACK: stack,
-            Stage.SYSTEM: system,
-            Stage.WHEELS: (*system, self.devel, self.build_apt_packages, self.installer, self.builds),
-        }
-        return hash_of(inputs[stage]) if stage in inputs else self.input_hash
-
-    @property
-    def uses_apt(self) -> bool:
-        packages = (*self.foundation.apt_packages, *self.apt_packages, *self.build_apt_packages)
-        return bool(packages or self.foundation.upgrade or self.devel)
+        """Covers the stage's steps, and those of the stages before it."""
+        if stage in (Stage.PACKAGES, Stage.IMAGE):
+            return self.input_hash
+        order = list(self.stages)
+        covered = [stage] if stage is Stage.DEVEL else order[: order.index(stage) + 1]
+        installer = self.installer if stage is Stage.WHEELS else None
+        return hash_of((self.platform, self.apt, installer, *(self.stages[one] for one in covered)))
 
     def require_few_layers(self) -> None:
-        steps = len(self.copies[:OWN_LAYERS]) + len(self.scripts[:OWN_LAYERS])
-        count = len(self.stack) + len(self.packages) + steps + _OTHER_LAYERS
+        users = len(self.steps_of(CopyFiles)[:OWN_LAYERS]) + len(self.steps_of(Run)[:OWN_LAYERS])
+        count = len(self.package_steps()) + users + _OTHER_LAYERS
         if count > limits.LAYERS:
             raise InputError(
                 f"the image would have {count} layers besides its base's, and the limit is {limits.LAYERS}",
@@ -124,12 +184,24 @@ class Recipe:
 
     def snapshot(self, scratch: Path) -> "Recipe":
         """The same recipe over copies of the user's files, so that what it hashes is what is built."""
-        builds = [replace(b, folder=b.folder.snapshot(scratch)) if b.folder else b for b in self.builds]
-        copies = [replace(copy, source=copy.source.snapshot(scratch)) for copy in self.copies]
-        own_files = {
-            name: file.snapshot(scratch) if isinstance(file, Local) else file for name, file in self.own_files.items()
-        }
-        return replace(self, builds=tuple(builds), copies=tuple(copies), own_files=own_files)
+
+        def copied(files: Mapping[str, Text | Local]) -> dict[str, Text | Local]:
+            return {name: file.snapshot(scratch) if isinstance(file, Local) else file for name, file in files.items()}
+
+        def over_copies(step: Step) -> Step:
+            if isinstance(step, BuildWheel) and step.folder:
+                return replace(step, folder=step.folder.snapshot(scratch))
+            if isinstance(step, CopyFiles):
+                entries = [replace(copy, source=copy.source.snapshot(scratch)) for copy in step.entries]
+                return replace(step, entries=tuple(entries))
+            if isinstance(step, AddFiles):
+                return replace(step, folders={path: copied(files) for path, files in step.folders.items()})
+            return step
+
+        return self._with_each_step(over_copies)
+
+    def _with_each_step(self, change: Callable[[Step], Step]) -> "Recipe":
+        return replace(self, stages={stage: tuple(map(change, steps)) for stage, steps in self.stages.items()})
 
 
 def hash_of(value: Any) -> str:
@@ -146,7 +218,8 @@ def _described(value: Any) -> Any:
     if isinstance(value, LockedBase):
         return value.digest
     if dataclasses.is_dataclass(value):
-        return {field.name: _described(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        fields = {field.name: _described(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return [type(value).__name__, fields]  # some steps have no field to tell them apart
     if isinstance(value, Mapping):
         return [[key, _described(item)] for key, item in value.items()]
     if isinstance(value, tuple):

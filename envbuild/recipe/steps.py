@@ -1,4 +1,7 @@
-"""The steps that make an image. They say what happens, and a builder decides how."""
+"""The steps that make an image. They say what happens, and a builder decides how.
+
+`make.py` puts them in order. A step with a `name` is one layer of that name.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,36 +14,40 @@ COMPILER = ("gcc", "g++", "libc6-dev")
 
 
 @dataclass(frozen=True)
-class Foundation:
-    """A base image, with some system packages on it."""
+class StartFrom:
+    """Starts from a base image. A parent is an image of ours, which has Python and torch already."""
 
     base: LockedBase
-    apt_packages: tuple[str, ...]
-    keeps_nvidia_apt: bool
-    upgrade: str = ""  # the time as of which it gets the distribution's updates, if it does
-    is_parent: bool = False  # then it is an image of ours, and has all that a foundation adds
-    removes_compat: bool = False  # the base's forward-compatibility libraries
+    is_parent: bool = False
 
 
 @dataclass(frozen=True)
-class Apt:
-    """How system packages are installed. `snapshot` pins the archive to a time."""
-
-    script: Text
-    snapshot: str
+class RemoveNvidiaApt:
+    """Removes NVIDIA's apt sources, whose keys expire."""
 
 
 @dataclass(frozen=True)
-class Installer:
-    """What builds packages from source. None of it stays in the image."""
+class UpgradeSystem:
+    """Applies the distribution's updates, as of this time."""
 
-    uv: Package
-    scripts: Mapping[str, Text]
+    time: str
+
+
+@dataclass(frozen=True)
+class InstallApt:
+    """Installs those of these system packages that the image lacks."""
+
+    packages: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class RemoveCompat:
+    """Removes the base's forward-compatibility libraries. `driver.py` says why."""
 
 
 @dataclass(frozen=True)
 class InstallConda:
-    """conda-forge's packages, as one layer. `files` are added, and `left_out` has patterns. Both are below `prefix`.
+    """Installs conda-forge's packages. `files` are added, and `left_out` has patterns. Both are below `prefix`.
 
     If a lower layer has their Python, that is `beside`. Then the `wheels`, by name, win over conda's own copies.
     """
@@ -60,10 +67,10 @@ class InstallConda:
 
 @dataclass(frozen=True)
 class InstallWheels:
-    """Wheels that share one layer."""
+    """Installs wheels that share one layer."""
 
     name: str
-    wheels: tuple[Package, ...]
+    packages: tuple[Package, ...]
 
 
 @dataclass(frozen=True)
@@ -83,8 +90,22 @@ class BuildWheel:
 
 
 @dataclass(frozen=True)
+class InstallBuilt:
+    """Installs the wheels that the `BuildWheel` steps have made."""
+
+    name: str = "built"
+
+
+@dataclass(frozen=True)
+class LinkLibraries:
+    """Links NVIDIA's libraries to where they are sought by name."""
+
+    name: str = "links"
+
+
+@dataclass(frozen=True)
 class Copy:
-    """Copies a user's file to the destination, or a folder's content into it."""
+    """An entry of `copy`: a user's file goes to the destination, or a folder's content goes into it."""
 
     source: Local | LocalFolder
     destination: str
@@ -92,39 +113,40 @@ class Copy:
 
 
 @dataclass(frozen=True)
+class CopyFiles:
+    """Does these entries of `copy`, one after the other."""
+
+    name: str
+    entries: tuple[Copy, ...]
+
+
+@dataclass(frozen=True)
 class Run:
-    """Runs a user's script with bash -e, as root."""
+    """Runs a user's scripts with bash -e, as root."""
 
-    script: str
-
-
-@dataclass(frozen=True)
-class Secrets:
-    """The variables that every `Run` may read. `wrapper` starts the script, and keeps their values out of the image."""
-
-    names: tuple[str, ...]
-    wrapper: Text
+    scripts: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class ImageConfig:
-    """`visible_devices` is NVIDIA_VISIBLE_DEVICES. Unlike `env`, it does not hold while the image is built.
+class AddFiles:
+    """Adds envbuild's own files. For each of the image's folders, it has them by their paths below that."""
 
-    `first` and `last` have folders to put before or after those that the base has in a variable. `env` comes after.
-    """
-
-    first: Mapping[str, str]
-    last: Mapping[str, str]
-    env: Mapping[str, str]
-    visible_devices: str
-    labels: Mapping[str, str]
-    command: tuple[str, ...]
-    entrypoint: tuple[str, ...] = ()
-    workdir: str = ""
-    user: str = ""
-    ports: tuple[str, ...] = ()
+    name: str
+    folders: Mapping[str, Mapping[str, Text | Local]]
 
 
-def joined_folders(*paths: str) -> str:
-    """These search paths as one. An empty part would mean the current folder, so there is none."""
-    return ":".join(filter(None, paths))
+InstallPackages = InstallConda | InstallWheels
+Step = (
+    StartFrom
+    | RemoveNvidiaApt
+    | UpgradeSystem
+    | InstallApt
+    | RemoveCompat
+    | InstallPackages
+    | BuildWheel
+    | InstallBuilt
+    | LinkLibraries
+    | CopyFiles
+    | Run
+    | AddFiles
+)

@@ -10,20 +10,19 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from envbuild.building.assembly.bytecode import Bytecode, host_python, why_not_runnable
+from envbuild.building.assembly.bytecode import Bytecode, host_python, lacks_bytecode
 from envbuild.building.assembly.conda import install_conda, write_conda
 from envbuild.building.assembly.copies import Files, Folder, Tree, write_files
 from envbuild.building.assembly.links import library_links, write_links
 from envbuild.building.assembly.wheels import write_wheel
-from envbuild.common import layout
 from envbuild.common.errors import EnvbuildError
 from envbuild.common.files import human_count, human_size
 from envbuild.common.urls import is_url
 from envbuild.lock.model import Package, SourceKind
 from envbuild.oci.layer_store import LayerStore, StoredLayer
 from envbuild.oci.layer_writer import LayerWriter, Written, join_layers
-from envbuild.recipe.model import OWN_LAYERS, Recipe, hash_of
-from envbuild.recipe.steps import InstallConda, InstallWheels
+from envbuild.recipe.model import Recipe, hash_of
+from envbuild.recipe.steps import AddFiles, CopyFiles, InstallBuilt, InstallConda, InstallPackages, LinkLibraries, Step
 from envbuild.sources.fetch import fetch, fetch_each, largest_first
 from envbuild.sources.indexes import Sources
 from envbuild.store.workspace import scratch_folder
@@ -31,7 +30,6 @@ from envbuild.store.workspace import scratch_folder
 # Layers by their names, from the bottom up.
 Layers = dict[str, StoredLayer]
 
-LINKS = "links"
 _MOST_THREADS = 32  # each takes a few MB of memory
 
 
@@ -72,9 +70,7 @@ class Assembler:
         self.store = store
         self.offline = offline
         self.on_layer = on_layer
-        self.lacks_bytecode = why_not_runnable(
-            recipe.platform, store.cache_dir, has_cross_tools=bool(recipe.cross_tools)
-        )
+        self.lacks_bytecode = lacks_bytecode(recipe, store.cache_dir)
         self.host_python = host_python(recipe)
         self._is_stopped = False
         self._unpacking = threading.Lock()
@@ -94,7 +90,7 @@ class Assembler:
         self._is_stopped = True
         self._cleanup.close()
 
-    def layers(self, steps: Sequence[InstallConda | InstallWheels], *, lowest_first: bool = False) -> Layers:
+    def layers(self, steps: Sequence[InstallPackages], *, lowest_first: bool = False) -> Layers:
         """The layer of each step. Work on a wheel starts as soon as it has arrived.
 
         `lowest_first` takes a little longer, but lets an engine start on the layers that are `finished`.
@@ -113,7 +109,7 @@ class Assembler:
 
         return self._announced(dict(zip(jobs, self._writers.map(whole, jobs), strict=True)))
 
-    def finished(self, steps: Sequence[InstallConda | InstallWheels]) -> Layers:
+    def finished(self, steps: Sequence[InstallPackages]) -> Layers:
         """The layers that are ready while `layers` is at work, from the bottom up to the first that is not."""
         ready: Layers = {}
         for step in steps:
@@ -123,51 +119,60 @@ class Assembler:
             ready[step.name] = self._layer(jobs[0])
         return ready
 
-    def links(self, layers: Iterable[StoredLayer], restored: Mapping[str, Folder]) -> Layers:
+    def stack_up(self, steps: Iterable[Step], packages: Layers, below: Tree, base: Tree | None = None) -> Layers:
+        """The layer of each of these steps, for an image that holds `below` before them.
+
+        `packages` has the layers of all the recipe's packages. `base` is what the image held before any of those, if
+        that is not `below`.
+        """
+        layers: Layers = {}
+        tree = below.copy()
+        for step in steps:
+            if isinstance(step, InstallPackages | InstallBuilt):
+                layers[step.name] = packages[step.name]
+            elif isinstance(step, LinkLibraries):
+                restored = (base or below).reset_by(packages.values())
+                locked = [packages[one.name] for one in self.recipe.package_steps()]
+                layers |= self._links(step.name, locked, restored)
+                tree.folders |= restored
+                tree.add(layers.values())
+            elif isinstance(step, CopyFiles):
+                files = {path: file for copy in step.entries for path, file in tree.place(copy).items()}
+                layers |= self._files_layer(step.name, files)
+            elif isinstance(step, AddFiles):
+                layers |= self._files_layer(step.name, tree.place_own(step))
+            else:
+                raise AssertionError(f"only an engine can do {type(step).__name__}")
+        return layers
+
+    def other_layer(self, name: str, inputs: object, write: Callable[[LayerWriter], None]) -> Layers:
+        """A layer that `write` makes from these inputs alone."""
+        return self._announced({name: self._layer(_Job(hash_of((name, inputs)), (), write))})
+
+    def _links(self, name: str, below: Sequence[StoredLayer], restored: Mapping[str, Folder]) -> Layers:
         """The layer of links that these layers of wheels call for.
 
         It lies on top of the packages, so it also gives the `restored` folders back their owners and modes.
         """
-        below = list(layers)
 
         def write(writer: LayerWriter) -> None:
             write_files(restored, writer)
             paths = (path for layer in below for path, _ in layer.entries())
             write_links(library_links(paths, self.recipe.python.version), writer)
 
-        key = hash_of((LINKS, *(layer.digest for layer in below), dict(sorted(restored.items()))))
-        return self._announced({LINKS: self._layer(_Job(key, (), write))})
+        return self.other_layer(name, (*(layer.digest for layer in below), dict(sorted(restored.items()))), write)
 
-    def copies(self, tree: Tree) -> Layers:
-        """A layer for each `copy` entry. Those past a number share one."""
-        groups: dict[str, Files] = {}
-        tree.folders.setdefault(layout.HOME, Folder())  # as in the Dockerfile, which has made it by then
-        for index, copy in enumerate(self.recipe.copies):
-            groups.setdefault(f"copy-{min(index, OWN_LAYERS)}", {}).update(tree.place(copy))
-        # A copied secret must not be readable to others who share the store.
-        return self._announced({name: self._files_layer(files, private=True) for name, files in groups.items()})
-
-    def own_files(self, tree: Tree) -> Layers:
-        files = {f"{layout.HOME}/{name}": file for name, file in self.recipe.own_files.items()}
-        files[layout.VALIDATOR] = self.recipe.validator
-        site = layout.site_packages(self.recipe.python.version)
-        files |= {f"{site}/{name}": file for name, file in self.recipe.site_files.items()}
-        return self._announced({"envbuild": self._files_layer(tree.place_files(files), private=True)})
-
-    def other_layer(self, name: str, inputs: object, write: Callable[[LayerWriter], None]) -> Layers:
-        """A layer that `write` makes from these inputs alone."""
-        return self._announced({name: self._layer(_Job(hash_of((name, inputs)), (), write))})
-
-    def _files_layer(self, files: Files, *, private: bool) -> StoredLayer:
+    def _files_layer(self, name: str, files: Files) -> Layers:
         key = hash_of(tuple((path, file.fingerprint) for path, file in sorted(files.items())))
-        return self._layer(_Job(key, (), partial(write_files, files)), private=private)
+        # A copied secret must not be readable to others who share the store.
+        return self._announced({name: self._layer(_Job(key, (), partial(write_files, files)), private=True)})
 
     def _announced(self, layers: Layers) -> Layers:
         for layer in layers.values():
             self.on_layer(layer)
         return layers
 
-    def _jobs_of(self, step: InstallConda | InstallWheels) -> list[_Job]:
+    def _jobs_of(self, step: InstallPackages) -> list[_Job]:
         files, python = self.sources.store, self.recipe.python
         compiler = () if self.lacks_bytecode else (python,)
         # A layer's key names the image's Python, since its twin for this host gives the same bytes.
@@ -183,7 +188,7 @@ class Assembler:
                 (wheel, *runner),
                 partial(write_wheel, files.path(wheel.sha256), wheel.filename, python.version, self._bytecode),
             )
-            for wheel in step.wheels
+            for wheel in step.packages
         ]
 
     def _run_missing(self, jobs: Sequence[_Job], alone: set[str], *, lowest_first: bool) -> None:

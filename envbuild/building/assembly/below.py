@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 
 from envbuild.building.assembly.copies import Folder, Tree, remembered_tree
 from envbuild.common import layout
@@ -10,6 +11,7 @@ from envbuild.lock.model import Lock
 from envbuild.oci.assembled import AssembledImage
 from envbuild.oci.reference import Reference
 from envbuild.recipe.model import Recipe
+from envbuild.recipe.steps import Copy
 from envbuild.store.records import Records
 
 # Where an nvidia/cuda image and apt's packages may have something.
@@ -32,10 +34,10 @@ def is_envbuilds(path: str) -> bool:
 
 def starts_from_nvidia(recipe: Recipe) -> bool:
     """Whether all that lies below is NVIDIA's image, whose layout is known."""
-    return not recipe.foundation.is_parent and Reference.parse(recipe.foundation.base.name).is_nvidias
+    return not recipe.start.is_parent and Reference.parse(recipe.base.name).is_nvidias
 
 
-def tree_in_registry(base: AssembledImage, recipe: Recipe, lock: Lock, records: Records) -> Tree:
+def tree_in_registry(base: AssembledImage, copies: Sequence[Copy], lock: Lock, records: Records) -> Tree:
     """NVIDIA's layers, and a parent's layers of packages, are read only if a copy goes into their folders."""
     steps = _steps_of(base)
     assembled = [index for index, step in enumerate(steps) if step.startswith(_ASSEMBLED)]
@@ -55,7 +57,7 @@ def tree_in_registry(base: AssembledImage, recipe: Recipe, lock: Lock, records: 
     unread = system | packages
     while True:  # a link in a layer that is read may lead into one that is not
         tree = without(unread)
-        reached = paths_of_copies(tree, recipe)
+        reached = paths_of_copies(tree, copies)
         needed = system if any(map(is_the_systems, reached)) else set()
         if any(map(is_envbuilds, reached)):
             needed = needed | packages
@@ -64,10 +66,10 @@ def tree_in_registry(base: AssembledImage, recipe: Recipe, lock: Lock, records: 
         unread -= needed
 
 
-def paths_of_copies(tree: Tree, recipe: Recipe) -> list[str]:
+def paths_of_copies(tree: Tree, copies: Sequence[Copy]) -> list[str]:
     """Where the copies would go. The folder /opt does not count, since every layer of envbuild's has it anyway."""
     trial, paths = tree.copy(), []
-    for copy in recipe.copies:
+    for copy in copies:
         try:
             placed = trial.place(copy)
         except InputError:  # perhaps only because the tree is not whole. If not, the real copy says so

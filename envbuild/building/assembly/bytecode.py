@@ -25,7 +25,7 @@ _MODULES_PER_PROCESS = 400
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceFile:
     """A module's path in the image, and how to read it."""
 
     path: str
@@ -49,6 +49,11 @@ def why_not_runnable(target: Platform, cache_dir: Path, *, has_cross_tools: bool
     return ""
 
 
+def lacks_bytecode(recipe: Recipe, cache_dir: Path) -> bool:
+    """Whether this host assembles the recipe's layers without any. The engine compiles it then."""
+    return bool(why_not_runnable(recipe.platform, cache_dir, has_cross_tools=bool(recipe.cross_tools)))
+
+
 class Bytecode:
     """`python` gives the interpreter's path when it is first needed. Without one, nothing is compiled."""
 
@@ -60,7 +65,7 @@ class Bytecode:
         self.scratch = scratch
 
     @contextmanager
-    def compiling(self, sources: Sequence[Source]) -> Iterator[Iterator[tuple[str, bytes]]]:
+    def compiling(self, sources: Sequence[SourceFile]) -> Iterator[Iterator[tuple[str, bytes]]]:
         """Start to compile. Yield an iterator of each bytecode file's path and content, which waits for them."""
         starts = range(0, len(sources), _MODULES_PER_PROCESS) if self.python else ()
         batches = [sources[start : start + _MODULES_PER_PROCESS] for start in starts]
@@ -71,7 +76,7 @@ class Bytecode:
             wait([output for output in outputs if not output.cancel()])  # they may still be reading the sources
 
     def _results(
-        self, batches: list[Sequence[Source]], outputs: list["Future[IO[bytes]]"]
+        self, batches: list[Sequence[SourceFile]], outputs: list["Future[IO[bytes]]"]
     ) -> Iterator[tuple[str, bytes]]:
         for batch, output in zip(batches, outputs, strict=True):
             with output.result() as stream:
@@ -80,7 +85,7 @@ class Bytecode:
                         folder, name = posixpath.split(source.path.removesuffix(".py"))
                         yield f"{folder}/__pycache__/{name}{self.suffix}", content
 
-    def _compile(self, batch: Sequence[Source]) -> IO[bytes]:
+    def _compile(self, batch: Sequence[SourceFile]) -> IO[bytes]:
         """Compile into a file that has no name, so that a large package does not fill the memory."""
         assert self.python
         output = tempfile.TemporaryFile(dir=self.scratch)  # noqa: SIM115 (its reader closes it)

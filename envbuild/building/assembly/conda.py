@@ -5,7 +5,6 @@ import json
 import os
 import re
 import stat
-import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,9 +12,10 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from envbuild.building.assembly.bytecode import Bytecode, Source
+from envbuild.building.assembly.bytecode import Bytecode, SourceFile
 from envbuild.common.errors import EnvbuildError
 from envbuild.common.files import link_or_copy
+from envbuild.common.processes import run_program
 from envbuild.lock.model import Package
 from envbuild.oci.layer_writer import LayerWriter, blocks_of
 from envbuild.recipe.steps import InstallConda
@@ -34,8 +34,8 @@ def install_conda(packages: Sequence[Package], store: Store, scratch: Path, pref
     files = [scratch / "files" / package.filename for package in packages]
     arguments = map(str, [folder, prefix or folder, scratch / "cache", *files])
     command = [sys.executable, "-m", f"{__package__}.conda_installer", *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", umask=0o022)
-    output = (done.stdout + done.stderr).strip()[-600:]
+    done = run_program(command, umask=0o022, one_stream=True)
+    output = done.stdout.strip()[-600:]
     if done.returncode and (from_the_system := re.search(r"\(os error (\d+)\)", output)):  # a full disk, as a rule
         number = int(from_the_system[1])
         raise OSError(number, os.strerror(number), str(store.cache_dir))
@@ -54,7 +54,7 @@ def write_conda(step: InstallConda, store: Store, bytecode: Bytecode, writer: La
             (folder / name).write_bytes(text.content)
         paths = {f"{step.prefix}/{path.relative_to(folder)}": path for path in _walk(folder, folder, step.left_out)}
         modules = [name for name in paths if name.endswith(".py") and name.startswith(f"{step.prefix}/lib/python3")]
-        sources = [Source(name, paths[name].read_bytes) for name in modules if paths[name].is_file()]
+        sources = [SourceFile(name, paths[name].read_bytes) for name in modules if paths[name].is_file()]
         with bytecode.compiling(sources) as compiled:
             for name, path in paths.items():
                 _add(name, path, writer)

@@ -2,7 +2,8 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from envbuild.common.errors import InputError
@@ -11,11 +12,10 @@ from envbuild.oci.file_system import visible_entries
 from envbuild.oci.image import Layer
 from envbuild.oci.layer_store import StoredLayer
 from envbuild.oci.layer_writer import WHITEOUT, LayerWriter, blocks_of
+from envbuild.payload.merge_copy import Copier, CopyRefused, resolve
 from envbuild.recipe.entries import LocalFolder, Text
-from envbuild.recipe.steps import Copy
+from envbuild.recipe.steps import AddFiles, Copy
 from envbuild.store.records import Records
-
-_MOST_LINKS = 40  # as in Linux
 
 
 @dataclass(frozen=True)
@@ -76,57 +76,24 @@ class Tree:
                 self.files.add(name)
 
     def place(self, copy: Copy) -> Files:
-        """Where a copy's files go. The tree then holds them too. `payload/merge_copy.py` has the same rules."""
-        if not isinstance(copy.source, LocalFolder):
-            return self.place_files({self._path_of_file(copy): copy.source})
-        files: Files = {}
-        self._add_folder(copy.destination, files)
-        for name, local in copy.source.files.items():
-            path = f"{copy.destination}/{name}"
-            if local.path.is_dir() and not local.is_link:
-                self._add_folder(path, files)
+        """Where a copy's files go. The tree then holds them too."""
+        copier = _IntoLayer(self)
+        with _as_input_error():
+            if isinstance(copy.source, LocalFolder):
+                files = copy.source.files.items()
+                content = [(name, None if file.path.is_dir() and not file.is_link else file) for name, file in files]
+                copier.copy_folder(content, copy.destination)
             else:
-                self._add_file(path, local, files)
-        return files
+                copier.copy_file(copy.source, copy.destination, copy.name)
+        return copier.placed
 
-    def place_files(self, wanted: Mapping[str, Text | Local]) -> Files:
-        files: Files = {}
-        for path, file in wanted.items():
-            self._add_file(path, file, files)
-        return files
-
-    def _path_of_file(self, copy: Copy) -> str:
-        """As with Docker's COPY, a link at the destination is followed, and a file goes into a folder that is there."""
-        if not copy.name:
-            return copy.destination
-        real = self.resolve(copy.destination)
-        return posixpath.join(real, copy.name) if real == "/" or real in self.folders else real
-
-    def _add_folder(self, path: str, files: Files) -> None:
-        """Add the folder and those above it."""
-        folder = self.resolve(path)
-        refuse_whiteout(folder)
-        while folder != "/" and folder not in files:
-            if folder in self.files:
-                message = f"`copy` would put a folder in place of the file {folder}"
-                raise InputError(message, "choose another destination")
-            files[folder] = self.folders.setdefault(folder, Folder())
-            folder = posixpath.dirname(folder)
-
-    def _add_file(self, path: str, file: Text | Local, files: Files) -> None:
-        self._add_folder(posixpath.dirname(path), files)
-        real = self.place_of(path)
-        if real in self.folders:
-            message = f"`copy` would put a file in place of the folder {real}"
-            raise InputError(message, "rename the file, or choose another destination")
-        refuse_whiteout(real)
-        if isinstance(file, Local) and file.is_link:
-            self.links[real] = os.readlink(file.path)
-            self.files.discard(real)
-        else:
-            self.links.pop(real, None)
-            self.files.add(real)
-        files[real] = file
+    def place_own(self, step: AddFiles) -> Files:
+        """The same for envbuild's own files."""
+        copier = _IntoLayer(self)
+        with _as_input_error():
+            for folder, files in step.folders.items():
+                copier.copy_folder(files.items(), folder)
+        return copier.placed
 
     def place_of(self, path: str) -> str:
         """The path with no link above its last part."""
@@ -135,19 +102,48 @@ class Tree:
 
     def resolve(self, path: str) -> str:
         """The path with no link in it."""
-        real, waiting, followed = "/", path.split("/"), 0
-        while waiting:
-            step = posixpath.normpath(posixpath.join(real, waiting.pop(0)))
-            if step not in self.links:
-                real = step
-                continue
-            followed += 1
-            if followed > _MOST_LINKS:
-                raise InputError(f"in the image, {path} is a loop of links", "choose another destination for `copy`")
-            waiting = self.links[step].split("/") + waiting
-            if self.links[step].startswith("/"):
-                real = "/"
-        return real
+        with _as_input_error():
+            return resolve(path, self.links.get)
+
+
+class _IntoLayer(Copier[Text | Local]):
+    """Copies into a tree, and collects what the layer must hold for that."""
+
+    def __init__(self, tree: Tree) -> None:
+        super().__init__()
+        self.tree = tree
+        self.placed: Files = {}
+
+    def target_of(self, path: str) -> str | None:
+        return self.tree.links.get(path)
+
+    def is_folder(self, path: str) -> bool:
+        return path in self.tree.folders
+
+    def is_file(self, path: str) -> bool:
+        return path in self.tree.files
+
+    def use_folder(self, path: str) -> None:
+        refuse_whiteout(path)
+        self.placed[path] = self.tree.folders.setdefault(path, Folder())
+
+    def put(self, path: str, file: Text | Local) -> None:
+        refuse_whiteout(path)
+        if isinstance(file, Local) and file.is_link:
+            self.tree.links[path] = os.readlink(file.path)
+            self.tree.files.discard(path)
+        else:
+            self.tree.links.pop(path, None)
+            self.tree.files.add(path)
+        self.placed[path] = file
+
+
+@contextmanager
+def _as_input_error() -> Iterator[None]:
+    try:
+        yield
+    except CopyRefused as refusal:
+        raise InputError(*refusal.args) from None
 
 
 def refuse_whiteout(path: str) -> None:

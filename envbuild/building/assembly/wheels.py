@@ -23,7 +23,7 @@ from installer.scripts import Script
 from installer.sources import WheelFile
 from installer.utils import Scheme, construct_record_file, fix_shebang
 
-from envbuild.building.assembly.bytecode import Bytecode, Source
+from envbuild.building.assembly.bytecode import Bytecode, SourceFile
 from envbuild.common import layout
 from envbuild.common.errors import EnvbuildError
 from envbuild.oci.layer_writer import WHITEOUT, DamagedStream, Deflated, LayerWriter, blocks_of
@@ -131,7 +131,7 @@ class _Layer(WheelDestination):
     ) -> None:
         modules = [path for path in sorted(self.files) if path.endswith(".py") and path.startswith(f"{self.site}/")]
         rows = [RecordEntry(record_file_path, None, None)]
-        with self.bytecode.compiling([Source(path, partial(self._read, path)) for path in modules]) as compiled:
+        with self.bytecode.compiling([SourceFile(path, partial(self._read, path)) for path in modules]) as compiled:
             rows += [self._write(path, file) for path, file in sorted(self.files.items())]
             for path, content in compiled:
                 self.writer.add_bytes(path, content)

@@ -3,24 +3,33 @@
 Only pure Python can be built so: a binary would be made for the host's system, and not for the image's.
 """
 
+import os
 import re
-import subprocess
+import shlex
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from envbuild.building.activation import Activation, activate
+from envbuild.building.activation import activate
 from envbuild.building.assembly.assembler import Assembler, Layers
-from envbuild.building.assembly.built_wheels import step_for_wheels
 from envbuild.building.assembly.conda import install_conda
-from envbuild.building.direct.host_programs import has_tried_to_compile, write_programs
+from envbuild.building.build_files import packages_in, write_build_files
 from envbuild.building.direct.without_network import CANNOT_CUT_OFF, WITHOUT_NETWORK
-from envbuild.building.dockerfile.context import BuildContext
-from envbuild.building.dockerfile.failures import NO_NETWORK, explain_failure
-from envbuild.building.dockerfile.rendering import source_entries
+from envbuild.building.failures import NO_NETWORK, explain_failure
+from envbuild.building.from_source import (
+    build_command,
+    built_wheel,
+    installer_files,
+    keep_wheels,
+    source_files,
+    step_for_built,
+)
 from envbuild.common.errors import EnvbuildError, HostError, InputError
+from envbuild.common.processes import run_program
 from envbuild.lock.model import Package, SourceKind
+from envbuild.recipe.config import Variables, joined_folders
 from envbuild.recipe.model import Recipe, hash_of
-from envbuild.recipe.steps import BuildWheel, InstallWheels, joined_folders
+from envbuild.recipe.steps import BuildWheel
 from envbuild.sources.fetch import fetch
 from envbuild.store.workspace import scratch_folder
 
@@ -29,6 +38,16 @@ NEEDS_AN_ENGINE = "build it where there is an engine"
 _LACKS_A_PROGRAM = re.compile(
     r"No such file or directory: '([\w+-]+)'|sh: (?:line )?\d+: ([\w.+-]+): (?:command )?not found"
 )
+# What every Debian and Ubuntu base has too. Any other program of this host would shape the wheel unseen.
+_IN_EVERY_BASE = (
+    *("sh", "bash", "env", "test", "[", "true", "false", "echo", "printf", "expr", "seq", "sleep", "date", "which"),
+    *("cat", "cp", "mv", "rm", "ln", "ls", "mkdir", "rmdir", "mktemp", "touch", "chmod", "install", "stat", "tee"),
+    *("basename", "dirname", "pwd", "readlink", "realpath", "uname", "nproc", "id", "getconf", "ldd"),
+    *("head", "tail", "cut", "tr", "sort", "uniq", "wc", "base64", "md5sum", "sha1sum", "sha256sum", "cmp", "diff"),
+    *("sed", "awk", "grep", "egrep", "find", "xargs", "tar", "gzip", "gunzip"),
+)
+_COMPILERS = ("gcc", "g++", "cc", "c++")
+_MARK = ".compiler-was-wanted"
 
 
 def built_on_the_host(assembler: Assembler, interpreter: tuple[Package, ...]) -> Layers:
@@ -42,35 +61,35 @@ def built_on_the_host(assembler: Assembler, interpreter: tuple[Package, ...]) ->
     key = f"built {hash_of((interpreter, recipe.installer, recipe.builds))}"
     kept = assembler.store.records.read(key)
     if kept and all(store.has(sha256) for _, _, sha256 in kept):
-        wheels = [
-            replace(build.package, filename=filename, size=size, sha256=sha256, source=SourceKind.PATH)
-            for build, (filename, size, sha256) in zip(recipe.builds, kept, strict=True)
-        ]
-        return assembler.layers([InstallWheels("built", tuple(wheels))])
-    step = _build_all(assembler, interpreter)
-    assembler.store.records.write(key, [[wheel.filename, wheel.size, wheel.sha256] for wheel in step.wheels])
-    return assembler.layers([step])
+        wheels = [built_wheel(build, *fields) for build, fields in zip(recipe.builds, kept, strict=True)]
+    else:
+        wheels = _build_all(assembler, interpreter)
+        assembler.store.records.write(key, [[wheel.filename, wheel.size, wheel.sha256] for wheel in wheels])
+    return assembler.layers([step_for_built(wheels)])
 
 
-def _build_all(assembler: Assembler, interpreter: tuple[Package, ...]) -> InstallWheels:
+def _build_all(assembler: Assembler, interpreter: tuple[Package, ...]) -> list[Package]:
     recipe, sources = assembler.recipe, assembler.sources
     if assembler.host_python != recipe.python:
         recipe, interpreter = _with_cross_tools(recipe)
-    context = BuildContext("", source_entries(recipe))
-    fetch([*interpreter, *context.packages], sources, offline=assembler.offline)
+    assert recipe.installer
+    files = installer_files(recipe.installer)
+    for build in recipe.builds:
+        files |= source_files(build)
+    fetch([*interpreter, *packages_in(files)], sources, offline=assembler.offline)
     with scratch_folder(sources.store.cache_dir) as scratch:
-        context.write(scratch, sources.store)
+        write_build_files(files, scratch, sources.store)
         prefix = install_conda(interpreter, sources.store, scratch)
         activation = activate(prefix, str(prefix))
         write_programs(scratch / "programs")
         for build in recipe.builds:
             sources.progress.step(f"building {build.package.name} from source")
             _build(build, prefix / "bin/python", activation, scratch)
-        step = step_for_wheels(scratch / "built", recipe, sources.store)
-    for wheel in step.wheels:
+        wheels = keep_wheels(scratch / "built", recipe.builds, sources.store)
+    for wheel in wheels:
         if not wheel.filename.endswith("-any.whl"):
             raise _builds_a_binary(wheel.name)
-    return step
+    return wheels
 
 
 def _builds_a_binary(name: str) -> InputError:
@@ -91,25 +110,17 @@ def _with_cross_tools(recipe: Recipe) -> tuple[Recipe, tuple[Package, ...]]:
     return replace(recipe, installer=replace(recipe.installer, uv=uv)), interpreter
 
 
-def _build(build: BuildWheel, python: Path, activation: Activation, scratch: Path) -> None:
+def _build(build: BuildWheel, python: Path, activation: Variables, scratch: Path) -> None:
     name = build.package.name
-    command = [*WITHOUT_NETWORK, python, "-B", scratch / "installer/install.py", "build", scratch / "sources" / name]
-    command += [scratch / "built" / name, f"--work={scratch / 'work'}", f"--subdirectory={build.subdirectory}"]
+    command = build_command(build, str(python), str(scratch), str(scratch / "built" / name))
     # None of the user's variables, so that nothing of this host shapes the wheel.
     programs = scratch / "programs"
     path = joined_folders(
         activation.first.get("PATH", ""), str(python.parent), activation.last.get("PATH", ""), str(programs)
     )
     own = {"PATH": path, "HOME": str(scratch), "TMPDIR": str(scratch), "LANG": "C.UTF-8"}
-    done = subprocess.run(
-        list(map(str, command)),
-        env={**activation.env, **build.env, **own, "PYTHONNOUSERSITE": "1", "GIT_CEILING_DIRECTORIES": str(scratch)},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-    )
+    env = {**activation.env, **build.env, **own, "PYTHONNOUSERSITE": "1", "GIT_CEILING_DIRECTORIES": str(scratch)}
+    done = run_program([*WITHOUT_NETWORK, *command, f"--work={scratch / 'work'}"], env=env, one_stream=True)
     if has_tried_to_compile(programs):  # also if it went on without, since an engine would give the faster package
         raise _builds_a_binary(name)
     if done.returncode == CANNOT_CUT_OFF:
@@ -127,3 +138,19 @@ def _explained(name: str, log: str) -> EnvbuildError:
         fix = f"the build sees none of this host's programs: list the package that has {lacking[1] or lacking[2]} "
         return EnvbuildError(error.message, fix + f"under `conda` or `build_packages`, or {NEEDS_AN_ENGINE}")
     return error
+
+
+def write_programs(folder: Path) -> None:
+    """Fill a new folder for PATH. Its compilers only fail, and leave a mark if they were given something to compile."""
+    folder.mkdir()
+    for name in _IN_EVERY_BASE:
+        if path := shutil.which(name, path=os.defpath):
+            (folder / name).symlink_to(path)
+    mark = shlex.quote(str(folder / _MARK))
+    for name in _COMPILERS:
+        (folder / name).write_text(f'#!/bin/sh\ncase " $* " in *" -c "* | *" -o "*) : >{mark} ;; esac\nexit 1\n')
+        (folder / name).chmod(0o755)
+
+
+def has_tried_to_compile(folder: Path) -> bool:
+    return (folder / _MARK).exists()

@@ -1,20 +1,28 @@
 """What envbuild needs of a program that builds Dockerfiles."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from envbuild.common.errors import HostError, InputError
+from envbuild.common.masking import remember
 from envbuild.common.platform import Platform
 from envbuild.common.progress import Progress
 from envbuild.engine.client import Engine
+from envbuild.recipe.model import Recipe
 
 
 @dataclass(frozen=True)
-class BuildRequest:
+class BuildCall:
+    """One run of a builder. `target` is the Dockerfile's stage to build, if that is not its last."""
+
     context: Path
     tag: str
     platform: Platform
+    target: str = ""
+    arguments: Mapping[str, str] = field(default_factory=dict)
     network: str = ""
     compression: str = "gzip"
     secrets: Mapping[str, Path] = field(default_factory=dict)
@@ -27,10 +35,30 @@ class StepFailed(Exception):
 
 
 class Backend(Protocol):
-    # The template with the Dockerfile instructions that differ between back ends.
-    macros: str
-    # Whether a step can read a secret that stays out of the image.
-    has_secrets: bool
+    # Whether a step can read files and secrets that stay out of the image.
+    has_mounts: bool
+    # Whether it passes over the stages that its target does not need.
+    skips_stages: bool
 
-    def build(self, engine: Engine, request: BuildRequest, progress: Progress) -> Iterator[str]:
+    def build(self, engine: Engine, call: BuildCall, progress: Progress) -> Iterator[str]:
         """Build the context, and yield the lines of the log. Raises StepFailed."""
+
+
+def require_builder_for_secrets(recipe: Recipe, backend: Backend) -> None:
+    if recipe.secrets and not backend.has_mounts:
+        raise HostError(
+            "`secrets` need BuildKit: the classic builder and Podman's service would keep them in the image's history",
+            "build with Docker and `docker buildx`, and without --builder classic",
+        )
+
+
+def require_secrets(recipe: Recipe, backend: Backend) -> None:
+    """Raise unless the builder can keep them, and each one is set. From then on, they are masked in all output."""
+    require_builder_for_secrets(recipe, backend)
+    if recipe.secrets is None:
+        return
+    for name in recipe.secrets.names:
+        value = os.environ.get(name, "").strip()
+        if not value:
+            raise InputError(f"{name} is under `secrets`, but is not set", f"export {name}")
+        remember(value)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import docker.errors
 
-from envbuild.building.dockerfile.backend import BuildRequest, StepFailed
+from envbuild.building.dockerfile.backend import BuildCall, StepFailed
 from envbuild.common.progress import Progress
 from envbuild.engine.client import Engine
 from envbuild.engine.errors import engine_errors
@@ -12,12 +12,12 @@ from envbuild.engine.transfers import Event, error_in
 
 
 class Classic:
-    macros = "classic.j2"
-    has_secrets = False
+    has_mounts = False
+    skips_stages = False
 
-    def build(self, engine: Engine, request: BuildRequest, progress: Progress) -> Iterator[str]:
+    def build(self, engine: Engine, call: BuildCall, progress: Progress) -> Iterator[str]:
         with engine_errors():
-            for event in engine.watched(_events(engine, request), progress):
+            for event in engine.watched(_events(engine, call), progress):
                 if not event:
                     continue
                 yield from event.get("stream", "").splitlines()
@@ -26,14 +26,16 @@ class Classic:
                     raise StepFailed
 
 
-def _events(engine: Engine, request: BuildRequest) -> Iterator[Event]:
+def _events(engine: Engine, call: BuildCall) -> Iterator[Event]:
     try:
         yield from engine.api.build(
-            path=str(request.context),
-            tag=request.tag,
-            network_mode=request.network or None,
-            nocache=request.no_cache,
-            platform=str(request.platform),
+            path=str(call.context),
+            tag=call.tag,
+            target=call.target or None,
+            buildargs=dict(call.arguments),
+            network_mode=call.network or None,
+            nocache=call.no_cache,
+            platform=str(call.platform),
             rm=True,
             forcerm=True,
             decode=True,

@@ -6,26 +6,25 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from envbuild.building.dockerfile.context import BuildContext
+from envbuild.building.build_files import BuildFiles, write_build_files
 from envbuild.common.errors import InputError
 from envbuild.common.files import display_path, write_text
 from envbuild.project.folders.outputs import CONTEXT_MARK
 from envbuild.store.downloads import Store
 
-_LONGEST_WRITE = 600
 _DOWNLOADS = (".whl", ".conda", ".tar.bz2")
 
 
 def require_context_folder(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or (any(folder.iterdir()) and not (folder / CONTEXT_MARK).exists())):
+    if folder.exists() and (not folder.is_dir() or (any(folder.iterdir()) and _stamps_in(folder) is None)):
         raise InputError(f"{folder} is not empty, and envbuild did not write it", "name a new or empty folder")
 
 
-def write_context(context: BuildContext, folder: Path, store: Store) -> None:
+def write_context(files: BuildFiles, folder: Path, store: Store) -> None:
     """Write the context. The mark lists each file with its size and time, so that the user's own are never lost."""
     folder.mkdir(parents=True, exist_ok=True)
     ours = _written_earlier(folder)
-    tops = {"Dockerfile", *(name.partition("/")[0] for name in context.entries)}
+    tops = {name.partition("/")[0] for name in files}
     # Any other file below these would be overwritten, or would go into the image without being hashed.
     for name in _files_in(folder, tops):
         if name not in ours:
@@ -39,7 +38,7 @@ def write_context(context: BuildContext, folder: Path, store: Store) -> None:
         _remove_empty_folders(folder / top)
     write_text(folder / CONTEXT_MARK, "{}")
     try:
-        context.write(folder, store)
+        write_build_files(files, folder, store)
     finally:
         stamps = {name: _stamp(folder / name) for name in _files_in(folder, tops)}
         write_text(folder / CONTEXT_MARK, json.dumps(stamps, indent=1) + "\n")
@@ -66,19 +65,19 @@ def _files_in(folder: Path, tops: set[str]) -> Iterator[str]:
 
 
 def _written_earlier(folder: Path) -> set[str]:
-    mark = folder / CONTEXT_MARK
-    text = mark.read_text("utf-8", "replace") if mark.exists() else "{}"
-    present = set(os.listdir(folder))
-    with suppress(ValueError):
-        stamps = dict(json.loads(text))
-        tops = present & {name.partition("/")[0] for name in stamps}
-        return {name for name in _files_in(folder, tops) if stamps.get(name) == _stamp(folder / name)}
-    # The first release listed only the top level, just before it wrote the files.
-    written_by = mark.stat().st_mtime + _LONGEST_WRITE
-    dockerfile = folder / "Dockerfile"
-    last = min(dockerfile.stat().st_mtime, written_by) if dockerfile.exists() else written_by
-    names = _files_in(folder, present & {"Dockerfile", *text.split()})
-    return {name for name in names if (folder / name).lstat().st_mtime <= last or (folder / name).lstat().st_nlink > 1}
+    """The files that are as the mark lists them."""
+    stamps = _stamps_in(folder) or {}
+    tops = set(os.listdir(folder)) & {name.partition("/")[0] for name in stamps}
+    return {name for name in _files_in(folder, tops) if stamps.get(name) == _stamp(folder / name)}
+
+
+def _stamps_in(folder: Path) -> dict[str, str] | None:
+    """What the folder's mark lists. None if it has no mark of ours."""
+    try:
+        stamps = json.loads((folder / CONTEXT_MARK).read_bytes())
+    except (OSError, ValueError):
+        return None
+    return stamps if isinstance(stamps, dict) else None
 
 
 def _remove_empty_folders(top: Path) -> None:

@@ -1,142 +1,150 @@
-"""Lays a recipe out as a build context, and has the template print its Dockerfile."""
+"""A recipe's Dockerfile, with the files that it reads. `render` prints it, and `build` builds it."""
 
+import json
 import re
-import shlex
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import textwrap
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 
 import jinja2
 
-from envbuild.building.activation import Activation
-from envbuild.building.assembly.copies import Tree
-from envbuild.building.dockerfile.context import BuildContext, Entry, Tool
-from envbuild.building.dockerfile.copying import CopyStep, copy_steps
-from envbuild.building.dockerfile.quoting import exec_form, literal_path, quoted
-from envbuild.common import layout
+from envbuild.building.assembly.bytecode import lacks_bytecode
+from envbuild.building.build_files import BuildFiles
+from envbuild.building.dockerfile.apt import AptMirror
+from envbuild.building.dockerfile.sections import SECRETS, CopyIn, RunApt, RunProgram, Section, SectionMaker
 from envbuild.common.shipped import load_template
 from envbuild.oci.layer_store import StoredLayer
+from envbuild.recipe.config import SearchPath, Variables
 from envbuild.recipe.entries import Text
-from envbuild.recipe.labels import INPUT_HASH
-from envbuild.recipe.model import OWN_LAYERS, Recipe, Stage
-from envbuild.recipe.steps import BuildWheel
+from envbuild.recipe.model import Recipe, Stage
+from envbuild.sources.base import pinned_name
+
+APT_MIRROR = "ENVBUILD_APT_MIRROR"
+_APT_SNAPSHOT = "ENVBUILD_APT_SNAPSHOT"
+_COMMENT_WIDTH = 118
 
 
 @dataclass(frozen=True)
 class Rendering:
-    """Which Dockerfile to print of a recipe.
+    """What a Dockerfile takes from the site. Its `apt_snapshot` counts if the lock has none."""
 
-    `macros` is a back end's template. `bases` names, for FROM, the base of the foundation and of the devel stage.
-    `prebuilt` names the stages that exist as images already. With `has_files`, the packages' image also holds the
-    copies and envbuild's own files. `compiles_bytecode` is for layers that were assembled without any.
-    """
-
-    stage: Stage
-    macros: str
-    bases: Mapping[Stage, str] = field(default_factory=dict)
-    prebuilt: Mapping[Stage, str] = field(default_factory=dict)
-    apt_mirror: str = ""
-    apt_snapshot: str = ""  # the site's, which counts if the lock has none
-    has_files: bool = False
-    compiles_bytecode: bool = False
-    activation: Activation | None = None  # None if the `conda` packages have not been read
-    below: Tree | None = None  # what the base or the parent holds, if that has been read
+    has_mounts: bool
+    cache_dir: Path
+    registry_mirror: str = ""
+    apt_mirror: AptMirror = field(default_factory=AptMirror)
+    apt_snapshot: str = ""
 
 
-@dataclass(frozen=True)
-class _SourceStage:
-    """A stage of the Dockerfile that builds one wheel into /built."""
+class Dockerfile:
+    """`activation` is what the `conda` packages set, or None if they have not been read."""
 
-    name: str
-    package: str
-    folder: str
-    is_extension: bool
-    env: Mapping[str, str]
-    command: list[str]
+    def __init__(self, recipe: Recipe, rendering: Rendering, activation: Variables | None = None) -> None:
+        recipe.require_few_layers()
+        self.recipe = recipe
+        self.rendering = rendering
+        self.config = recipe.image_config(activation or Variables())
+        compiles_bytecode = lacks_bytecode(recipe, rendering.cache_dir)
+        self.sections = SectionMaker(recipe, activation, rendering.has_mounts, compiles_bytecode).sections()
+
+    def needed_for(self, target: Stage, ready: Collection[Stage] = ()) -> list[Section]:
+        """The sections that make this stage, in their order, if the `ready` ones are images already."""
+        wanted: set[str] = {target}
+        for section in reversed(self.sections):
+            if section.name in wanted:
+                wanted |= section.needs - set(ready)
+        return [section for section in self.sections if section.name in wanted]
+
+    @property
+    def shared_stages(self) -> list[Stage]:
+        """Those that others start from. An argument can name an image in the place of each."""
+        return [stage for stage in Stage if any(section.start == stage for section in self.sections)]
+
+    def text(self, sections: Sequence[Section] | None = None) -> str:
+        """All of it, or only these sections."""
+        arguments = {argument_for(stage): str(stage) for stage in self.shared_stages}
+        if self.recipe.uses_apt:
+            arguments[APT_MIRROR] = self.rendering.apt_mirror.public_url
+            arguments[_APT_SNAPSHOT] = self.recipe.apt.snapshot or self.rendering.apt_snapshot
+        return _template().render(
+            platform=self.recipe.platform,
+            arguments=arguments,
+            sections=sections or self.sections,
+            starts={section.name: self._start_of(section) for section in self.sections},
+            has_mounts=self.rendering.has_mounts,
+            secrets=SECRETS,
+            config=self.config,
+        )
+
+    def _start_of(self, section: Section) -> str:
+        if not isinstance(section.start, str):
+            return pinned_name(section.start, self.rendering.registry_mirror)
+        return f"${{{argument_for(section.start)}}}" if isinstance(section.start, Stage) else section.start
+
+    def files(self, sections: Sequence[Section] | None = None) -> BuildFiles:
+        """What all sections read, or what these do, but for the layers."""
+        files: BuildFiles = {}
+        for section in sections or self.sections:
+            for step in section.steps:
+                if isinstance(step, CopyIn | RunProgram):
+                    files |= step.files
+                elif isinstance(step, RunApt):
+                    files["apt-install"] = self.recipe.apt.script
+        return files
 
 
-def make_context(recipe: Recipe, rendering: Rendering, layers: Mapping[str, StoredLayer] | None = None) -> BuildContext:
-    """`layers` are those that the Dockerfile adds, by name. Without them, only its text is of use."""
-    recipe.require_few_layers()
-    entries: dict[str, Entry] = {"apt-install": recipe.apt.script}
-    entries |= {f"layers/{name}.tar.gz": layer for name, layer in (layers or {}).items()}
-    is_whole_image = rendering.stage is Stage.IMAGE and Stage.PACKAGES not in rendering.prebuilt
-    if rendering.stage is Stage.WHEELS or is_whole_image:
-        entries |= source_entries(recipe)
-    copies = []
-    if rendering.stage is Stage.IMAGE and not rendering.has_files:
-        copies = copy_steps(recipe, rendering.below)
-        entries |= _file_entries(recipe) | {name: entry for step in copies for name, entry in step.entries.items()}
-    return BuildContext(_dockerfile(recipe, rendering, copies), entries)
+def argument_for(stage: Stage) -> str:
+    """The build argument that can name an image of this stage."""
+    return f"{stage.upper()}_STAGE"
+
+
+def context_of(text: str, files: BuildFiles, layers: Mapping[str, StoredLayer]) -> BuildFiles:
+    """A Dockerfile's build context."""
+    added = {f"layers/{name}.tar.gz": layer for name, layer in layers.items()}
+    return {**files, **added, "Dockerfile": Text(text.encode())}
 
 
 @cache
 def _template() -> jinja2.Template:
-    filters = {"quoted": quoted, "word": _word, "literal_path": literal_path, "exec_form": exec_form}
+    filters: dict[str, Callable[..., str]] = {
+        "kind": lambda step: type(step).__name__,
+        "quoted": _quoted,
+        "value_of": _value_of,
+        "literal": _literal,
+        "exec_form": _exec_form,
+        "comment": _comment,
+    }
     return load_template("Dockerfile.j2", filters)
 
 
-def _word(folders: str) -> str:
-    """A search path, in quotes if it needs them."""
-    return folders if re.fullmatch(r"[\w/:.+-]+", folders) else quoted(folders)
+def _quoted(value: str) -> str:
+    """Quote a value for ENV, ARG or LABEL. None of them can hold a line break."""
+    return '"' + re.sub(r'([\\"$])', r"\\\1", re.sub(r"[\r\n]", " ", value)) + '"'
 
 
-def _dockerfile(recipe: Recipe, rendering: Rendering, copies: Sequence[CopyStep]) -> str:
-    activation = rendering.activation or Activation()
-    builds = [_source_stage(replace(build, env={**activation.env, **build.env})) for build in recipe.builds]
-    labels = dict(recipe.config.labels)
-    if rendering.stage is Stage.IMAGE:
-        labels[INPUT_HASH] = recipe.input_hash
-    text = _template().render(
-        recipe=replace(recipe, config=activation.applied_to(recipe.config)),
-        lacks_activation=rendering.activation is None,
-        target=rendering.stage,
-        macros=rendering.macros,
-        bases=rendering.bases,
-        prebuilt=rendering.prebuilt,
-        apt_mirror=rendering.apt_mirror,
-        apt_snapshot=recipe.apt.snapshot or rendering.apt_snapshot,
-        has_files=rendering.has_files,
-        compiles_bytecode=rendering.compiles_bytecode,
-        builds=builds,
-        copies=copies,
-        own_layers=OWN_LAYERS,
-        site_packages=layout.site_packages(recipe.python.version),
-        labels=labels,
-    )
-    return re.sub(r"\n{3,}", "\n\n", text)
+def _value_of(value: str | SearchPath, name: str) -> str:
+    """A variable's value for ENV. A search path keeps the base's folders, and gets no empty part if it has none."""
+    if isinstance(value, str):
+        return _quoted(value)
+    if not value.first:
+        return f"${{{name}:+${name}:}}{_quoted(value.last)}"
+    last = _quoted(f":{value.last}") if value.last else ""
+    return f"{_quoted(value.first)}${{{name}:+:${name}}}{last}"
 
 
-def _source_stage(build: BuildWheel) -> _SourceStage:
-    command = [f"{layout.ENV_BIN}/python", "-B", "/mnt/installer/install.py", "build", "/mnt/source", "/built"]
-    if build.is_extension:
-        command.append("--extension")
-    if build.subdirectory:
-        command.append(f"--subdirectory={build.subdirectory}")
-    name = build.package.name
-    return _SourceStage(f"build-{name}", name, f"sources/{name}", build.is_extension, build.env, command)
+def _literal(path: str) -> str:
+    """Escape a path for COPY, which expands variables and strips quotes even in its JSON form."""
+    return re.sub(r"""([\\"'$])""", r"\\\1", path)
 
 
-def source_entries(recipe: Recipe) -> dict[str, Entry]:
-    """What the builds from source read: `installer`, and a folder below `sources` for each package."""
-    if recipe.installer is None:
-        return {}
-    entries: dict[str, Entry] = {f"installer/{name}": script for name, script in recipe.installer.scripts.items()}
-    entries["installer/uv"] = Tool(recipe.installer.uv)
-    for build in recipe.builds:
-        folder = _source_stage(build).folder
-        entries |= {f"{folder}/{tool.filename}": tool for tool in build.tools}
-        entries[f"{folder}/{build.package.filename}"] = build.folder or build.package
-    return entries
+def _exec_form(words: Sequence[str]) -> str:
+    """The JSON form of RUN, COPY and CMD. An escaped < cannot be taken for the start of a heredoc."""
+    return json.dumps(words, ensure_ascii=False).replace("<<", "\\u003c\\u003c")
 
 
-def _file_entries(recipe: Recipe) -> dict[str, Entry]:
-    entries: dict[str, Entry] = {f"envbuild/{name}": file for name, file in recipe.own_files.items()}
-    entries["validate"] = recipe.validator
-    entries |= {f"site-packages/{name}": file for name, file in recipe.site_files.items()}
-    if recipe.secrets:
-        entries["with-secrets"] = recipe.secrets.wrapper
-    if len(recipe.scripts) > OWN_LAYERS:
-        lines = [f"/bin/bash -ec {shlex.quote(run.script)}\n" for run in recipe.scripts[OWN_LAYERS:]]
-        entries["more-steps/script"] = Text("".join(lines).encode())
-    return entries
+def _comment(text: str) -> str:
+    """Lines of a comment. No character is left that could end one early, or join it to the next."""
+    plain = re.sub(r"[^\w .,:/=+!'`-]", "?", text)
+    lines = textwrap.wrap(plain, _COMMENT_WIDTH, break_long_words=False, break_on_hyphens=False)
+    return "\n".join(f"# {line}" for line in lines)

@@ -2,24 +2,27 @@
 
 import re
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
-from envbuild.building.activation import Activation
+from envbuild.building.build_files import BuildFiles, packages_in, write_build_files
 from envbuild.building.dockerfile.apt import AptMirror
-from envbuild.building.dockerfile.backend import Backend, BuildRequest, StepFailed
+from envbuild.building.dockerfile.backend import Backend, BuildCall, StepFailed
 from envbuild.building.dockerfile.buildkit import BuildKit, buildx_command
 from envbuild.building.dockerfile.classic import Classic
-from envbuild.building.dockerfile.failures import explain_failure
-from envbuild.building.dockerfile.rendering import Rendering, make_context
+from envbuild.building.dockerfile.rendering import APT_MIRROR, Dockerfile, Rendering, argument_for, context_of
+from envbuild.building.failures import explain_failure
 from envbuild.common.errors import HostError
 from envbuild.engine.client import Engine
 from envbuild.engine.errors import engine_errors
 from envbuild.engine.images import STAGE_PREFIX, EngineImage, find_image
 from envbuild.lock.model import LockedBase
 from envbuild.oci.layer_store import StoredLayer
+from envbuild.recipe.config import Variables
 from envbuild.recipe.model import Recipe, Stage
-from envbuild.recipe.steps import Foundation
+from envbuild.recipe.steps import InstallApt, StartFrom, UpgradeSystem
 from envbuild.sources.base import Bases
 from envbuild.sources.fetch import fetch
 from envbuild.sources.indexes import Sources
@@ -28,7 +31,6 @@ from envbuild.store.workspace import exclusive, scratch_folder
 _DESCRIPTIONS = {
     Stage.FOUNDATION: "the base",
     Stage.DEVEL: "the devel base",
-    Stage.STACK: "the stack (Python and torch)",
     Stage.SYSTEM: "the system packages",
     Stage.WHEELS: "the packages that come as source",
     Stage.IMAGE: "the image",
@@ -94,30 +96,25 @@ class Stages:
                 make(tag)
         return self.image(tag)
 
-    def built(
-        self,
-        recipe: Recipe,
-        stage: Stage,
-        prebuilt: Mapping[Stage, str] | None = None,
-        activation: Activation | None = None,
-    ) -> EngineImage:
-        """The image of a stage that adds no assembled layer."""
-        rendering = Rendering(stage, self.backend.macros, prebuilt=prebuilt or {}, activation=activation)
-        return self.once(recipe, stage, lambda tag: self.run(recipe, rendering, tag))
+    def built(self, recipe: Recipe, stage: Stage, activation: Variables | None = None) -> EngineImage:
+        """The image of a stage that adds no assembled layer. It starts from the stages that the engine has."""
+        return self.once(recipe, stage, lambda tag: self.run(self.dockerfile(recipe, activation), stage, tag))
 
     def adopt(self, recipe: Recipe, stage: Stage, name: str) -> None:
-        """Take the image of this name as that stage. Another release of envbuild may have built it."""
-        if self.existing(recipe, stage):
-            return
-        image = self.image(name)
-        if stage is not Stage.FOUNDATION or not recipe.foundation.removes_compat:
-            image.add_tag(stage_tag(recipe, stage))
-            return
-        # That release may have kept the compatibility libraries. The rest of a foundation is there.
-        base = LockedBase(name, image.id, portable=False, glibc=recipe.foundation.base.glibc)
-        last_step = Foundation(base, apt_packages=(), keeps_nvidia_apt=True, is_parent=True, removes_compat=True)
-        rendering = Rendering(stage, self.backend.macros)
-        self.once(recipe, stage, lambda tag: self.run(replace(recipe, foundation=last_step), rendering, tag))
+        """Take the image of this name as that stage's, from a bundle.
+
+        Another release of envbuild may have built it, with other steps. So those that need no network are done again.
+        """
+
+        def do_again(tag: str) -> None:
+            start, *rest = recipe.stages[stage]
+            assert isinstance(start, StartFrom)
+            bundled = LockedBase(name, self.image(name).id, portable=False, glibc=start.base.glibc)
+            offline = [step for step in rest if not isinstance(step, InstallApt | UpgradeSystem)]
+            stages = {**recipe.stages, stage: (replace(start, base=bundled), *offline)}
+            self.run(self.dockerfile(replace(recipe, stages=stages)), stage, tag)
+
+        self.once(recipe, stage, do_again)
 
     def image(self, tag: str) -> EngineImage:
         image = find_image(self.engine, tag)
@@ -125,59 +122,82 @@ class Stages:
             raise HostError(f"the build ended, but the engine has no {tag}", "run `envbuild doctor`")
         return image
 
-    def _pull_bases(self, recipe: Recipe, rendering: Rendering) -> dict[Stage, str]:
-        """Get the bases that this build starts from into the engine. Return their names."""
-        stage, prebuilt = rendering.stage, rendering.prebuilt
-        needed = {}
-        if stage is not Stage.DEVEL and not set(prebuilt) - {Stage.DEVEL}:
-            needed[Stage.FOUNDATION] = recipe.foundation.base
-        compiles = stage in (Stage.DEVEL, Stage.WHEELS, Stage.IMAGE) and Stage.PACKAGES not in prebuilt
-        if compiles and recipe.devel and Stage.DEVEL not in prebuilt:
-            needed[Stage.DEVEL] = recipe.devel.base
-        offline = self.options.offline
-        return {user: self.bases.ensure(base, recipe.platform, offline=offline) for user, base in needed.items()}
+    def dockerfile(self, recipe: Recipe, activation: Variables | None = None) -> Dockerfile:
+        """The one that `render` prints at this site."""
+        options = self.options
+        mirror = AptMirror() if options.offline else options.apt_mirror
+        registry_mirror = self.bases.network.registry_mirror
+        rendering = Rendering(
+            self.backend.has_mounts, self.store.cache_dir, registry_mirror, mirror, options.apt_snapshot
+        )
+        return Dockerfile(recipe, rendering, activation)
 
     def run(
         self,
-        recipe: Recipe,
-        rendering: Rendering,
+        dockerfile: Dockerfile,
+        stage: Stage,
         tag: str,
         layers: Mapping[str, StoredLayer] | None = None,
         *,
-        no_cache: bool = False,
+        from_scratch: bool = False,
     ) -> None:
-        mirror = self.options.apt_mirror if recipe.uses_apt and not self.options.offline else AptMirror()
-        # Without a builder's secrets, the Dockerfile holds the address, and so does the image's history.
-        in_dockerfile = "" if self.backend.has_secrets else mirror.public_url
-        if mirror.is_secret and not self.backend.has_secrets:
+        """Build the Dockerfile as far as this stage. `layers` are those that it adds on the way.
+
+        With `from_scratch`, no stage and no cache of an earlier build is used.
+        """
+        recipe, options = dockerfile.recipe, self.options
+        mirror = dockerfile.rendering.apt_mirror if recipe.uses_apt else AptMirror()
+        if mirror.is_secret and not self.backend.has_mounts:
             raise HostError(
                 "the apt mirror has a login or a token, which only BuildKit can keep out of the image",
                 "build with Docker and `docker buildx`, and without --builder classic; or use a mirror that needs none",
             )
-        bases = self._pull_bases(recipe, rendering)
-        rendering = replace(rendering, bases=bases, apt_mirror=in_dockerfile, apt_snapshot=self.options.apt_snapshot)
-        context = make_context(recipe, rendering, layers)
-        fetch(context.packages, self.sources, offline=self.options.offline)
-        self.progress.step(f"building {_DESCRIPTIONS[rendering.stage]}")
-        with scratch_folder(self.store.cache_dir) as folder:
-            context.write(folder, self.store)
-            request = BuildRequest(
+        shared = [] if from_scratch else dockerfile.shared_stages
+        ready = [other for other in shared if other is not stage and self.existing(recipe, other)]
+        needed = dockerfile.needed_for(stage, ready)
+        arguments = {argument_for(other): stage_tag(recipe, other) for other in ready}
+        if mirror.url and self.backend.has_mounts:  # it goes as a secret, since an argument stays in the history
+            arguments[APT_MIRROR] = ""
+        for section in needed:
+            if isinstance(section.start, LockedBase):
+                self.bases.ensure(section.start, recipe.platform, offline=options.offline)
+        text = dockerfile.text() if self.backend.skips_stages else dockerfile.text(needed)
+        files = context_of(text, dockerfile.files(needed), layers or {})
+        fetch(packages_in(files), self.sources, offline=options.offline)
+        self.progress.step(f"building {_DESCRIPTIONS[stage]}")
+        is_last = stage is Stage.IMAGE
+        with self._written(files) as folder:
+            call = BuildCall(
                 context=folder,
                 tag=tag,
                 platform=recipe.platform,
-                network="none" if self.options.offline else self.options.network,
+                target=stage,
+                arguments=arguments,
+                network="none" if options.offline else options.network,
                 # Only the last build compresses anew, so that the stages keep the blobs that were loaded.
-                compression=self.options.compression if rendering.stage is Stage.IMAGE else "gzip",
+                compression=options.compression if is_last else "gzip",
                 secrets=mirror.write_secrets(folder.parent),
-                secret_variables=recipe.secrets.names if recipe.secrets and rendering.stage is Stage.IMAGE else (),
-                no_cache=no_cache,
+                secret_variables=recipe.secrets.names if recipe.secrets and is_last else (),
+                no_cache=from_scratch,
             )
-            self._follow(request)
+            self._follow(call)
 
-    def _follow(self, request: BuildRequest) -> None:
+    def add_layers(self, recipe: Recipe, parent: str, layers: Mapping[str, StoredLayer], tag: str) -> None:
+        """What a load does, for Podman: it takes no archive that lacks a layer, so a build adds them."""
+        text = "".join([f"FROM {parent}\n", *(f"ADD layers/{name}.tar.gz /\n" for name in layers)])
+        with self._written(context_of(text, {}, layers)) as folder:
+            self._follow(BuildCall(folder, tag, recipe.platform, network="none"))
+
+    @contextmanager
+    def _written(self, files: BuildFiles) -> Iterator[Path]:
+        with scratch_folder(self.store.cache_dir) as folder:
+            write_build_files(files, folder, self.store)
+            yield folder
+
+    def _follow(self, call: BuildCall) -> None:
         log: deque[str] = deque(maxlen=_LOG_LINES_KEPT)
         try:
-            for coloured in self.backend.build(self.engine, request, self.progress):
+            for coloured in self.backend.build(self.engine, call, self.progress):
                 if line := _COLOURS.sub("", coloured).rstrip():
                     log.append(line)
                     self.progress.detail(line)

@@ -1,10 +1,9 @@
 import pytest
 
 from envbuild import EnvbuildError
-from envbuild.building.activation import Activation, activate
-from envbuild.building.dockerfile.buildkit import BuildKit
-from envbuild.building.dockerfile.rendering import Rendering, make_context
-from envbuild.recipe.model import Stage
+from envbuild.building.activation import activate
+from envbuild.building.dockerfile.rendering import Dockerfile, Rendering
+from envbuild.recipe.config import Variables
 from envbuild.session.context import Context
 
 SCRIPTS = "prefix/etc/conda/activate.d"
@@ -27,13 +26,13 @@ def test_the_scripts_run_in_order_and_see_the_packages_files(write, tmp_path, mo
     write(f"{SCRIPTS}/b.sh", 'export MORE="$DATA/a \\$b"')
     write(f"{SCRIPTS}/c.csh", "setenv OTHER_SHELL 1")
     wanted = {"DATA": "/opt/env/share/data", "DECLARED": "yes", "MORE": "/opt/env/share/data/a $b"}
-    assert activate(tmp_path / "prefix", "/opt/env") == Activation(env=wanted)
+    assert activate(tmp_path / "prefix", "/opt/env") == Variables(env=wanted)
 
 
 def test_a_search_path_is_added_to_and_never_replaced(write, tmp_path):
     write(f"{SCRIPTS}/a.sh", "export PATH=$CONDA_PREFIX/tool:$PATH LD_LIBRARY_PATH=$LD_LIBRARY_PATH:$CONDA_PREFIX/jvm")
     found = activate(tmp_path / "prefix", "/opt/env")
-    assert found == Activation(first={"PATH": "/opt/env/tool"}, last={"LD_LIBRARY_PATH": "/opt/env/jvm"})
+    assert found == Variables(first={"PATH": "/opt/env/tool"}, last={"LD_LIBRARY_PATH": "/opt/env/jvm"})
 
 
 def test_a_script_that_ends_the_shell_is_named(write, tmp_path):
@@ -42,11 +41,11 @@ def test_a_script_that_ends_the_shell_is_named(write, tmp_path):
         activate(tmp_path / "prefix", "/opt/env")
 
 
-def test_the_profile_wins_and_builds_from_source_get_the_variables_too(golden):
+def test_the_profile_wins_and_builds_from_source_get_the_variables_too(golden, tmp_path):
     recipe = Context().locked(golden(env={"GDAL_DATA": "/mine", "LD_LIBRARY_PATH": "/app"})).recipe
     env = {"GDAL_DATA": "/opt/env/share/gdal", "JAVA_HOME": "/opt/env/lib/jvm"}
-    activation = Activation({"PATH": "/opt/env/a $b"}, {"LD_LIBRARY_PATH": "/opt/env/jvm"}, env)
-    text = make_context(recipe, Rendering(Stage.IMAGE, BuildKit.macros, activation=activation)).dockerfile
+    activation = Variables({"PATH": "/opt/env/a $b"}, {"LD_LIBRARY_PATH": "/opt/env/jvm"}, env)
+    text = Dockerfile(recipe, Rendering(True, tmp_path), activation).text()
     assert text.count('ENV JAVA_HOME="/opt/env/lib/jvm"') == 2 and "share/gdal" not in text
     assert 'ENV PATH="/opt/env/bin:/opt/env/a \\$b"${PATH:+:$PATH}' in text
     assert 'ENV LD_LIBRARY_PATH="/app:/usr/local/nvidia/lib64:/opt/env/nvidia:/opt/env/jvm"' in text

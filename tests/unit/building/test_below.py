@@ -46,7 +46,7 @@ def test_the_base_and_the_packages_are_read_only_for_a_copy_into_them(parent, go
     locked = context.locked(golden(copy=((write("file"), destination),)))
     lock = SimpleNamespace(base=replace(locked.lock.base, name="nvidia/cuda:any"), parent=True)
     for expected in ({"RUN mkdir", "envbuild: copy-0"} | also, set()):  # the second time, the store knows
-        tree = tree_in_registry(parent, locked.recipe, lock, context.layers.records)
+        tree = tree_in_registry(parent, locked.recipe.copies, lock, context.layers.records)
         assert parent.read == expected
         assert (tree.folders["/data"], tree.links["/app/scratch"]) == (Folder(0o700, (1000, 100)), "/tmp")
         parent.read.clear()

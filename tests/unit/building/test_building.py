@@ -1,41 +1,47 @@
 import hashlib
-import os
 from dataclasses import replace
 
 import pytest
 
 from envbuild import HostError, InputError, Settings, build, render_profile
+from envbuild.building.build_files import packages_in
 from envbuild.building.dockerfile.apt import AptMirror
-from envbuild.building.dockerfile.buildkit import BuildKit
-from envbuild.building.dockerfile.context import BuildContext
-from envbuild.building.dockerfile.failures import explain_failure
 from envbuild.building.dockerfile.offline import offline_problems
-from envbuild.building.dockerfile.output import write_context
-from envbuild.building.dockerfile.rendering import Rendering, make_context
+from envbuild.building.dockerfile.output import require_context_folder, write_context
+from envbuild.building.dockerfile.rendering import Dockerfile, Rendering, context_of
+from envbuild.building.failures import explain_failure
 from envbuild.recipe.entries import Text
 from envbuild.recipe.model import REVISION, Stage
+from envbuild.recipe.steps import InstallApt
 from envbuild.session.context import Context
 from tests.rig.site import ROOT
 
 
-def context_of(profile, stage=Stage.IMAGE, **options):
-    return make_context(Context().locked(profile).recipe, Rendering(stage, BuildKit.macros, **options))
+def dockerfile_of(profile):
+    return Dockerfile(Context().locked(profile).recipe, Rendering(True, profile.folder))
+
+
+def with_steps(recipe, stage, steps):
+    return replace(recipe, stages={**recipe.stages, stage: steps})
 
 
 def test_a_change_to_the_dockerfile_is_weighed_against_the_recipes_revision():
     """Images are named by their recipe. If this fails, and images would now differ, raise REVISION too."""
     reviewed = b"".join((ROOT / f"tests/data/Dockerfile.{name}").read_bytes() for name in ("buildkit", "classic"))
-    assert (REVISION, hashlib.sha256(reviewed).hexdigest()[:12]) == (3, "000b19dcbb4f")
+    assert (REVISION, hashlib.sha256(reviewed).hexdigest()[:12]) == (4, "572ed481f056")
 
 
 def test_a_stack_that_exists_is_not_sent_again(golden):
-    context = context_of(golden(), prebuilt={Stage.STACK: "stack:1"})
-    assert "FROM stack:1 AS stack" in context.dockerfile
-    assert "layers/torch" not in context.dockerfile
+    dockerfile = dockerfile_of(golden())
+    text = dockerfile.text(dockerfile.needed_for(Stage.IMAGE, ready=[Stage.STACK]))
+    assert "FROM ${STACK_STAGE} AS system" in text
+    assert "layers/torch" not in text
 
 
 def test_the_foundation_needs_no_download(golden):
-    assert context_of(golden(), Stage.FOUNDATION).packages == []
+    dockerfile = dockerfile_of(golden())
+    assert packages_in(dockerfile.files())
+    assert packages_in(dockerfile.files(dockerfile.needed_for(Stage.FOUNDATION))) == []
 
 
 def test_a_rendered_dockerfile_holds_the_apt_snapshot_and_the_mirror_without_its_login(golden):
@@ -74,21 +80,21 @@ def test_an_ordinary_mirror_serves_every_builder(path):
 )
 def test_a_folder_that_may_meet_the_images_own_is_merged_and_not_copied(golden, write, destinations, copied):
     folder = write("folder/file").parent
-    dockerfile = context_of(golden(copy=tuple((folder, place) for place in destinations))).dockerfile
-    assert dockerfile.count('COPY ["files/') == copied
-    assert dockerfile.count("sh -e /mnt/files-") == len(destinations) - copied
+    dockerfile = dockerfile_of(golden(copy=tuple((folder, place) for place in destinations))).text()
+    assert dockerfile.count('COPY ["copy-') == copied
+    assert dockerfile.count('"sh", "-e", "/mnt/copy-') == len(destinations) - copied
 
 
 def test_steps_past_the_twentieth_share_one_layer(golden):
-    context = context_of(golden(run=tuple(f"echo {number}" for number in range(200))))
-    assert context.dockerfile.count('RUN ["/bin/bash"') == 20
-    assert context.entries["more-steps/script"].content.count(b"\n") == 180
+    dockerfile = dockerfile_of(golden(run=tuple(f"echo {number}" for number in range(200))))
+    assert dockerfile.text().count('RUN ["/bin/bash"') == 20
+    assert dockerfile.files()["more-steps/script"].content.count(b"\n") == 180
 
 
-def test_too_many_layers_are_refused(golden):
+def test_too_many_layers_are_refused(golden, tmp_path):
     recipe = Context().locked(golden()).recipe
     with pytest.raises(InputError, match="layers"):
-        make_context(replace(recipe, packages=recipe.packages * 100), Rendering(Stage.IMAGE, BuildKit.macros))
+        Dockerfile(with_steps(recipe, Stage.PACKAGES, recipe.package_steps() * 20), Rendering(True, tmp_path))
 
 
 def test_what_downloads_is_named_for_an_offline_build(golden):
@@ -99,7 +105,7 @@ def test_what_downloads_is_named_for_an_offline_build(golden):
 
 def test_a_devel_base_brings_the_compiler_for_an_offline_build(golden):
     profile = golden(apt=(), run=())
-    recipe = replace(Context().locked(profile).recipe, build_apt_packages=("gcc",))
+    recipe = with_steps(Context().locked(profile).recipe, Stage.WHEELS, (InstallApt(("gcc",)),))
     assert "a compiler from apt" in offline_problems(recipe, profile)[0]
     assert offline_problems(recipe, replace(profile, flavor="devel")) == []
 
@@ -108,7 +114,14 @@ def test_apt_needs_no_network_once_the_engine_has_its_stage(golden):
     profile = golden(run=())
     recipe = Context().locked(profile).recipe
     assert "`apt` downloads" in offline_problems(recipe, profile)[0]
-    assert offline_problems(recipe, profile, has_system=True) == []
+    assert offline_problems(recipe, profile, ready=[Stage.STACK, Stage.SYSTEM]) == []
+
+
+def test_apts_compiler_needs_a_network_unless_a_bundle_or_the_engine_has_it(golden):
+    profile = golden(apt=(), run=())
+    recipe = Context().locked(profile).recipe
+    assert "the compiler comes from apt" in offline_problems(recipe, profile, ready=[])[0]
+    assert offline_problems(recipe, profile) == offline_problems(recipe, profile, ready=[Stage.STACK]) == []
 
 
 @pytest.mark.parametrize("tags", ["team/name:1", ["team/name:1"]])
@@ -137,7 +150,8 @@ def test_the_hosts_troubles_are_not_the_profiles(line):
 @pytest.fixture
 def render(tmp_path):
     def render(*names):
-        write_context(BuildContext("FROM a\n", dict.fromkeys(names, Text(b"ours"))), tmp_path / "out", Context().store)
+        files = context_of("FROM a\n", dict.fromkeys(names, Text(b"ours")), {})
+        write_context(files, tmp_path / "out", Context().store)
         return sorted(path.name for path in (tmp_path / "out").rglob("*") if path.is_file())
 
     return render
@@ -157,21 +171,13 @@ def test_rendering_again_refuses_to_lose_the_users_file(render, write, name):
         render("a/old")
 
 
-def test_a_context_with_the_first_releases_mark_is_rendered_again(render, write):
-    write("out/.envbuild-context", "a\n")
-    write("out/a/old")
+@pytest.mark.parametrize("mark", ["a\n", "[]", ""])
+def test_a_folder_whose_mark_lists_no_files_is_left_alone(write, mark):
     write("out/Dockerfile")
-    assert render("a/new") == [".envbuild-context", "Dockerfile", "new"]
-
-
-def test_a_file_added_to_such_a_context_later_is_not_lost(render, write):
-    write("out/.envbuild-context", "a\n")
-    written = write("out/Dockerfile").stat().st_mtime
-    os.utime(write("out/a/added"), (written + 5, written + 5))
-    with pytest.raises(InputError, match="added or edited"):
-        render("a/new")
+    with pytest.raises(InputError, match="envbuild did not write it"):
+        require_context_folder(write("out/.envbuild-context", mark).parent)
 
 
 def test_a_name_that_would_delete_a_file_is_refused_for_a_dockerfile_too(golden, write):
     with pytest.raises(InputError, match="deletes a file"):
-        context_of(golden(copy=((write("folder/.wh.file").parent, "/app"),)))
+        dockerfile_of(golden(copy=((write("folder/.wh.file").parent, "/app"),)))

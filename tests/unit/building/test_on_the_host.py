@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from envbuild.building.direct.host_programs import has_tried_to_compile, write_programs
+from envbuild.building.direct.source_builds import has_tried_to_compile, write_programs
 from envbuild.building.direct.without_network import WITHOUT_NETWORK
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from envbuild.building.dockerfile.failures import explain_failure
+from envbuild.building.failures import explain_failure
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import os
 from types import SimpleNamespace
 
 from envbuild.building.dockerfile import buildkit
-from envbuild.building.dockerfile.backend import BuildRequest
+from envbuild.building.dockerfile.backend import BuildCall
 from envbuild.common.platform import LINUX_AMD64
 from envbuild.common.progress import SILENT
 from envbuild.engine.client import Endpoint
@@ -25,7 +25,7 @@ def test_a_confined_docker_gets_the_context_and_the_secrets_where_it_may_read(wr
     write(".cache/context/files/tool").chmod(0o750)
     (context / "files").chmod(0o755)
     (context / "files/link").symlink_to("/nowhere")
-    request = BuildRequest(context, "a:b", LINUX_AMD64, secrets={"apt_auth": write(".cache/login", "word\n")})
+    request = BuildCall(context, "a:b", LINUX_AMD64, secrets={"apt_auth": write(".cache/login", "word\n")})
     engine = SimpleNamespace(endpoint=Endpoint("unix:///none"), uses_containerd_store=False, watched=lambda s, _: s)
 
     log = "".join(buildkit.BuildKit().build(engine, request, SILENT))

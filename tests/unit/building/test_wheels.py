@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from envbuild import EnvbuildError
-from envbuild.building.assembly.bytecode import Bytecode, Source
+from envbuild.building.assembly.bytecode import Bytecode, SourceFile
 from envbuild.building.assembly.wheels import write_wheel
 from envbuild.common import layout
 from envbuild.oci.layer_writer import LayerWriter
@@ -111,7 +111,7 @@ def test_a_wrong_crc_is_refused(install, method):
 
 def test_a_modules_bytecode_does_not_depend_on_those_before_it(bytecode):
     def last_of(*texts):
-        with bytecode.compiling([Source("/m.py", text.encode) for text in texts]) as compiled:
+        with bytecode.compiling([SourceFile("/m.py", text.encode) for text in texts]) as compiled:
             return list(compiled)[-1]
 
     assert last_of("é = 1", "x = 'é'") == last_of("x = 'é'")

@@ -40,8 +40,8 @@ def test_both_agree(write, tmp_path, source, destination):
         tree.place(Copy(files, target) if path.is_dir() else Copy(Local(path), target, source))
     except InputError as refusal:
         with pytest.raises(SystemExit) as stop:
-            merge(str(path), target)
+            merge(str(path), target, source)
         assert stop.value.code == refusal.message
     else:
-        merge(str(path), target)
+        merge(str(path), target, source)
         assert vars(tree_of(root)) == vars(tree)

@@ -4,11 +4,12 @@ from dataclasses import replace
 import pytest
 
 from envbuild import load_profiles
+from envbuild.recipe.config import Variables, own_variables
 from envbuild.recipe.labels import Identity
 from envbuild.recipe.layers import group_wheels
 from envbuild.recipe.make import make_recipe
-from envbuild.recipe.metadata import own_variables
 from envbuild.recipe.model import Stage
+from envbuild.recipe.steps import COMPILER, InstallApt
 from envbuild.session.context import Context
 
 
@@ -100,19 +101,21 @@ def with_locked_compiler(profile):
 
 
 def test_a_locked_compiler_takes_the_place_of_apts(golden):
-    assert "gcc" in locked(golden()).recipe.foundation.apt_packages
+    assert InstallApt(COMPILER) in locked(golden()).recipe.stages[Stage.FOUNDATION]
     recipe = with_locked_compiler(golden())
-    assert recipe.foundation.apt_packages == ()
-    assert [step.name for step in recipe.stack][:2] == ["python", "compiler"]
+    assert InstallApt(COMPILER) not in recipe.stages[Stage.FOUNDATION]
+    assert [step.name for step in recipe.stages[Stage.STACK]][:2] == ["python", "compiler"]
 
 
 def test_headers_from_apt_bring_the_compiler_that_sees_them(golden):
-    assert "gcc" in with_locked_compiler(golden(apt=("libpq-dev",))).apt_packages
-    assert "gcc" not in with_locked_compiler(golden(apt=("libpq5",))).apt_packages
+    assert "gcc" in with_locked_compiler(golden(apt=("libpq-dev",))).stages[Stage.SYSTEM][0].packages
+    assert "gcc" not in with_locked_compiler(golden(apt=("libpq5",))).stages[Stage.SYSTEM][0].packages
 
 
 def test_a_profiles_own_search_paths_keep_the_compiler_and_nvidias_libraries(golden):
-    env = with_locked_compiler(golden(env={"PATH": "/opt/env/bin:/usr/bin", "LD_LIBRARY_PATH": "/app"})).config.env
+    env = with_locked_compiler(
+        golden(env={"PATH": "/opt/env/bin:/usr/bin", "LD_LIBRARY_PATH": "/app"})
+    ).config.variables.env
     assert env["PATH"] == "/opt/env/bin:/usr/bin:/usr/local/nvidia/bin:/opt/compiler/bin"
     assert env["LD_LIBRARY_PATH"] == "/app:/usr/local/nvidia/lib64:/opt/env/nvidia"
 
@@ -137,3 +140,39 @@ def test_the_labels_are_read_back(golden):
     identity = Identity.of(locked(golden(tag_suffix="x")).recipe.config.labels)
     assert (identity.name, identity.readable_tag, identity.torch) == ("golden", "2.4.1-cu118-py3.11-x", "2.4.1")
     assert [(gpu.name, gpu.capability) for gpu in identity.targets] == [("T4", "7.5"), ("RTX 4090", "8.9")]
+
+
+def test_the_steps_go_from_heavy_and_stable_to_light_and_volatile(golden):
+    stages = locked(golden()).recipe.stages
+    names = {stage: [getattr(step, "name", type(step).__name__) for step in stages[stage]] for stage in stages}
+    assert list(names.items()) == [
+        ("foundation", ["StartFrom", "apt-installer", "RemoveNvidiaApt", "InstallApt", "RemoveCompat"]),
+        ("stack", ["python", "cuda", "torch", "essentials"]),
+        ("system", ["InstallApt"]),
+        ("devel", ["StartFrom", "apt-installer", "RemoveNvidiaApt", "InstallApt"]),
+        ("wheels", ["BuildWheel"]),
+        ("packages", ["packages-2", "built", "links", "constraints", "copy-0"]),
+        ("image", ["Run", "envbuild"]),
+    ]
+
+
+def test_without_run_all_layers_can_be_assembled(golden):
+    recipe = locked(golden(run=())).recipe
+    assert recipe.stages[Stage.IMAGE] == () and recipe.stages[Stage.PACKAGES][-1].name == "envbuild"
+
+
+def test_two_steps_without_fields_give_different_hashes(golden):
+    keeps_apt, keeps_compat = hashes(golden(nvidia_apt=True)), hashes(golden(cuda_compat=True))
+    assert keeps_apt[Stage.FOUNDATION] != keeps_compat[Stage.FOUNDATION]
+
+
+def test_the_configuration_keeps_the_bases_paths_ports_and_labels_but_not_how_it_starts(golden):
+    recipe = locked(golden(command=("serve",), ports=("80/tcp",), env={"A": "ours"})).recipe
+    base = {"Env": ["PATH=/bin", "A=theirs", "B=a=b"], "Entrypoint": ["banner"], "User": "1", "WorkingDir": "/w"}
+    base |= {"ExposedPorts": {"22/tcp": {}}, "Labels": {"maintainer": "them"}}
+    config = recipe.image_config(Variables()).on_top_of(base)
+    assert config["Env"][:3] == ["PATH=/opt/env/bin:/bin:/usr/local/nvidia/bin", "A=ours", "B=a=b"]
+    assert "LD_LIBRARY_PATH=/opt/env/nvidia:/usr/local/nvidia/lib64" in config["Env"]
+    assert (config["Cmd"], config["User"], config["WorkingDir"]) == (["serve"], "root", "/w")
+    assert "Entrypoint" not in config and list(config["ExposedPorts"]) == ["22/tcp", "80/tcp"]
+    assert (config["Labels"]["maintainer"], Identity.of(config["Labels"]).input_hash) == ("them", recipe.input_hash)

@@ -1,8 +1,7 @@
-"""A build context: the files that a Dockerfile reads, and how each gets into a folder."""
+"""The files that a build reads, such as those of a Dockerfile's context, and how each gets into a folder."""
 
 import shutil
 import zipfile
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,35 +24,31 @@ class Tool:
 
 
 @dataclass(frozen=True)
-class Folder:
+class EmptyFolder:
     """A folder that must be there even if nothing is in it."""
 
 
 # A Package stands for its file in the store, and a LocalFolder for one archive of it.
-Entry = Text | Local | LocalFolder | Package | StoredLayer | Tool | Folder
+Entry = Text | Local | LocalFolder | Package | StoredLayer | Tool | EmptyFolder
+# By their paths below the folder.
+BuildFiles = dict[str, Entry]
 
 
-@dataclass(frozen=True)
-class BuildContext:
-    dockerfile: str
-    entries: Mapping[str, Entry]
+def packages_in(files: BuildFiles) -> list[Package]:
+    """What must be in the store before the files are written."""
+    entries = [entry.package if isinstance(entry, Tool) else entry for entry in files.values()]
+    return [entry for entry in entries if isinstance(entry, Package)]
 
-    @property
-    def packages(self) -> list[Package]:
-        """What must be in the store before the context is written."""
-        files = [entry.package if isinstance(entry, Tool) else entry for entry in self.entries.values()]
-        return [file for file in files if isinstance(file, Package)]
 
-    def write(self, folder: Path, store: Store) -> None:
-        made = {Path()}
-        for name, entry in self.entries.items():
-            for parent in reversed(Path(name).parents):
-                if parent not in made:
-                    (folder / parent).mkdir(exist_ok=True)
-                    (folder / parent).chmod(0o755)  # whatever the umask
-                    made.add(parent)
-            _write_entry(entry, folder / name, store)
-        (folder / "Dockerfile").write_bytes(self.dockerfile.encode())
+def write_build_files(files: BuildFiles, folder: Path, store: Store) -> None:
+    made = {Path()}
+    for name, entry in files.items():
+        for parent in reversed(Path(name).parents):
+            if parent not in made:
+                (folder / parent).mkdir(exist_ok=True)
+                (folder / parent).chmod(0o755)  # whatever the umask
+                made.add(parent)
+        _write_entry(entry, folder / name, store)
 
 
 def _write_entry(entry: Entry, target: Path, store: Store) -> None:
@@ -64,7 +59,7 @@ def _write_entry(entry: Entry, target: Path, store: Store) -> None:
         entry.copy_to(target)
     elif isinstance(entry, LocalFolder):
         pack(entry.files, target)
-    elif isinstance(entry, Folder):
+    elif isinstance(entry, EmptyFolder):
         target.mkdir(exist_ok=True)
         target.chmod(0o755)
     elif isinstance(entry, StoredLayer):

@@ -1,0 +1,301 @@
+"""Lays a recipe's steps out for the template: a section for each FROM, with the files that its instructions read."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from envbuild.building.assembly.below import is_envbuilds, is_the_systems, starts_from_nvidia
+from envbuild.building.assembly.copies import Tree, refuse_whiteout
+from envbuild.building.build_files import BuildFiles, EmptyFolder
+from envbuild.building.from_source import build_command, installer_files, source_files
+from envbuild.common import layout
+from envbuild.common.shipped import PAYLOAD
+from envbuild.lock.model import LockedBase, Package
+from envbuild.recipe.config import VISIBLE_DEVICES, SearchPath, Variables
+from envbuild.recipe.entries import LocalFolder, Text
+from envbuild.recipe.model import Recipe, Stage
+from envbuild.recipe.steps import (
+    AddFiles,
+    BuildWheel,
+    Copy,
+    CopyFiles,
+    InstallApt,
+    InstallBuilt,
+    InstallConda,
+    InstallWheels,
+    LinkLibraries,
+    RemoveCompat,
+    RemoveNvidiaApt,
+    Run,
+    StartFrom,
+    Step,
+    UpgradeSystem,
+)
+
+SECRETS = "/run/envbuild/secrets"
+_PYTHON = f"{layout.ENV_BIN}/python"
+_COMPILE_ALL = f"{_PYTHON} -m compileall -qq -j0 --invalidation-mode=checked-hash {layout.ENV}/lib || true"
+_ABOUT = {
+    Stage.FOUNDATION: "The base. Its steps ask for no GPU, or a layer would keep the files of the host's driver.",
+    Stage.STACK: "Python, torch and all that it needs. Images that differ only in what follows share this.",
+    Stage.SYSTEM: "The system packages.",
+    Stage.DEVEL: "The base with nvcc. The image gets only the wheels that are built on it.",
+    Stage.WHEELS: "The wheels that were built from source.",
+    Stage.PACKAGES: "The other packages, and the files.",
+    Stage.IMAGE: "The image: its variables, the profile's `run` steps, and how it starts.",
+}
+
+
+@dataclass(frozen=True)
+class RunApt:
+    words: Sequence[str]
+
+
+@dataclass(frozen=True)
+class AddLayer:
+    """An ADD of a layer that the assembler has made."""
+
+    name: str
+    about: str
+
+
+@dataclass(frozen=True)
+class CopyIn:
+    """A COPY from the context, which has the `files` for it, or else from another `section`."""
+
+    source: str
+    destination: str
+    about: str = ""
+    section: str = ""
+    files: BuildFiles = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class RunProgram:
+    """A RUN that finds these `folders` of the context below /mnt. It may borrow the Python of another section."""
+
+    words: Sequence[str]
+    about: str = ""
+    folders: Sequence[str] = ()
+    python_from: str = ""
+    secrets: Sequence[str] = ()
+    files: BuildFiles = field(default_factory=dict)
+
+
+Instruction = StartFrom | RemoveNvidiaApt | RemoveCompat | RunApt | AddLayer | CopyIn | RunProgram
+
+
+@dataclass(frozen=True)
+class Section:
+    """A FROM, with all up to the next. It starts from a base, or from the section of that name."""
+
+    name: str
+    about: str
+    start: LockedBase | str
+    steps: Sequence[Instruction]
+    variables: Mapping[str, str | SearchPath] = field(default_factory=dict)
+    workdir: str = ""
+
+    @property
+    def needs(self) -> set[str]:
+        """The names of the sections that must be built before it."""
+        names = {self.start} if isinstance(self.start, str) else set()
+        names |= {step.section for step in self.steps if isinstance(step, CopyIn)}
+        names |= {step.python_from for step in self.steps if isinstance(step, RunProgram)}
+        return names - {""}
+
+
+@dataclass(frozen=True)
+class SectionMaker:
+    """`activation` is None if the `conda` packages have not been read."""
+
+    recipe: Recipe
+    activation: Variables | None
+    has_mounts: bool
+    compiles_bytecode: bool
+
+    def sections(self) -> list[Section]:
+        """One for each stage that has steps, and some more for the builds from source."""
+        sections: list[Section] = []
+        top = ""  # the section that the image has got to
+        for stage, steps in self.recipe.stages.items():
+            if stage is Stage.IMAGE:
+                sections.append(self._image(top))
+            elif stage is Stage.WHEELS:
+                sections += self._builds(top)
+            elif steps and isinstance(steps[0], StartFrom):
+                no_gpus = {VISIBLE_DEVICES: "void"}
+                sections.append(Section(stage, _ABOUT[stage], steps[0].base, self._instructions(steps), no_gpus))
+                top = top or stage
+            elif steps:
+                sections.append(Section(stage, _ABOUT[stage], top, self._instructions(steps)))
+                top = stage
+        return sections
+
+    def _image(self, top: str) -> Section:
+        config = self.recipe.image_config(self.activation or Variables())
+        about = _ABOUT[Stage.IMAGE]
+        if self.activation is None and any(step.beside for step in self.recipe.steps_of(InstallConda)):
+            about += " `render -o` adds the variables that conda's packages set, which only their files tell."
+        steps = self._instructions(self.recipe.stages[Stage.IMAGE])
+        if self.compiles_bytecode:
+            steps.insert(
+                0, RunProgram(["sh", "-c", _COMPILE_ALL], "The layers were made where this Python cannot run.")
+            )
+        return Section(Stage.IMAGE, about, top, steps, config.variables.values, config.workdir)
+
+    def _builds(self, system: str) -> Iterator[Section]:
+        recipe, builds = self.recipe, self.recipe.builds
+        if recipe.installer is None:
+            return
+        tools = [step for step in recipe.stages[Stage.WHEELS] if not isinstance(step, BuildWheel)]
+        yield Section("builder", "Where packages are built from source.", system, self._instructions(tools))
+        if any(build.is_extension for build in builds):
+            steps = self._instructions(recipe.stages[Stage.SYSTEM])
+            if not self.has_mounts:
+                steps.append(CopyIn(layout.ENV, layout.ENV, section="builder"))
+            yield Section("nvcc", "Where extensions are built.", Stage.DEVEL, steps)
+        installer = installer_files(recipe.installer)
+        for build in builds:
+            yield self._build(build, installer)
+        names = [build.package.name for build in builds]
+        wheels = [CopyIn("/built", f"/built/{name}", section=f"build-{name}") for name in names]
+        yield Section(Stage.WHEELS, _ABOUT[Stage.WHEELS], system, wheels)
+        words = [_PYTHON, "-B", "/mnt/installer/install.py", "stage", "/built", "/staged"]
+        install = RunProgram(words, folders=["installer"], files=installer)
+        yield Section("installed", "Their files, as they are installed.", Stage.WHEELS, [install])
+
+    def _build(self, build: BuildWheel, installer: BuildFiles) -> Section:
+        name, activation = build.package.name, self.activation or Variables()
+        paths = self.recipe.image_config(activation).variables.search_paths
+        if build.is_extension:  # the devel base has none of the image's other folders
+            paths = {"PATH": SearchPath(layout.ENV_BIN, "")}
+        step = RunProgram(
+            build_command(build, _PYTHON, "/mnt", "/built"),
+            folders=["installer", f"sources/{name}"],
+            python_from="builder" if build.is_extension and self.has_mounts else "",
+            files=installer | source_files(build),
+        )
+        return Section(
+            f"build-{name}",
+            f"Builds {_listed([build.package])} with {_listed(build.tools) or 'no tool of its own'}.",
+            "nvcc" if build.is_extension else "builder",
+            [step],
+            {**paths, "PYTHONNOUSERSITE": "1", **activation.env, **build.env},
+        )
+
+    def _instructions(self, steps: Iterable[Step]) -> list[Instruction]:
+        return [instruction for step in steps for instruction in self._instructions_for(step)]
+
+    def _instructions_for(self, step: Step) -> Iterator[Instruction]:
+        if isinstance(step, UpgradeSystem):
+            yield RunApt([layout.APT_INSTALLER, "--upgrade", step.time])
+        elif isinstance(step, InstallApt):
+            yield RunApt([layout.APT_INSTALLER, *step.packages])
+        elif isinstance(step, InstallConda):
+            yield AddLayer(step.name, f"From conda-forge, in {step.prefix}: {_listed(step.packages)}")
+        elif isinstance(step, InstallWheels):
+            yield AddLayer(step.name, _listed(step.packages))
+        elif isinstance(step, InstallBuilt):
+            about = f"Built from source: {_listed(build.package for build in self.recipe.builds)}"
+            yield CopyIn(f"/staged{layout.ENV}", layout.ENV, about, section="installed")
+        elif isinstance(step, LinkLibraries):
+            yield AddLayer(step.name, "The links through which NVIDIA's libraries are found by name")
+        elif isinstance(step, CopyFiles):
+            yield self._copy(step)
+        elif isinstance(step, Run):
+            yield self._run(step)
+        elif isinstance(step, AddFiles):
+            for folder, files in step.folders.items():
+                source = f"{step.name}/{posixpath.basename(folder)}"
+                about = "envbuild's own: " + ", ".join(dict.fromkeys(name.partition("/")[0] for name in files))
+                yield CopyIn(source, folder, about, files={f"{source}/{name}": file for name, file in files.items()})
+        else:
+            assert not isinstance(step, BuildWheel)  # each has a section of its own
+            yield step
+
+    def _run(self, step: Run) -> RunProgram:
+        words, about, folders = ["/bin/bash", "-ec", step.scripts[0]], "", []
+        files: BuildFiles = {}
+        if len(step.scripts) > 1:
+            words, folders = self._words_for_script("more-steps"), ["more-steps"]
+            about = f"The other {len(step.scripts)} steps"
+            files["more-steps/script"] = _script([["/bin/bash", "-ec", script] for script in step.scripts])
+        secrets = self.recipe.secrets
+        if secrets is None:
+            return RunProgram(words, about, folders, files=files)
+        words = [_PYTHON, "-I", "-S", "/mnt/with-secrets/run.py", SECRETS, *words]
+        files["with-secrets/run.py"] = secrets.wrapper
+        return RunProgram(words, about, ["with-secrets", *folders], secrets=secrets.names, files=files)
+
+    def _words_for_script(self, folder: str) -> list[str]:
+        """Without mounts, the folder is copied into the image, and must go again."""
+        if self.has_mounts:
+            return ["sh", "-e", f"/mnt/{folder}/script"]
+        return ["sh", "-c", f"sh -e /mnt/{folder}/script && rm -r /mnt/{folder}"]
+
+    def _copy(self, step: CopyFiles) -> CopyIn | RunProgram:
+        """COPY resets the folders that it meets below its destination, and replaces links to folders.
+
+        So a folder that may meet any is merged by a script. So are the entries that share a layer.
+        """
+        for copy in step.entries:
+            refuse_whiteout(copy.destination)
+            for name in copy.source.files if isinstance(copy.source, LocalFolder) else ():
+                refuse_whiteout(posixpath.join(copy.destination, name))
+        if len(step.entries) == 1 and not self._may_meet_folders(step.entries[0]):
+            return _plain_copy(step.entries[0], step.name)
+        files: BuildFiles = {f"{step.name}/merge.py": Text((PAYLOAD / "merge_copy.py").read_bytes())}
+        commands = []
+        for index, copy in enumerate(step.entries):
+            source = f"{step.name}/{index}"
+            files |= _files_of(copy, source)
+            commands.append(
+                [_PYTHON, "-IBS", f"/mnt/{step.name}/merge.py", f"/mnt/{source}", copy.destination, copy.name]
+            )
+        files[f"{step.name}/script"] = _script(commands)
+        about = (
+            f"Copies to {', '.join(copy.destination for copy in step.entries)}, and keeps the folders that are there"
+        )
+        return RunProgram(self._words_for_script(step.name), about, [step.name], files=files)
+
+    def _may_meet_folders(self, copy: Copy) -> bool:
+        """No image is read for this, so that the Dockerfile is the same wherever it is rendered."""
+        if not isinstance(copy.source, LocalFolder) or not copy.source.files:
+            return False
+        if not starts_from_nvidia(self.recipe):
+            return True
+        path = Tree().resolve(copy.destination)
+        for earlier in takewhile(lambda other: other is not copy, self.recipe.copies):
+            other = Tree().resolve(earlier.destination)
+            if posixpath.commonpath([path, other]) in (path, other):
+                return True
+        return is_the_systems(path) or is_envbuilds(path)
+
+
+def _plain_copy(copy: Copy, folder: str) -> CopyIn:
+    if isinstance(copy.source, LocalFolder):
+        return CopyIn(folder, copy.destination, files=_files_of(copy, folder))
+    # A file goes into a folder under the name that it has in the context.
+    name = copy.name or posixpath.basename(copy.destination)
+    destination = copy.destination if copy.name else copy.destination.removesuffix(name)
+    # COPY reads its source as a pattern. The file is alone in its folder, so ? can stand for any odd character.
+    pattern = re.sub(r"[^\w./+-]", "?", f"{folder}/{name}")
+    return CopyIn(pattern, destination, files=_files_of(copy, f"{folder}/{name}"))
+
+
+def _files_of(copy: Copy, place: str) -> BuildFiles:
+    if isinstance(copy.source, LocalFolder):
+        return {place: EmptyFolder(), **{f"{place}/{name}": local for name, local in copy.source.files.items()}}
+    return {place: copy.source}
+
+
+def _script(commands: Iterable[Sequence[str]]) -> Text:
+    return Text("".join(shlex.join(words) + "\n" for words in commands).encode(errors="surrogateescape"))
+
+
+def _listed(packages: Iterable[Package]) -> str:
+    return ", ".join(f"{package.name}=={package.version}" for package in packages)
