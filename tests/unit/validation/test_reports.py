@@ -1,7 +1,7 @@
+import json
 from dataclasses import replace
 
 import pytest
-import yaml
 
 from envbuild.cli.results import Output, Result, show_results
 from envbuild.common.masking import remember
@@ -27,7 +27,7 @@ def test_nothing_passes_without_a_card():
 
 def test_a_verdict_behaves_as_its_text():
     verdict = Verdict.STATIC_ONLY
-    assert (verdict, f"{verdict}", yaml.safe_load(yaml.safe_dump(verdict))) == ("static-only",) * 3
+    assert (verdict, f"{verdict}", json.loads(json.dumps(verdict))) == ("static-only",) * 3
 
 
 def test_a_second_pass_replaces_the_first(tmp_path):
