@@ -5,7 +5,6 @@ import tarfile
 from dataclasses import replace
 from pathlib import Path
 
-from envbuild.building.dockerfile.offline import OFFLINE_REMEDY, offline_problems
 from envbuild.building.dockerfile.stages import stage_tag
 from envbuild.building.routes.engine import EngineRoute
 from envbuild.common import documents
@@ -32,6 +31,7 @@ from envbuild.project.folders.recognition import head_of
 from envbuild.project.folders.secret_files import ScannedFile
 from envbuild.recipe.locked import LockedProfile
 from envbuild.recipe.model import Stage
+from envbuild.recipe.needs import OFFLINE_REMEDY, offline_problems
 from envbuild.resolve.local_projects import require_current_projects
 from envbuild.session.context import Context
 from envbuild.sources.fetch import fetch
@@ -52,7 +52,7 @@ def export_bundle(context: Context, profile: Profile, output: Path) -> None:
         raise InputError("this could not be built offline:\n  " + "\n  ".join(problems), OFFLINE_REMEDY)
     require_current_projects(locked.plan, locked.lock, builder.sources)
     locked.tell_about_folders(context.progress)
-    stages = [Stage.FOUNDATION, Stage.DEVEL] if recipe.devel else [Stage.FOUNDATION]
+    stages = [stage for stage in (Stage.FOUNDATION, Stage.DEVEL) if recipe.stages[stage]]
     image_bytes = sum(builder.built(recipe, stage).size for stage in stages)
     fetch(locked.lock.files, builder.sources)
     sizes = {package.sha256: package.size for package in locked.lock.files}

@@ -8,7 +8,6 @@ from envbuild.building.assembly.below import tree_in_registry
 from envbuild.building.assembly.copies import Tree
 from envbuild.building.build_files import packages_in
 from envbuild.building.dockerfile.apt import AptMirror
-from envbuild.building.dockerfile.backend import require_builder_for_secrets
 from envbuild.building.dockerfile.builder import context_layers
 from envbuild.building.dockerfile.buildkit import BuildKit
 from envbuild.building.dockerfile.classic import Classic
@@ -18,6 +17,7 @@ from envbuild.common.progress import SILENT, Progress
 from envbuild.lock.model import Lock
 from envbuild.profile.model import Profile
 from envbuild.recipe.model import Recipe
+from envbuild.recipe.needs import require_builder_for_secrets
 from envbuild.resolve.local_projects import require_current_projects
 from envbuild.session.context import Context
 from envbuild.settings import Settings
@@ -56,7 +56,7 @@ def render(context: Context, profile: Profile, folder: Path | None) -> str:
 
 def _rendering(recipe: Recipe, settings: Settings) -> Rendering:
     backend = Classic() if settings.builder == "classic" else BuildKit()
-    require_builder_for_secrets(recipe, backend)
+    require_builder_for_secrets(recipe, has_mounts=backend.has_mounts)
     mirror = AptMirror(settings.apt_mirror)
     return Rendering(backend.has_mounts, settings.cache_dir, settings.registry_mirror, mirror, settings.apt_snapshot)
 

@@ -16,8 +16,8 @@ from envbuild.engine.invocation import Invocation, place_for
 from envbuild.operations.known_failures import failure_of_image, warn_of_failure
 from envbuild.profile.model import Profile
 from envbuild.recipe.checkouts import checkout_variable
+from envbuild.recipe.config import DEFAULT_COMMAND
 from envbuild.recipe.labels import Identity
-from envbuild.recipe.make import DEFAULT_COMMAND
 from envbuild.session.caches import with_caches
 from envbuild.session.context import Context
 from envbuild.session.locate import Use, locate

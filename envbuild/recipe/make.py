@@ -20,7 +20,6 @@ from envbuild.project.folders.listing import Listing, Purpose, named_file
 from envbuild.recipe import driver, metadata
 from envbuild.recipe.checkouts import checkout_files, is_named_with_e
 from envbuild.recipe.conda import added_step, compiler_step, python_step, rdma_step
-from envbuild.recipe.config import DEFAULT_COMMAND as DEFAULT_COMMAND
 from envbuild.recipe.config import VISIBLE_DEVICES, make_config
 from envbuild.recipe.entries import LocalFolder, Text
 from envbuild.recipe.layers import group_wheels

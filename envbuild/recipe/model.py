@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from envbuild.common import layout, limits
@@ -112,18 +111,6 @@ class Recipe:
     def base(self) -> LockedBase:
         """The base, or the parent."""
         return self.start.base
-
-    @property
-    def foundation(self) -> Any:
-        steps = self.stages[Stage.FOUNDATION]
-        return SimpleNamespace(
-            apt_packages=[step for step in steps if isinstance(step, InstallApt)],
-            upgrade=self.steps_of(UpgradeSystem),
-        )
-
-    @property
-    def devel(self) -> Any:
-        return self.stages[Stage.DEVEL]
 
     @property
     def builds(self) -> tuple[BuildWheel, ...]:

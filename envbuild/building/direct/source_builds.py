@@ -29,11 +29,11 @@ from envbuild.common.processes import run_program
 from envbuild.lock.model import Package, SourceKind
 from envbuild.recipe.config import Variables, joined_folders
 from envbuild.recipe.model import Recipe, hash_of
+from envbuild.recipe.needs import OR_AN_ENGINE
 from envbuild.recipe.steps import BuildWheel
 from envbuild.sources.fetch import fetch
 from envbuild.store.workspace import scratch_folder
 
-NEEDS_AN_ENGINE = "build it where there is an engine"
 # As Python says it, and as a shell does.
 _LACKS_A_PROGRAM = re.compile(
     r"No such file or directory: '([\w+-]+)'|sh: (?:line )?\d+: ([\w.+-]+): (?:command )?not found"
@@ -94,7 +94,7 @@ def _build_all(assembler: Assembler, interpreter: tuple[Package, ...]) -> list[P
 
 def _builds_a_binary(name: str) -> InputError:
     message = f"{name} builds a binary, which the direct builder cannot make for the image's system"
-    return InputError(message, f"name a wheel of it, or {NEEDS_AN_ENGINE}")
+    return InputError(message, f"name a wheel of it, or {OR_AN_ENGINE}")
 
 
 def _with_cross_tools(recipe: Recipe) -> tuple[Recipe, tuple[Package, ...]]:
@@ -124,7 +124,7 @@ def _build(build: BuildWheel, python: Path, activation: Variables, scratch: Path
     if has_tried_to_compile(programs):  # also if it went on without, since an engine would give the faster package
         raise _builds_a_binary(name)
     if done.returncode == CANNOT_CUT_OFF:
-        raise HostError(f"cannot build {name} here: {done.stdout.strip()}", f"name a wheel of it, or {NEEDS_AN_ENGINE}")
+        raise HostError(f"cannot build {name} here: {done.stdout.strip()}", f"name a wheel of it, or {OR_AN_ENGINE}")
     if done.returncode:
         raise _explained(name, done.stdout)
 
@@ -132,11 +132,11 @@ def _build(build: BuildWheel, python: Path, activation: Variables, scratch: Path
 def _explained(name: str, log: str) -> EnvbuildError:
     error = explain_failure(log.splitlines())
     if NO_NETWORK.search(error.message):
-        fix = f"{name} downloads what the lock does not pin: name a wheel of it, or {NEEDS_AN_ENGINE}"
+        fix = f"{name} downloads what the lock does not pin: name a wheel of it, or {OR_AN_ENGINE}"
         return EnvbuildError(error.message, fix)
     if lacking := _LACKS_A_PROGRAM.search(error.message):
         fix = f"the build sees none of this host's programs: list the package that has {lacking[1] or lacking[2]} "
-        return EnvbuildError(error.message, fix + f"under `conda` or `build_packages`, or {NEEDS_AN_ENGINE}")
+        return EnvbuildError(error.message, fix + f"under `conda` or `build_packages`, or {OR_AN_ENGINE}")
     return error
 
 

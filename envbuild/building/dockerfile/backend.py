@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from envbuild.common.errors import HostError, InputError
+from envbuild.common.errors import InputError
 from envbuild.common.masking import remember
 from envbuild.common.platform import Platform
 from envbuild.common.progress import Progress
 from envbuild.engine.client import Engine
 from envbuild.recipe.model import Recipe
+from envbuild.recipe.needs import require_builder_for_secrets
 
 
 @dataclass(frozen=True)
@@ -44,17 +45,9 @@ class Backend(Protocol):
         """Build the context, and yield the lines of the log. Raises StepFailed."""
 
 
-def require_builder_for_secrets(recipe: Recipe, backend: Backend) -> None:
-    if recipe.secrets and not backend.has_mounts:
-        raise HostError(
-            "`secrets` need BuildKit: the classic builder and Podman's service would keep them in the image's history",
-            "build with Docker and `docker buildx`, and without --builder classic",
-        )
-
-
 def require_secrets(recipe: Recipe, backend: Backend) -> None:
     """Raise unless the builder can keep them, and each one is set. From then on, they are masked in all output."""
-    require_builder_for_secrets(recipe, backend)
+    require_builder_for_secrets(recipe, has_mounts=backend.has_mounts)
     if recipe.secrets is None:
         return
     for name in recipe.secrets.names:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from envbuild.building.assembly.assembler import Assembler
 from envbuild.building.dockerfile.apt import AptMirror
 from envbuild.building.dockerfile.builder import DockerfileBuilder
-from envbuild.building.dockerfile.offline import OFFLINE_REMEDY, may_have_a_compiler, offline_problems
 from envbuild.building.dockerfile.stages import BuildOptions, Stages, stage_tag, tag_for_hash, working_tag
 from envbuild.building.routes.direct import upload_assembled
 from envbuild.building.routes.engine_blobs import as_assembled
@@ -26,6 +25,7 @@ from envbuild.oci.uploads import Uploads
 from envbuild.recipe.labels import Identity
 from envbuild.recipe.locked import LockedProfile
 from envbuild.recipe.model import Stage
+from envbuild.recipe.needs import OFFLINE_REMEDY, offline_problems
 from envbuild.resolve.local_projects import require_current_projects
 from envbuild.store.net import certificates
 from envbuild.store.workspace import scratch_folder
@@ -183,12 +183,6 @@ class EngineRoute:
 
 
 def _refuse_what_needs_a_network(stages: Stages, locked: LockedProfile) -> None:
-    recipe = locked.recipe
-    problems = offline_problems(recipe, locked.profile, has_system=bool(stages.existing(recipe, Stage.SYSTEM)))
-    has_foundation = stages.existing(recipe, Stage.FOUNDATION) or stages.existing(recipe, Stage.STACK)
-    if recipe.foundation.apt_packages and not may_have_a_compiler(locked.profile) and not has_foundation:
-        problems.append("the compiler comes from apt; `envbuild export bundle` carries a base that has it")
-    if recipe.foundation.upgrade and not has_foundation:
-        problems.append("`apt_upgrade` downloads updates; `envbuild export bundle` carries a base that has them")
-    if problems:
+    ready = [stage for stage in Stage if stages.existing(locked.recipe, stage)]
+    if problems := offline_problems(locked.recipe, locked.profile, ready=ready):
         raise InputError("this cannot be built offline:\n  " + "\n  ".join(problems), OFFLINE_REMEDY)

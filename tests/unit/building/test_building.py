@@ -6,23 +6,17 @@ import pytest
 from envbuild import HostError, InputError, Settings, build, render_profile
 from envbuild.building.build_files import packages_in
 from envbuild.building.dockerfile.apt import AptMirror
-from envbuild.building.dockerfile.offline import offline_problems
 from envbuild.building.dockerfile.output import require_context_folder, write_context
 from envbuild.building.dockerfile.rendering import Dockerfile, Rendering, context_of
 from envbuild.building.failures import explain_failure
 from envbuild.recipe.entries import Text
 from envbuild.recipe.model import REVISION, Stage
-from envbuild.recipe.steps import InstallApt
 from envbuild.session.context import Context
 from tests.rig.site import ROOT
 
 
 def dockerfile_of(profile):
     return Dockerfile(Context().locked(profile).recipe, Rendering(True, profile.folder))
-
-
-def with_steps(recipe, stage, steps):
-    return replace(recipe, stages={**recipe.stages, stage: steps})
 
 
 def test_a_change_to_the_dockerfile_is_weighed_against_the_recipes_revision():
@@ -94,34 +88,10 @@ def test_steps_past_the_twentieth_share_one_layer(golden):
 def test_too_many_layers_are_refused(golden, tmp_path):
     recipe = Context().locked(golden()).recipe
     with pytest.raises(InputError, match="layers"):
-        Dockerfile(with_steps(recipe, Stage.PACKAGES, recipe.package_steps() * 20), Rendering(True, tmp_path))
-
-
-def test_what_downloads_is_named_for_an_offline_build(golden):
-    profile = golden(apt=(), run=("curl x", "pip install --no-index /x"))
-    (problem,) = offline_problems(Context().locked(profile).recipe, profile)
-    assert problem.endswith("`run` downloads: curl x")
-
-
-def test_a_devel_base_brings_the_compiler_for_an_offline_build(golden):
-    profile = golden(apt=(), run=())
-    recipe = with_steps(Context().locked(profile).recipe, Stage.WHEELS, (InstallApt(("gcc",)),))
-    assert "a compiler from apt" in offline_problems(recipe, profile)[0]
-    assert offline_problems(recipe, replace(profile, flavor="devel")) == []
-
-
-def test_apt_needs_no_network_once_the_engine_has_its_stage(golden):
-    profile = golden(run=())
-    recipe = Context().locked(profile).recipe
-    assert "`apt` downloads" in offline_problems(recipe, profile)[0]
-    assert offline_problems(recipe, profile, ready=[Stage.STACK, Stage.SYSTEM]) == []
-
-
-def test_apts_compiler_needs_a_network_unless_a_bundle_or_the_engine_has_it(golden):
-    profile = golden(apt=(), run=())
-    recipe = Context().locked(profile).recipe
-    assert "the compiler comes from apt" in offline_problems(recipe, profile, ready=[])[0]
-    assert offline_problems(recipe, profile) == offline_problems(recipe, profile, ready=[Stage.STACK]) == []
+        Dockerfile(
+            replace(recipe, stages={**recipe.stages, Stage.PACKAGES: recipe.package_steps() * 20}),
+            Rendering(True, tmp_path),
+        )
 
 
 @pytest.mark.parametrize("tags", ["team/name:1", ["team/name:1"]])
