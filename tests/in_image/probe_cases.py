@@ -182,7 +182,7 @@ class Cards(unittest.TestCase):
     def test_bfloat16_only_from_capability_8(self):
         for capability, wanted in (((7, 5), False), ((8, 0), True)):
             with cuda(get_device_capability=capability), mock.patch.object(
-                kernels, "check_matmul", lambda device, dtypes: dtypes
+                kernels, "compare_products", lambda device, dtypes: dtypes
             ):
                 self.assertEqual("bfloat16" in cards.check_matmul(CPU), wanted)
 
