@@ -1,7 +1,7 @@
 """Commands for locks: lock and outdated."""
 
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -18,8 +18,10 @@ from envbuild.cli.publishing import show_changes
 from envbuild.common.errors import worst_status
 from envbuild.common.files import display_path
 from envbuild.profile.family import looks_like_profile
-from envbuild.profile.model import Profile
 from envbuild.session.context import Context
+
+if TYPE_CHECKING:
+    from envbuild.operations.lock import LockRequest, LockResult
 
 
 @click.command("lock")
@@ -45,7 +47,7 @@ def lock_command(
     dry_run: bool,
 ) -> int:
     """Write NAME.lock beside each profile, keeping the pins that still fit."""
-    from envbuild.operations.lock import check_lock
+    from envbuild.operations.lock import LockRequest, check_lock, update_lock
 
     # In `lock --upgrade a.yaml`, the file is no package.
     paths += tuple(value for value in upgrade if value and looks_like_profile(value))
@@ -62,27 +64,24 @@ def lock_command(
                 check_lock(context, profile)
                 show(f"{display_path(profile.lock_path)} is up to date")
             else:
-                _lock(context, profile, upgrade=True if upgrades_everything else packages, dry_run=dry_run)
+                request = LockRequest(profile, upgrade=packages, upgrade_all=upgrades_everything, write=not dry_run)
+                _show_result(request, update_lock(context, request))
         except Exception as error:
             failure = show_error(error, profile.name if len(profiles) > 1 else "")
             status = worst_status([status, failure.status])
     return status
 
 
-def _lock(context: Context, profile: Profile, *, upgrade: bool | list[str], dry_run: bool) -> None:
+def _show_result(request: "LockRequest", result: "LockResult") -> None:
     from envbuild.operations.diff import compare, summarize
-    from envbuild.operations.lock import previous_lock, update_lock
 
-    before = previous_lock(profile)
-    lock = update_lock(context, profile, upgrade=upgrade, write=not dry_run)
-    if before and lock.ordered() == before.ordered():
-        state = "is up to date"
-    else:
-        state = "would change" if dry_run else "written"
+    lock = result.lock
+    changed = "written" if request.write else "would change"
+    state = changed if result.has_changed else "is up to date"
     contents = f"torch {lock.torch}+{lock.variant}, Python {lock.python}, {len(lock.packages)} packages"
-    show(f"{display_path(profile.lock_path)} {state}: {contents}")
-    if before:
-        show_changes(compare(summarize(before), summarize(lock)), "  ")
+    show(f"{display_path(request.profile.lock_path)} {state}: {contents}")
+    if result.previous:
+        show_changes(compare(summarize(result.previous), summarize(lock)), "  ")
 
 
 @click.command("outdated")

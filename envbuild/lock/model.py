@@ -35,6 +35,11 @@ def _require(pattern: str, value: str, what: str) -> None:
         raise ValueError(f"{value!r} is not {what}")
 
 
+def _require_pinned_image(name: str, digest: str) -> None:
+    _require(REFERENCE, name, "an image name")
+    _require(r"sha256:[0-9a-f]{64}", digest, "a digest")
+
+
 class SourceKind(TextEnum):
     """Where a locked file comes from. The comments say what the package's `location` then holds."""
 
@@ -109,8 +114,7 @@ class LockedBase:
     glibc: str
 
     def __post_init__(self) -> None:
-        _require(REFERENCE, self.name, "an image name")
-        _require(r"sha256:[0-9a-f]{64}", self.digest, "a digest")
+        _require_pinned_image(self.name, self.digest)
 
 
 @dataclass(frozen=True)
@@ -142,8 +146,7 @@ class LockedParent:
     cuda_compat: bool | None = field(default=None, metadata=documents.OPTIONAL)
 
     def __post_init__(self) -> None:
-        _require(REFERENCE, self.name, "an image name")
-        _require(r"sha256:[0-9a-f]{64}", self.digest, "a digest")
+        _require_pinned_image(self.name, self.digest)
 
     @property
     def settles_driver(self) -> bool:
@@ -165,7 +168,7 @@ class Lock:
     base: LockedBase
     devel_base: LockedBase | None
     interpreter: tuple[Package, ...]  # Python and its libraries, from conda-forge
-    installers: tuple[Package, ...]  # uv, which builds packages from source. Older locks also have micromamba
+    installers: tuple[Package, ...]  # uv, which builds packages from source. It may also list micromamba
     wheels: tuple[Package, ...]
     builds: tuple[SourceBuild, ...] = ()
     format: int = field(default=1)
@@ -254,7 +257,7 @@ class Lock:
     @property
     def packages(self) -> list[Package]:
         """The Python packages that end up in the image."""
-        return sorted([*self.inherited, *self.own_packages], key=lambda package: package.name)
+        return list(by_name([*self.inherited, *self.own_packages]))
 
     @property
     def from_conda_forge(self) -> list[Package]:
@@ -275,6 +278,11 @@ class Lock:
         return [tool for build in self.builds for tool in build.build_requires]
 
     @property
+    def local_builds(self) -> list[SourceBuild]:
+        """Those of the user's own folders. The others are archives and commits, which cannot change."""
+        return [build for build in self.builds if not build.package.sha256]
+
+    @property
     def files(self) -> list[Package]:
         """Everything that a build takes from the store, which is all but the local folders."""
         tools = (*self.installers, *self.cross_tools, *self.build_tools)
@@ -286,13 +294,13 @@ class Lock:
         return replace(
             self,
             inputs={key: self.inputs[key] for key in (*_INPUT_ORDER, *sorted(self.inputs)) if key in self.inputs},
-            interpreter=_by_name(self.interpreter),
-            compiler=_by_name(self.compiler),
-            conda=_by_name(self.conda),
-            rdma=_by_name(self.rdma),
-            installers=_by_name(self.installers),
-            cross_tools=_by_name(self.cross_tools),
-            wheels=_by_name(self.wheels),
+            interpreter=by_name(self.interpreter),
+            compiler=by_name(self.compiler),
+            conda=by_name(self.conda),
+            rdma=by_name(self.rdma),
+            installers=by_name(self.installers),
+            cross_tools=by_name(self.cross_tools),
+            wheels=by_name(self.wheels),
             builds=tuple(sorted(self.builds, key=lambda build: build.package.name)),
             companions=dict(sorted(self.companions.items())),
             gpus=dict(sorted(self.gpus.items())),
@@ -300,7 +308,7 @@ class Lock:
         )
 
 
-def _by_name(packages: tuple[Package, ...]) -> tuple[Package, ...]:
+def by_name(packages: Iterable[Package]) -> tuple[Package, ...]:
     return tuple(sorted(packages, key=lambda package: package.name))
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from envbuild.common.errors import EnvbuildError
 from envbuild.profile.model import Profile
-from envbuild.resolve.remedies import Remedies
+from envbuild.resolve.advice.remedies import Remedies
 from envbuild.session.context import Context
 from envbuild.validation.report import Report
 
@@ -21,7 +21,7 @@ def with_exact_fixes(context: Context, profile: Profile, report: Report) -> Repo
         for cause, fix in remedies.fixes_for(causes):
             details[cause["check"]] = details[cause["check"]].replace(cause["fix"], fix, 1)
     except EnvbuildError as error:  # the verdict stands without an index
-        context.progress.warn(f"some fixes below are only general ones: {error.message}")
+        context.progress.warn(f"some fixes below are only general ones: {error.message}", error.fix)
     changed = {cause["check"] for cause in causes}
     checks = [replace(check, detail=details[check.name]) if check.name in changed else check for check in report.checks]
     return replace(report, checks=tuple(checks))

@@ -1,6 +1,7 @@
 """`lock`: writes a profile's lock, or says whether it is up to date."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from functools import partial
 
 from packaging.utils import canonicalize_name
@@ -19,15 +20,35 @@ from envbuild.profile.model import Profile
 from envbuild.profile.project_key import follows_the_profile
 from envbuild.project.locks import read_pins
 from envbuild.resolve.base import lock_base
-from envbuild.resolve.child_locker import bare_child, make_child_lock
-from envbuild.resolve.freshness import current_lock, faults, stale_error
-from envbuild.resolve.local_projects import changed_projects
+from envbuild.resolve.freshness import changed_projects, current_lock, stale_error, still_fits
 from envbuild.resolve.locked_plan import assess_locked
-from envbuild.resolve.locker import compiler_fits, make_lock, named_gpus
-from envbuild.resolve.system import with_apt_dates
+from envbuild.resolve.locker import make_lock
+from envbuild.resolve.settled import NO_PARENT, Parent
 from envbuild.session.context import Context
 from envbuild.session.locked import LockedProfile
 from envbuild.settings import Settings
+
+
+@dataclass(frozen=True)
+class LockRequest:
+    """`upgrade` names what may move. With `upgrade_all`, nothing stays of the present lock."""
+
+    profile: Profile
+    upgrade: Collection[str] = ()
+    upgrade_all: bool = False
+    write: bool = True
+
+
+@dataclass(frozen=True)
+class LockResult:
+    """`previous` is the lock that was there before. It is None if there was none, or if it could not be read."""
+
+    lock: Lock
+    previous: Lock | None
+
+    @property
+    def has_changed(self) -> bool:
+        return self.previous is None or self.lock.ordered() != self.previous.ordered()
 
 
 def lock_profile(
@@ -42,59 +63,73 @@ def lock_profile(
 
     `compiler`, `conda`, `rdma`, `apt` and `from` are names too.
     """
-    names = upgrade if isinstance(upgrade, bool) else one_or_several(upgrade)
-    return update_lock(Context(settings, progress), profile, upgrade=names, write=write)
+    names = () if isinstance(upgrade, bool) else one_or_several(upgrade)
+    request = LockRequest(profile, upgrade=names, upgrade_all=upgrade is True, write=write)
+    return update_lock(Context(settings, progress), request).lock
 
 
-def update_lock(
-    context: Context, profile: Profile, *, upgrade: bool | Collection[str] = False, write: bool = True
-) -> Lock:
-    previous = None if upgrade is True else read_lock(profile.lock_path)
-    refuse_anothers_file(profile.lock_path)
-    names: set[str] = set() if isinstance(upgrade, bool) else {canonicalize_name(name) for name in upgrade}
+def update_lock(context: Context, request: LockRequest) -> LockResult:
+    profile = request.profile
+    found = _present_lock(request)
+    previous = None if request.upgrade_all else found
+    names: set[str] = set() if request.upgrade_all else {canonicalize_name(name) for name in request.upgrade}
     wanted = wanted_platform(context, profile)
     if previous and wanted not in (None, previous.target):  # none of its files is of use
         previous = None
     _refuse_the_projects_pins(names, profile)
     if previous and not stale_keys(previous, profile):
         _require_locked(names, previous)
-        if not names and _still_fits(context, profile, previous):
-            return previous
-    pin_base = partial(lock_base, context.bases)
-    catalog, sources = context.catalog, context.sources(profile)
-    if profile.parent:
-        bare = _parent_of(context, profile, previous, names)
-        lock = make_child_lock(profile, bare, catalog, sources, pin_base, previous, names)
-    else:
-        lock = make_lock(profile, catalog, sources, pin_base, None if previous and previous.parent else previous, names)
+        if not names and _can_stay(context, profile, previous):
+            return LockResult(previous, found)
+    lock = make_lock(
+        profile,
+        context.catalog,
+        context.sources(profile),
+        partial(lock_base, context.bases),
+        previous,
+        names,
+        parent=_parent_of(context, profile, previous, names),
+        apt_snapshot=context.settings.apt_snapshot,
+    )
     # A name may be new in this lock, or have just left it.
     _require_locked(names - set(_upgradable(previous) if previous else ()), lock)
-    lock = with_apt_dates(lock, profile, context.settings.apt_snapshot, previous, names)
-    if write:
+    if request.write:
         write_text(profile.lock_path, documents.dump(lock))
-    return lock
+    return LockResult(lock, found)
 
 
 def lock_if_missing(context: Context, profile: Profile) -> LockedProfile:
     if not profile.lock_path.exists():
-        update_lock(context, profile)
+        update_lock(context, LockRequest(profile))
     return context.locked(profile)
 
 
-def _parent_of(context: Context, profile: Profile, previous: Lock | None, upgrade: Collection[str]) -> Lock:
-    """The parent stays at its locked digest, until it is upgraded or the profile names another."""
-    is_kept = previous and "from" not in stale_keys(previous, profile) and not {"from", "base"} & set(upgrade)
-    if previous and previous.parent and is_kept:
-        return bare_child(previous, previous.parent)
-    return read_parent(context, profile)
-
-
-def previous_lock(profile: Profile) -> Lock | None:
-    """The lock as it is now, to show what changes. None if there is none, or if it cannot be read."""
+def _present_lock(request: LockRequest) -> Lock | None:
+    """A damaged lock is made anew if everything is upgraded. Another tool's file is never replaced."""
+    path, lock = request.profile.lock_path, None
     try:
-        return read_lock(profile.lock_path)
+        lock = read_lock(path)
     except InputError:
-        return None
+        if not request.upgrade_all:
+            raise
+    refuse_anothers_file(path)
+    return lock
+
+
+def _can_stay(context: Context, profile: Profile, lock: Lock) -> bool:
+    plan = accepted_plan(assess_locked(profile, lock, context.catalog), context.progress)
+    has_the_snapshot = context.settings.apt_snapshot in ("", lock.apt_snapshot)
+    return has_the_snapshot and still_fits(profile, plan, lock, context.catalog, context.sources(profile))
+
+
+def _parent_of(context: Context, profile: Profile, previous: Lock | None, upgrade: Collection[str]) -> Parent:
+    """The parent stays at its locked digest, until it is upgraded or the profile names another."""
+    if not profile.parent:
+        return NO_PARENT
+    is_upgraded = "from" in upgrade or "base" in upgrade
+    if previous and previous.parent and not is_upgraded and "from" not in stale_keys(previous, profile):
+        return Parent.of(previous.parent, previous)
+    return read_parent(context, profile)
 
 
 def check_lock(context: Context, profile: Profile) -> None:
@@ -102,7 +137,7 @@ def check_lock(context: Context, profile: Profile) -> None:
     lock = current_lock(profile)
     if (wanted := wanted_platform(context, profile)) not in (None, lock.target):
         raise stale_error(profile, f"it is for {lock.target}, and the profile's targets mean {wanted}")
-    if _has_local_projects(lock):
+    if lock.local_builds:
         plan = assess_locked(profile, lock, context.catalog).plan
         if found := list(changed_projects(plan, lock, context.sources(profile))):
             raise stale_error(profile, "; ".join(fault.problem for fault in found))
@@ -111,10 +146,6 @@ def check_lock(context: Context, profile: Profile) -> None:
 def export_requirements(profile: Profile) -> str:
     """The lock as a file for `pip install --require-hashes -r`."""
     return requirements_file(current_lock(profile))
-
-
-def _has_local_projects(lock: Lock) -> bool:
-    return any(not build.package.sha256 for build in lock.builds)
 
 
 def _upgradable(lock: Lock) -> list[str]:
@@ -142,14 +173,3 @@ def _refuse_the_projects_pins(names: Collection[str], profile: Profile) -> None:
         if pin.name in names and (pin.commit or not pin.location) and not follows_the_profile(pin.name):
             message = f"{pin.name} is pinned by {display_path(project.lock_file)}"
             raise InputError(message, "upgrade it there, and run `envbuild lock`")
-
-
-def _still_fits(context: Context, profile: Profile, lock: Lock) -> bool:
-    plan = accepted_plan(assess_locked(profile, lock, context.catalog), context.progress)
-    if list(faults(lock, profile)) or context.settings.apt_snapshot not in ("", lock.apt_snapshot):
-        return False
-    # Neither of these stops a build, but a fresh lock would differ. One with no `names_hash` lists no GPUs.
-    has_other_targets = lock.names_hash and set(lock.gpus) != set(named_gpus(plan, {*context.catalog.gpus, *lock.gpus}))
-    if has_other_targets or not compiler_fits(plan, lock):
-        return False
-    return not list(changed_projects(plan, lock, context.sources(profile)))

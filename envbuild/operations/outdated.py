@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from envbuild.lock.model import Lock
 from envbuild.operations.diff import FILE_SIZES, Change, compare, summarize
-from envbuild.operations.lock import update_lock
+from envbuild.operations.lock import LockRequest, update_lock
 from envbuild.profile.model import Profile
 from envbuild.resolve.freshness import current_lock
 from envbuild.session.context import Context
@@ -13,7 +13,7 @@ from envbuild.session.context import Context
 def outdated(context: Context, profile: Profile) -> list[Change]:
     """What `lock --upgrade` would move. It writes nothing."""
     lock = current_lock(profile)
-    newest = update_lock(context, profile, upgrade=True, write=False)
+    newest = update_lock(context, LockRequest(profile, upgrade_all=True, write=False)).lock
     changes = compare(summarize(_comparable(lock)), summarize(_comparable(newest)))
     return [change for change in changes if change.name != FILE_SIZES]
 

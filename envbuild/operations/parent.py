@@ -12,7 +12,7 @@ from envbuild.operations.known_failures import warn_of_failure
 from envbuild.plan.platforms import MATRIX, platform_of
 from envbuild.profile.model import Profile
 from envbuild.publish.evidence import attached_lock, known_reports
-from envbuild.resolve.child_locker import bare_child
+from envbuild.resolve.settled import Parent
 from envbuild.session.context import Context
 from envbuild.validation.failures import describe, open_failures
 
@@ -32,8 +32,8 @@ def find_parent(context: Context, profile: Profile) -> RemoteImage:
         raise InputError(error.message, error.fix, profile.place("from")) from error
 
 
-def read_parent(context: Context, profile: Profile) -> Lock:
-    """The lock of an image that adds nothing to the parent as it is published now."""
+def read_parent(context: Context, profile: Profile) -> Parent:
+    """The parent as it is published now."""
     context.progress.step(f"looking up {profile.parent}")
     image, wanted = find_parent(context, profile), wanted_platform(context, profile)
     lock = attached_lock(image)
@@ -45,7 +45,7 @@ def read_parent(context: Context, profile: Profile) -> Lock:
         raise InputError(f"{profile.parent} has no {wanted} image, only {lock.target}", fix, profile.place("from"))
     failures = open_failures(known_reports(image, context.cache_dir))
     warn_of_failure(context, profile.parent, describe(failures) if failures else "")
-    return bare_child(lock, _described(profile.parent, image, lock))
+    return Parent.of(_described(profile.parent, image, lock), lock)
 
 
 def _described(name: str, image: RemoteImage, lock: Lock) -> LockedParent:

@@ -39,7 +39,10 @@ def lock_base(bases: Bases, name: str, platform: Platform, glibc: str, *, custom
         bases.progress.step(f"the registry has no {name} for {platform}, so {stand_in} stands in")
         return lock_base(bases, stand_in, platform, glibc, custom=False)
     if local and not digest:
-        bases.progress.warn(f"{name} exists only in this engine, so the lock is not portable")
+        bases.progress.warn(
+            f"{name} exists only in this engine, so the lock is not portable",
+            "push it to a registry, and run `envbuild lock --upgrade base`",
+        )
         return LockedBase(name, local.id, portable=False, glibc=_glibc_of(bases, local.id, name, platform))
     base = LockedBase(name, digest, portable=True, glibc=glibc)
     if custom:

@@ -1,12 +1,13 @@
 """The plan of a profile that has a lock. Where the lock has settled a question, its answer stands."""
 
+from collections.abc import Container
 from dataclasses import replace
 
 from envbuild.catalog import Build, Catalog
 from envbuild.common.versions import numbers
 from envbuild.lock.model import Lock, LockedParent
 from envbuild.plan.advice import Assessment, assess
-from envbuild.plan.model import Finding, Level
+from envbuild.plan.model import Finding, Level, Plan
 from envbuild.plan.parent import with_versions
 from envbuild.plan.platforms import platform_of
 from envbuild.profile.model import Profile
@@ -22,19 +23,9 @@ def assess_locked(profile: Profile, lock: Lock, catalog: Catalog) -> Assessment:
     listed = [
         build for build in catalog.builds_for(lock.target) if (build.torch, build.cuda) == (lock.torch, lock.cuda)
     ]
-    architectures = lock.architectures
-    if not architectures and listed:  # the catalog has learnt them since
-        architectures = listed[-1].architectures
-    locked = Build(
-        lock.torch,
-        lock.variant,
-        lock.cuda,
-        torchvision=lock.companions.get("torchvision", ""),
-        torchaudio=lock.companions.get("torchaudio", ""),
-        cudnn=lock.cudnn,
-        architectures=architectures,
-        platform=str(lock.target),
-    )
+    locked = locked_build(lock)
+    if not locked.architectures and listed:  # the catalog has learnt them since
+        locked = replace(locked, architectures=listed[-1].architectures)
     others = [build for build in catalog.builds if build not in listed]
     builds = sorted([*others, locked], key=lambda build: (numbers(build.torch), numbers(build.cuda)))
     catalog = replace(catalog, builds=tuple(builds), gpus={**lock.gpus, **catalog.gpus})
@@ -54,6 +45,20 @@ def assess_locked(profile: Profile, lock: Lock, catalog: Catalog) -> Assessment:
     return replace(assessment, plan=plan)
 
 
+def locked_build(lock: Lock) -> Build:
+    """The build of torch, as the catalog had it when the lock was made."""
+    return Build(
+        lock.torch,
+        lock.variant,
+        lock.cuda,
+        torchvision=lock.companions.get("torchvision", ""),
+        torchaudio=lock.companions.get("torchaudio", ""),
+        cudnn=lock.cudnn,
+        architectures=lock.architectures,
+        platform=str(lock.target),
+    )
+
+
 def inheriting(profile: Profile, lock: Lock, parent: LockedParent) -> Profile:
     """The profile, with what it takes from its parent. `lock` is either one's."""
     # As in a Dockerfile, a new entrypoint does not get the parent's command as its arguments.
@@ -69,3 +74,14 @@ def inheriting(profile: Profile, lock: Lock, parent: LockedParent) -> Profile:
         imports=tuple(dict.fromkeys((*parent.imports, *profile.imports))),
         skip_imports=tuple(dict.fromkeys((*parent.skip_imports, *profile.skip_imports))),
     )
+
+
+def named_gpus(plan: Plan, known: Container[str]) -> dict[str, str]:
+    """The capability of each target that goes by a known name. A lock records them, as a later catalog may lack one."""
+    return {gpu.name: gpu.capability for gpu in plan.targets if gpu.name in known}
+
+
+def needs_a_locked_compiler(plan: Plan, parent: LockedParent | None) -> bool:
+    """Whether the image must have gcc, and nothing below it brings one."""
+    is_there = parent.has_compiler if parent else plan.profile.flavor.endswith("devel")
+    return plan.compiler and not is_there

@@ -6,6 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 from envbuild.common.archives import checkout_files, pack
 from envbuild.common.errors import HostError, InputError
+from envbuild.common.processes import run_program
 from envbuild.sources.indexes import Sources
 from envbuild.store.net import tool_environment
 
@@ -21,9 +22,7 @@ def check_out(location: str, commit: str, folder: Path, sources: Sources) -> str
         limits = ["-c", "http.lowSpeedLimit=1", "-c", f"http.lowSpeedTime={sources.http.network.timeout}"]
         command = ["git", "-c", "core.autocrlf=false", *limits, *arguments]
         try:
-            return subprocess.run(
-                command, cwd=folder, env=tool_environment(sources.http.network), capture_output=True, text=True
-            )
+            return run_program(command, folder=folder, env=tool_environment(sources.http.network))
         except FileNotFoundError as error:
             raise HostError(f"{location} needs git, which is not installed", "install git") from error
 

@@ -1,12 +1,12 @@
 """The named sources of a lock, at this site's addresses."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from copy import copy
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cache
-from http import HTTPStatus
+from typing import TypeVar
 
 import pypi_simple
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
@@ -21,13 +21,22 @@ from envbuild.project.requirements.model import portable
 from envbuild.settings.parts import Indexes
 from envbuild.sources.links import Link as Link
 from envbuild.sources.links import Source as Source
-from envbuild.sources.links import local_links, page_links
-from envbuild.sources.namesakes import share_a_file
-from envbuild.sources.torch_mirror import through_torch_mirror
+from envbuild.sources.links import share_a_file
+from envbuild.sources.pages import read_page
 from envbuild.store.downloads import Store, local_path
-from envbuild.store.net import Http, refused
+from envbuild.store.net import Http
 
 PYPI = Source(SourceKind.PYPI)
+_PARALLEL_REQUESTS = 6
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def ask_each(question: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """The answer for each item, in their order. Several are asked at once, since each waits for an index."""
+    with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
+        return list(pool.map(question, items))
 
 
 def conda_url(addresses: Indexes) -> str:
@@ -48,7 +57,7 @@ def torch_wheel_url(addresses: Indexes, http: Http) -> str | None:
     """The URL from which this site would download the newest torch wheel for cu118, or None if none is listed."""
     page = _project_page(f"{addresses.torch_index_url}/cu118", "torch")
     urls = {}
-    for link in _read_page(Source(SourceKind.TORCH, "cu118"), page, addresses, http):
+    for link in read_page(Source(SourceKind.TORCH, "cu118"), page, addresses, http):
         try:
             _, version, _, _ = parse_wheel_filename(link.filename)
         except InvalidWheelFilename:
@@ -94,7 +103,7 @@ class Sources:
         ]
         # Under --no-index, a folder of wheels stands in for an index, and outranks the default one.
         self.prefers_find_links = addresses.no_index or any(requirement.no_index for requirement in requirements)
-        self._page = cache(lambda source, url: _read_page(source, url, addresses, self.http))
+        self._page = cache(lambda source, url: read_page(source, url, addresses, self.http))
         self._is_public = cache(self._has_the_public_package)
 
     def with_pinned(self, links: Mapping[str, list[Link]]) -> "Sources":
@@ -106,6 +115,11 @@ class Sources:
     def _profile_sources(self, kind: SourceKind, locations: tuple[str, ...]) -> list[Source]:
         """The torch index is left out: only the torch family may come from it."""
         return [Source(kind, portable(location, self.folder)) for location in locations if not is_torch_index(location)]
+
+    def named_index(self, location: str) -> Source:
+        """The index that a project names for one of its dependencies. Its login is remembered."""
+        self.http.know(location)
+        return Source(SourceKind.INDEX, portable(location, self.folder))
 
     def address(self, source: Source) -> str:
         """The source's URL at this site, with its credentials."""
@@ -250,27 +264,3 @@ def _site_sources(urls: tuple[str, ...], *, is_flat: bool) -> list[Source]:
 def _project_page(index: str, project: str) -> str:
     root, question_mark, query = index.partition("?")
     return f"{root.rstrip('/')}/{project}/{question_mark}{query}"
-
-
-def _read_page(source: Source, url: str, addresses: Indexes, http: Http) -> list[Link]:
-    """The links on one of a source's pages, each at the address from which this site downloads it."""
-    if local := local_path(url):
-        return local_links(source, local)
-    accept = "text/html" if source.is_one_page else pypi_simple.ACCEPT_JSON_PREFERRED
-    response = http.read(url, {"Accept": accept})
-    if _means_no_such_project(response.status_code, source):
-        return []
-    if not response.ok:
-        raise refused(url, response.status_code)
-    links = page_links(source, response, url)
-    if source.name == SourceKind.TORCH:
-        links = through_torch_mirror(links, addresses.torch_index_url, http)
-    return [replace(link, url=http.mirrored(link.url) or link.url) for link in links]
-
-
-def _means_no_such_project(status: int, source: Source) -> bool:
-    if source.is_one_page:  # then the source itself is missing
-        return False
-    if source.name == SourceKind.TORCH:  # a storage bucket, which says 403 for what it lacks
-        return status in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN)
-    return status == HTTPStatus.NOT_FOUND

@@ -1,26 +1,13 @@
-"""Sources of packages, and the links to files that their pages hold."""
+"""Sources of packages, and their links to files."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
-from pathlib import Path
 
-import requests
-from pypi_simple import DistributionPackage, ProjectPage, RepositoryPage, UnsupportedRepoVersionError
-
-from envbuild.common.errors import HostError
-from envbuild.common.urls import redact
+from envbuild.common.files import sha256_of
 from envbuild.lock.model import SourceKind
-from envbuild.store.downloads import file_name
-
-_PACKAGE_FILE = re.compile(r".+\.(whl|tar|gz|tgz|bz2|xz|zip|egg|exe|msi|rpm)", re.IGNORECASE)
-# A page may ask for a login with a form, with words, or by sending the browser on to another page.
-_ASKS_FOR_A_LOGIN = re.compile(
-    r"<form|type=.?password|http-equiv=.?refresh|\b(window|document)\.location|\blocation\.(href|replace)"
-    r"|(?<![\w/.-])(log|sign)[ -]?(in|on)\b|(?<![\w/.-])(sso|authenticat)",
-    re.IGNORECASE,
-)
+from envbuild.store.downloads import Store, file_name, local_path
 
 
 @dataclass(frozen=True)
@@ -64,63 +51,21 @@ class Link:
         return self.filename.endswith(".whl")
 
 
-def page_links(source: Source, response: requests.Response, asked_url: str) -> list[Link]:
-    """The links on a server's page. Whatever is not JSON is read as HTML, since plain servers mislabel their pages."""
-    try:
-        if "json" in response.headers.get("Content-Type", ""):
-            files = ProjectPage.from_json_data(response.json(), response.url).packages
-        else:
-            files = _files_in_html(response.content, response.url)
-    except (ValueError, UnsupportedRepoVersionError) as error:
-        raise HostError(f"{response.url} is not a package index's page", "check the index's URL") from error
-    links = [_link(source, file) for file in files]
-    if not any(_PACKAGE_FILE.fullmatch(link.filename) for link in links) and _is_login_page(response, asked_url):
-        raise HostError(
-            f"{redact(asked_url)} answers with a login page, and not with a list of files",
-            "put the index's login or token in ~/.netrc; or log in to this network or its proxy",
-        )
-    return links
-
-
-def _is_login_page(response: requests.Response, asked_url: str) -> bool:
-    """For a page with no files. An empty page of a project has little but its name, which may be any word."""
-    if "json" in response.headers.get("Content-Type", ""):
+def share_a_file(links: Sequence[Link], public: Sequence[Link], store: Store) -> bool:
+    """Whether both list the very same file. A file's name proves nothing, since anyone can choose it."""
+    by_name = {link.filename: link for link in public}
+    pairs = [(link, by_name[link.filename]) for link in links if link.filename in by_name]
+    if any(link.sha256 and link.sha256 == twin.sha256 for link, twin in pairs):
+        return True
+    unknown = [(link, twin) for link, twin in pairs if not (link.sha256 and twin.sha256)]
+    if not unknown:
         return False
-    project = file_name(asked_url.partition("?")[0].rstrip("/"))
-    text = re.sub(rf"\b{re.escape(project)}\b", "", response.content.decode(errors="replace"))
-    return bool(_ASKS_FOR_A_LOGIN.search(text))
+    link, twin = min(unknown, key=lambda pair: pair[1].size or 0)  # only one, since it may have to be downloaded
+    return _sha256(link, store) == _sha256(twin, store)
 
 
-def local_links(source: Source, path: Path) -> list[Link]:
-    """The links in an HTML file or in a project's index.html, or else the files in a folder."""
-    page = path
-    if path.is_dir() and not source.is_one_page:
-        page = path / "index.html"
-    if page.is_file():
-        return [_link(source, file) for file in _files_in_html(page.read_bytes(), page.as_uri())]
-    if path.is_dir():
-        return [Link(source, file.as_uri()) for file in sorted(path.iterdir())]
-    return []
-
-
-def _files_in_html(html: bytes, url: str) -> list[DistributionPackage]:
-    anchors = RepositoryPage.from_html(html, url).links
-    for anchor in anchors:
-        if "data-dist-info-metadata" in anchor.attrs:  # the name before PEP 714, which pypi_simple does not read
-            anchor.attrs.setdefault("data-core-metadata", anchor.attrs["data-dist-info-metadata"])
-    return [DistributionPackage.from_link(anchor) for anchor in anchors]
-
-
-def _link(source: Source, file: DistributionPackage) -> Link:
-    # A hash becomes a file's name in the store, so nothing else may pass for one.
-    sha256 = re.match(r"[0-9a-f]{64}", file.digests.get("sha256", ""))
-    return Link(
-        source,
-        file.url,
-        sha256=sha256[0] if sha256 else "",
-        size=file.size,
-        has_metadata=bool(file.has_metadata),
-        yanked=file.is_yanked,
-        uploaded=file.upload_time.date() if file.upload_time else None,
-        requires_python=file.requires_python or "",
-    )
+def _sha256(link: Link, store: Store) -> str:
+    if link.sha256:
+        return link.sha256
+    path = local_path(link.url)
+    return sha256_of(path) if path else store.download(link.url)

@@ -1,41 +1,40 @@
 """Says so when the solver has gone back to an older release of a requested package, to fit the image's torch."""
 
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import timedelta
 
 from packaging.version import Version
 
 from envbuild.catalog import Catalog
-from envbuild.lock.model import Package, with_dependencies
+from envbuild.lock.model import with_dependencies
 from envbuild.plan.alternatives import describe_move
 from envbuild.probe.packages.findings import few
 from envbuild.project.requirements.model import admits
 from envbuild.resolve.advice.conflicts import plans_that_meet, unmet_wants
 from envbuild.resolve.advice.releases import Releases
-from envbuild.resolve.solver import Solver
-from envbuild.resolve.wheels.index_packages import PARALLEL_REQUESTS, Pins
+from envbuild.resolve.solving.solver import Solver
+from envbuild.resolve.wheels.from_indexes import Pins
+from envbuild.sources.indexes import ask_each
 
 # A release that is this much older than the image's torch was never tried with it.
 _FAR_OLDER = timedelta(days=60)
 
 
 class BackOffs:
-    """`previous` holds the earlier lock's packages that should stay. Nothing is said of those again."""
+    """Nothing is said again of a package that stays from the earlier lock."""
 
-    def __init__(self, solver: Solver, catalog: Catalog, previous: Mapping[str, Package]) -> None:
+    def __init__(self, solver: Solver, catalog: Catalog) -> None:
         self.solver = solver
         self.plan = solver.plan
         self.catalog = catalog
-        self.previous = previous
-        self.releases = Releases(solver.index.platform, solver.sources)
+        self.kept = solver.kept
+        self.releases = Releases(solver.platform, solver.sources)
 
     def tell(self, pins: Pins) -> None:
         names = {entry.name for entry in self.solver.requested.from_indexes} & set(pins)
         chosen = {name: pins[name].version for name in sorted(names) if self._is_new(name, pins[name].version)}
-        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-            list(pool.map(self._tell_of, chosen, chosen.values()))
+        ask_each(lambda name: self._tell_of(name, chosen[name]), chosen)
         if self.solver.inherited.parent:
             self._tell_of_the_parents_pins(self.solver.inherited.parent.name, chosen)
 
@@ -53,8 +52,8 @@ class BackOffs:
                 f"{other} {held[other].version}" for other in others if free[other].version != held[other].version
             ]
             self.solver.sources.progress.warn(
-                f"{name} went back from {free[name].version} to {version}, to fit what {parent} holds: {few(changed)}\n"
-                f"  fix: add {name} to the parent; or write `{name}=={version}` if you do mean that release"
+                f"{name} went back from {free[name].version} to {version}, to fit what {parent} holds: {few(changed)}",
+                f"add {name} to the parent; or write `{name}=={version}` if you do mean that release",
             )
 
     def _newest(self, name: str) -> Version | None:
@@ -64,7 +63,7 @@ class BackOffs:
         return next((version for version in versions if admits(specifier, str(version))), None)
 
     def _is_new(self, name: str, version: str) -> bool:
-        is_kept = name in self.previous and self.previous[name].version == version and "torch" in self.previous
+        is_kept = name in self.kept and self.kept[name].version == version and "torch" in self.kept
         return bool(version) and not is_kept and self.solver.index.pinned.get(name) != version
 
     def _tell_of(self, name: str, chosen: str) -> None:
@@ -86,7 +85,7 @@ class BackOffs:
         fixes = [f"write `{name}=={chosen}` if you do mean that release"]
         if other := next(plans_that_meet(wants[:1], self.plan, self.catalog), None):
             fixes.insert(0, describe_move(self.plan.profile, other))
-        progress.warn(f"{message}\n  fix: {'; or '.join(fixes)}")
+        progress.warn(message, "; or ".join(fixes))
 
     def _is_made_for_our_torch(self, name: str, version: str) -> bool:
         """Whether the release pins torch. uv names that pin if it is offered a torch that nothing can want."""

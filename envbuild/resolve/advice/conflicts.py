@@ -13,8 +13,8 @@ from envbuild.plan.alternatives import describe_move, plans_with_other_torch
 from envbuild.plan.model import Plan
 from envbuild.probe.packages.findings import profile_line
 from envbuild.project.requirements.model import Requirement, admits
-from envbuild.resolve.solver import Solver
-from envbuild.resolve.wheels.uv import Conflict
+from envbuild.resolve.solving.solver import Solver
+from envbuild.resolve.wheels.uv import NoSolution
 
 _MOST_TRIALS = 4  # of each kind, since each runs uv again
 _CLAUSES = r"(?:[<>=!~]=?\d[\w.*+!]*,? ?)+"
@@ -64,7 +64,7 @@ def plans_that_meet(wants: Sequence[Want], plan: Plan, catalog: Catalog) -> Iter
     return plans_with_other_torch(plan, builds, catalog)
 
 
-def explain_conflict(conflict: Conflict, solver: Solver, catalog: Catalog) -> InputError:
+def explain_conflict(conflict: NoSolution, solver: Solver, catalog: Catalog) -> InputError:
     plan = solver.plan
     wants = unmet_wants(conflict.explanation, plan.build)
     named = [entry for entry in _entries(solver) if _is_named(entry.name, conflict.explanation)]
@@ -91,7 +91,7 @@ def explain_conflict(conflict: Conflict, solver: Solver, catalog: Catalog) -> In
 
 
 def _clash_with_parent(
-    conflict: Conflict, parent: str, solver: Solver, catalog: Catalog, fixes: list[str], place: str
+    conflict: NoSolution, parent: str, solver: Solver, catalog: Catalog, fixes: list[str], place: str
 ) -> InputError:
     build = solver.plan.build
     if wants := unmet_wants(conflict.explanation, build):

@@ -8,11 +8,11 @@ from collections.abc import Container
 from packaging.version import Version
 
 from envbuild.resolve.advice.releases import Releases
-from envbuild.resolve.solver import Solver
+from envbuild.resolve.solving.solver import Solver
 from envbuild.resolve.wheels.default_index import Namesakes, is_exact
-from envbuild.resolve.wheels.index_packages import Pins
+from envbuild.resolve.wheels.from_indexes import Pins
 from envbuild.resolve.wheels.selection import by_version
-from envbuild.sources.indexes import Link
+from envbuild.sources.links import Link
 
 
 def settle_doubts(pins: Pins, solver: Solver, decided: Container[str]) -> None:
@@ -38,7 +38,7 @@ def _what_pip_takes(name: str, public: list[Link], pins: Pins, solver: Solver) -
     """A newer public release that nothing rules out."""
     listed = by_version(public, name)
     entries = solver.requested.about(name)
-    for release in Releases(solver.index.platform, solver.sources).usable(name):
+    for release in Releases(solver.platform, solver.sources).usable(name):
         version = release.version
         if version in listed and all(entry.admits(str(version)) for entry in entries):
             is_newer = version > Version(pins[name].version)

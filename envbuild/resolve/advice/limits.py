@@ -1,8 +1,7 @@
 """Holds numpy and setuptools back for the packages that cannot work with their newest releases, and do not say so."""
 
 import zipfile
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -14,12 +13,12 @@ from envbuild.lock.model import Package, SourceKind, with_dependencies
 from envbuild.plan.model import ALWAYS_INSTALLED
 from envbuild.project.requirements.model import admits
 from envbuild.resolve.advice.releases import Releases
-from envbuild.resolve.solver import Solver
+from envbuild.resolve.solving.solver import Solver
 from envbuild.resolve.wheels.dependencies import parse_dependency
-from envbuild.resolve.wheels.index_packages import PARALLEL_REQUESTS
 from envbuild.resolve.wheels.resolved import Resolved
-from envbuild.resolve.wheels.uv import SETUPTOOLS_WITH_PKG_RESOURCES, Conflict
+from envbuild.resolve.wheels.uv import SETUPTOOLS_WITH_PKG_RESOURCES, NoSolution
 from envbuild.resolve.wheels.wheel_contents import imports_pkg_resources, needs_numpy_1
+from envbuild.sources.indexes import ask_each
 
 
 @dataclass(frozen=True)
@@ -50,13 +49,11 @@ _BREAKS = (
 
 
 class Limits:
-    """`previous` holds the earlier lock's packages that should stay, by name."""
-
-    def __init__(self, solver: Solver, previous: Mapping[str, Package]) -> None:
+    def __init__(self, solver: Solver) -> None:
         self.solver = solver
         self.sources = solver.sources
-        self.previous = previous
-        self.releases = Releases(solver.index.platform, solver.sources)
+        self.kept = solver.kept
+        self.releases = Releases(solver.platform, solver.sources)
         self.considered: set[str] = set()
 
     def add_needed(self, chosen: list[Resolved]) -> bool:
@@ -83,15 +80,14 @@ class Limits:
             # These two were locked together before, and were looked at then.
             if not (self._is_kept(breaking) and self._is_kept(resolved.package))
         ]
-        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-            answers = pool.map(lambda wheel: self._is_affected(known, wheel), wheels)
-            affected = [wheel for wheel, answer in zip(wheels, answers, strict=True) if answer]
+        answers = ask_each(lambda wheel: self._is_affected(known, wheel), wheels)
+        affected = [wheel for wheel, answer in zip(wheels, answers, strict=True) if answer]
         # An extension is built with the image's own setuptools.
         extensions = [resolved for resolved in chosen if resolved.build and resolved.build.extension]
         return affected + [resolved.package for resolved in extensions if known.limit in resolved.tools]
 
     def _is_kept(self, package: Package) -> bool:
-        return package.name in self.previous and self.previous[package.name].sha256 == package.sha256
+        return package.name in self.kept and self.kept[package.name].sha256 == package.sha256
 
     def _is_affected(self, known: _Break, wheel: Package) -> bool:
         if known.only_binaries and wheel.filename.endswith("-any.whl"):
@@ -126,12 +122,12 @@ class Limits:
         solver.wheels_only.append(known.name)
         try:
             solver.solve()
-        except Conflict:
+        except NoSolution:
             solver.limits.pop()
             solver.wheels_only.pop()
             progress.warn(
-                f"{cause}, but `{known.limit}` does not fit this Python and the other packages\n"
-                f"  fix: pin a newer {first.name}; or add `constraints: [{known.limit}]` to see what stands in its way"
+                f"{cause}, but `{known.limit}` does not fit this Python and the other packages",
+                f"pin a newer {first.name}; or add `constraints: [{known.limit}]` to see what stands in its way",
             )
             return False
         progress.step(f"taking {known.limit}: {cause}")

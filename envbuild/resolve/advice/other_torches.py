@@ -4,7 +4,7 @@ from packaging.version import Version
 
 from envbuild.common.errors import InputError
 from envbuild.plan.built_for import describe, is_exempt, matching_wheel_fix, names_a_torch, wheel_mismatch
-from envbuild.resolve.solver import Solver
+from envbuild.resolve.solving.solver import Solver
 from envbuild.resolve.wheels.resolved import Resolved
 from envbuild.resolve.wheels.selection import by_version
 
@@ -37,7 +37,7 @@ def _wheels_that_name_a_torch(name: str, solver: Solver) -> dict[Version, str]:
         return {}
     wheels = {}
     for version, links in by_version(solver.sources.candidates(name), name).items():
-        wheel = solver.index.platform.best_wheel(links)
+        wheel = solver.platform.best_wheel(links)
         if wheel and names_a_torch(version.local or ""):
             wheels[version] = wheel.filename
     return wheels

@@ -10,7 +10,8 @@ from packaging.version import Version
 from envbuild.catalog import TORCH_FAMILY
 from envbuild.project.requirements.model import admits
 from envbuild.resolve.wheels.selection import WheelPlatform, by_version
-from envbuild.sources.indexes import PYPI, Link, Sources
+from envbuild.sources.indexes import PYPI, Sources
+from envbuild.sources.links import Link
 
 
 @dataclass(frozen=True)

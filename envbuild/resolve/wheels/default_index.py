@@ -18,7 +18,8 @@ from envbuild.resolve.wheels.requested import Requested
 from envbuild.resolve.wheels.resolved import Entry
 from envbuild.resolve.wheels.selection import by_version
 from envbuild.resolve.wheels.uv import Pin
-from envbuild.sources.indexes import PYPI, Link, Source, Sources, missing_extra_source
+from envbuild.sources.indexes import PYPI, Sources, missing_extra_source
+from envbuild.sources.links import Link, Source
 
 
 def bars_default_index(requirement: Requirement, sources: Sources) -> bool:
@@ -89,7 +90,7 @@ class Namesakes:
         )
         if not is_the_sites and self.source not in sources.late_indexes:
             raise InputError(message, fix, place)
-        sources.progress.warn(f"{message}. The lock has {taken}\n  fix: {fix}")
+        sources.progress.warn(f"{message}. The lock has {taken}", fix)
 
 
 def is_exact(requirement: Requirement) -> bool:

@@ -9,7 +9,8 @@ from envbuild.common.files import hash_of_stream
 from envbuild.lock.model import Package, SourceKind, with_dependencies
 from envbuild.plan.model import ALWAYS_INSTALLED
 from envbuild.project.requirements.model import HASH_BY_LENGTH, Requirement
-from envbuild.sources.indexes import Link, Sources
+from envbuild.sources.indexes import Sources
+from envbuild.sources.links import Link
 
 _FRAGMENT = re.compile(r"[#&](md5|sha1|sha224|sha256|sha384|sha512)=([0-9a-fA-F]+)")
 

@@ -5,7 +5,6 @@ one, envbuild writes a page into a folder, and uv searches that folder first.
 """
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from html import escape
 from pathlib import Path
 
@@ -13,9 +12,8 @@ from packaging.version import Version
 
 from envbuild.catalog import TORCH_FAMILY
 from envbuild.resolve.wheels.selection import by_version
-from envbuild.sources.indexes import PYPI, Link, Source, Sources
-
-PARALLEL_REQUESTS = 6
+from envbuild.sources.indexes import PYPI, Sources, ask_each
+from envbuild.sources.links import Link, Source
 
 
 def indexes_for_uv(sources: Sources) -> list[Source]:
@@ -47,9 +45,8 @@ class Pages:
         self._seen.update(new)
         if indexes_for_uv(self.sources) == [PYPI]:
             new = [name for name in new if self.sources.is_confined(name)]
-        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-            pages = {name: page for name, page in zip(new, pool.map(self._page, new), strict=True) if page}
-            limits = [limit for limit in pool.map(self._limit, new) if limit]
+        pages = {name: page for name, page in zip(new, ask_each(self._page, new), strict=True) if page}
+        limits = [limit for limit in ask_each(self._limit, new) if limit]
         self.links |= pages
         self.limits += limits
         return bool(pages or limits)

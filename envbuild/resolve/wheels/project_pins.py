@@ -1,8 +1,8 @@
 """The pins of the project's own lock. The image gets their very files wherever they fit, and says why not elsewhere."""
 
 from collections.abc import Container, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import cached_property
 
 from packaging.version import Version
 
@@ -16,10 +16,11 @@ from envbuild.profile.model import Profile
 from envbuild.profile.project_key import follows_the_profile
 from envbuild.project.locks import LockedPin, read_pins
 from envbuild.project.requirements.model import Requirement, portable
-from envbuild.resolve.wheels.index_pages import PARALLEL_REQUESTS
-from envbuild.resolve.wheels.project_files import PinnedFiles, usable_files
+from envbuild.resolve.wheels.pinned_files import PinnedFiles, usable_files
+from envbuild.resolve.wheels.project_sources import Redirect, redirects
 from envbuild.resolve.wheels.selection import WheelPlatform
-from envbuild.sources.indexes import Link, Source, Sources
+from envbuild.sources.indexes import Sources, ask_each
+from envbuild.sources.links import Link, Source
 
 _NAMES_SHOWN = 12
 
@@ -51,14 +52,18 @@ class ProjectPins:
             if not entry.from_project and entry.location not in repeated and platform.satisfies(entry.marker):
                 self._own_entries.setdefault(entry.name, []).append(entry)
 
+    @cached_property
+    def redirects(self) -> Mapping[str, Redirect]:
+        """The sources that the project itself names for its dependencies, by their names."""
+        return redirects(self.project.path, self.platform, chosen=self.project) if self.project else {}
+
     def find_files(self, sources: Sources, inherited: Container[str]) -> Sources:
         """The sources, in which a pinned package has only the files of those that truly have it."""
         pins = [pin for pin in self.pins.values() if self._is_followed(pin.name) and pin.name not in inherited]
         self.located = {pin.name: pin for pin in pins if pin.location and not self._is_overridden(pin)}
         from_indexes = [pin for pin in pins if pin.version and not pin.location and (pin.index or pin.files)]
         from_indexes = [pin for pin in from_indexes if not self._is_for_another_cuda(pin)]
-        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-            found = list(pool.map(lambda pin: self._links(pin, sources), from_indexes))
+        found = ask_each(lambda pin: self._links(pin, sources), from_indexes)
         return sources.with_pinned({pin.name: links for pin, links in zip(from_indexes, found, strict=True) if links})
 
     def _is_followed(self, name: str) -> bool:
@@ -196,7 +201,7 @@ class ProjectPins:
             if name in self.pins and name not in different and not follows_the_profile(name):
                 progress.warn(f"the image does not hold the file that {lock_file} names for {name}: {reason}")
         if unpinned := sorted(set(departures) - set(self.pins)):
-            progress.warn(f"{lock_file} has no pin of {_first_few(unpinned)}\n  fix: bring that lock up to date")
+            progress.warn(f"{lock_file} has no pin of {_first_few(unpinned)}", "bring that lock up to date")
 
     def _tell_of_libraries(self, held: dict[str, Package], progress: Progress) -> None:
         """`check` has judged torch and its companions. Which libraries come with them is known only now."""

@@ -15,7 +15,8 @@ from envbuild.common.versions import numbers
 from envbuild.lock.model import Lock, Package
 from envbuild.plan.model import ALWAYS_INSTALLED
 from envbuild.project.requirements.pip_options import wheels
-from envbuild.sources.indexes import Link, Sources
+from envbuild.sources.indexes import Sources
+from envbuild.sources.links import Link
 
 # In this module, a level is the N of glibc 2.N.
 _OLDEST_LEVEL = 5

@@ -15,7 +15,8 @@ from envbuild.project.requirements.model import admits
 from envbuild.resolve.wheels.dependencies import parse_dependencies
 from envbuild.resolve.wheels.metadata import Metadata, parse_metadata, wheel_metadata
 from envbuild.resolve.wheels.selection import WheelPlatform, by_version, pin
-from envbuild.sources.indexes import PYPI, Link, Source, Sources
+from envbuild.sources.indexes import PYPI, Sources
+from envbuild.sources.links import Link, Source
 
 _FIRST_WITH_SUFFIX_ON_ARM = {"torch": "2.6", "torchvision": "0.25", "torchaudio": "2.10"}
 

@@ -12,13 +12,15 @@ from uv import find_uv_bin
 
 from envbuild.catalog import Build
 from envbuild.common.errors import EnvbuildError, HostError, InputError
+from envbuild.common.processes import run_program
 from envbuild.common.urls import without_login
 from envbuild.project.requirements.pip_options import ALL, prereleases, wheels
 from envbuild.resolve.wheels.dependencies import parse_dependencies
 from envbuild.resolve.wheels.index_pages import Pages, indexes_for_uv, tries_later_indexes
 from envbuild.resolve.wheels.metadata import write_empty_stubs
 from envbuild.resolve.wheels.selection import WheelPlatform
-from envbuild.sources.indexes import Source, Sources
+from envbuild.sources.indexes import Sources
+from envbuild.sources.links import Source
 from envbuild.store.net import tool_environment
 from envbuild.store.workspace import scratch_folder, tool_cache_for
 
@@ -37,7 +39,7 @@ _ALL_VERSIONS = re.compile(r"all versions of ([a-z0-9][a-z0-9-]*)")
 _SHOWN_AT_EACH_END = 1500
 
 
-class Conflict(InputError):
+class NoSolution(InputError):
     """No versions fit together. `explanation` is uv's own, in full."""
 
     explanation = ""
@@ -87,15 +89,8 @@ def run_uv(
     }
     # uv keeps logins out of its cache, but not the tokens in a URL's path or query.
     with tool_cache_for(without_login(configuration), sources.store.cache_dir, "uv") as cache:
-        done = subprocess.run(
-            [find_uv_bin(), *arguments],
-            cwd=folder,
-            env=env | {"UV_CACHE_DIR": str(cache)},
-            input=configuration,
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
+        env["UV_CACHE_DIR"] = str(cache)
+        done = run_program([find_uv_bin(), *arguments], folder=folder, env=env, stdin=configuration)
     if done.returncode and "No solution found" in done.stderr:
         # uv takes a login page for a page with no files. Reading that page here names the true cause.
         for name in _names(done.stderr, _NOT_FOUND):
@@ -229,7 +224,7 @@ def explain(output: str) -> EnvbuildError:
     if re.search(r"\(40[13] |40[13] (Unauthorized|Forbidden)|lack of valid authentication|Missing credentials", whole):
         return HostError(f"an index refuses access:\n{text}", "put the login in ~/.netrc, or in the index's URL")
     if "No solution found" in whole:
-        conflict = Conflict(f"the packages do not fit together:\n{text}", "loosen or remove the pins named above")
+        conflict = NoSolution(f"the packages do not fit together:\n{text}", "loosen or remove the pins named above")
         conflict.explanation = whole
         return conflict
     if re.search("Failed to fetch|error sending request|Request failed|No space left", whole):

@@ -116,14 +116,14 @@ class Site:
         if previous is None:  # one that gives Python, and no packages
             previous = replace(GOLDEN, inputs=lock_inputs(profile), builds=())
             upgrade = ["base", *(package.name for package in previous.packages)]
-        return locker.make_lock(profile, load_catalog(), self.sources(profile), self._lock_base, previous, upgrade)
+        return locker.make_lock(profile, load_catalog(), self.sources(profile), self.lock_base, previous, upgrade)
 
     def locked(self, text="", previous=None, upgrade=()):
         """Each package's version and source, by name."""
         lock = self.lock(text, previous, upgrade)
         return {package.name: (package.version, package.source) for package in lock.packages}
 
-    def _lock_base(self, name, platform, glibc, *, custom):
+    def lock_base(self, name, platform, glibc, *, custom):
         self.bases_asked.append((name, custom))
         return replace(GOLDEN.base, name=name)
 

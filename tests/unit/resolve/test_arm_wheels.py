@@ -21,7 +21,7 @@ def locked(site, torch, cuda, more=""):
     )
     previous = replace(GOLDEN, inputs=lock_inputs(profile), builds=(), torch=torch)  # it gives Python
     upgrade = ["base", *(package.name for package in previous.packages)]
-    lock = make_lock(profile, load_catalog(), site.sources(profile), site._lock_base, previous, upgrade)
+    lock = make_lock(profile, load_catalog(), site.sources(profile), site.lock_base, previous, upgrade)
     return {package.name: (package.version, package.source) for package in lock.packages}
 
 

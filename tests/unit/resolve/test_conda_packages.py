@@ -1,17 +1,13 @@
 """The `conda` key, solved by the real solver in a channel of made-up records."""
 
 import json
-from dataclasses import replace
 
 import pytest
 
 from envbuild import InputError
+from envbuild.catalog import load_catalog
 from envbuild.common.files import sha256_of_text
-from envbuild.common.platform import LINUX_AMD64
-from envbuild.lock.inputs import lock_inputs
-from envbuild.resolve.conda.interpreter import lock_conda
-from envbuild.resolve.conda.packages import with_conda_packages
-from tests.unit.lock.samples import GOLDEN
+from envbuild.resolve.locker import make_lock
 
 
 class Channel:
@@ -21,10 +17,8 @@ class Channel:
         self.add("libz", "1")
         self.add("libz", "2")
         self.add("python", "3.11.9", "libz", build="0_cpython")
-        interpreter = lock_conda(
-            "3.11", LINUX_AMD64, "2.35", site.sources(site.profile()), with_compiler=False
-        ).interpreter
-        self.bare = replace(GOLDEN, interpreter=interpreter)
+        site.public.add("uv")
+        self.bare = self._make_lock("", None, ())
 
     def add(self, name, version, *depends, build="0"):
         filename = f"{name}-{version}-{build}.conda"
@@ -34,9 +28,12 @@ class Channel:
         self.site.write("conda/noarch/repodata.json", "{}")
 
     def lock(self, entries, previous=None, upgrade=()):
-        profile = self.site.profile(f"conda: [{entries}]")
-        lock = replace(self.bare, inputs=lock_inputs(profile))
-        return with_conda_packages(lock, profile, self.site.sources(profile), previous, upgrade)
+        return self._make_lock(f"conda: [{entries}]\n", previous or self.bare, upgrade)
+
+    def _make_lock(self, text, previous, upgrade):
+        profile = self.site.profile(text + "compiler: false\nrdma: false\n")
+        sources = self.site.sources(profile)
+        return make_lock(profile, load_catalog(), sources, self.site.lock_base, previous, upgrade)
 
 
 @pytest.fixture

@@ -6,8 +6,7 @@ from envbuild.catalog import load_catalog
 from envbuild.common import documents
 from envbuild.common.errors import InputError
 from envbuild.lock.model import SourceKind, hash_of_names
-from envbuild.resolve.freshness import Fault, current_lock, faults
-from envbuild.resolve.local_projects import changed_projects
+from envbuild.resolve.freshness import Fault, changed_projects, current_lock, faults
 from envbuild.resolve.locked_plan import assess_locked
 from tests.rig import packages
 from tests.unit.lock.samples import GOLDEN, golden_with, package

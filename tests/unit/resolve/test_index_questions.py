@@ -5,7 +5,7 @@ import pytest
 from envbuild.catalog import load_catalog
 from envbuild.importing.importer import import_profile
 from envbuild.profile.model import Profile
-from envbuild.resolve.index_questions import IndexQuestions
+from envbuild.resolve.advice.index_questions import IndexQuestions
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import pytest
 
-from envbuild.project.setup_script import setup_imports
 from tests.rig import packages
 from tests.rig.binaries import NUMPY_1, NUMPY_2, binary
 
@@ -62,17 +61,3 @@ def prepare_metadata_for_build_wheel(folder, config_settings=None):
     (build,) = site.lock("packages: [source]\nbuild_packages: [helper]").builds
     assert "helper" in {tool.name for tool in build.build_requires}
     assert not [path for _, path, _ in server.requests if path.startswith("/files/torch")]
-
-
-@pytest.mark.parametrize(
-    ("source", "imports_torch"),
-    [
-        ("import torch", True),
-        ("def main():\n    from torch.utils.cpp_extension import CUDAExtension", True),
-        ("import os\nif os.getenv('EXT') == '1':\n    from torch.utils.cpp_extension import CUDAExtension", False),
-        ("try:\n    import torch\nexcept ImportError:\n    pass", False),
-        ("text = 'import torch'", False),
-    ],
-)
-def test_whether_a_setup_script_needs_torch(source, imports_torch):
-    assert ("torch" in setup_imports(source.encode())) == imports_torch

@@ -6,7 +6,8 @@ from envbuild import InputError, check, load_profiles
 from envbuild.catalog import load_catalog
 from envbuild.common import documents
 from envbuild.lock.model import LockedParent, parse_lock
-from envbuild.resolve.child_locker import bare_child, make_child_lock
+from envbuild.resolve.locker import make_lock
+from envbuild.resolve.settled import Parent
 
 NAME = "registry.invalid/team/base:stable"
 
@@ -23,7 +24,7 @@ def child(site):
 
     def child(text):
         (profile,) = load_profiles(site.write("child.yaml", f"from: {NAME}\n{text}"))
-        lock = make_child_lock(profile, bare_child(held, parent), load_catalog(), site.sources(profile), None, None, ())
+        lock = make_lock(profile, load_catalog(), site.sources(profile), None, parent=Parent.of(parent, held))
         profile.lock_path.write_text(documents.dump(lock))
         return lock
 

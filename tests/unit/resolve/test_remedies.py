@@ -2,7 +2,7 @@ import pytest
 
 from envbuild import check
 from envbuild.catalog import load_catalog
-from envbuild.resolve.remedies import Remedies
+from envbuild.resolve.advice.remedies import Remedies
 from tests.rig.binaries import binary
 
 HUB = {"0.21.3": "2024-02-29", "0.21.4": "2024-03-06", "0.22.0": "2024-03-25", "0.23.2": "2024-05-24"}

@@ -2,7 +2,8 @@ import pytest
 
 from envbuild.resolve.wheels.selection import WheelPlatform, by_version
 from envbuild.resolve.wheels.uv import explain
-from envbuild.sources.indexes import PYPI, Link
+from envbuild.sources.indexes import PYPI
+from envbuild.sources.links import Link
 
 PLATFORM = WheelPlatform("3.7.12", "2.27")
 

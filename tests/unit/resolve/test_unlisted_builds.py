@@ -27,7 +27,7 @@ def lock(site, torch, cuda, more="", python="3.11"):
     # It gives Python, and no packages.
     previous = replace(GOLDEN, inputs=lock_inputs(profile), builds=(), torch=torch, python=f"{python}.0")
     upgrade = ["base", *(package.name for package in previous.packages)]
-    return make_lock(profile, load_catalog(), site.sources(profile), site._lock_base, previous, upgrade)
+    return make_lock(profile, load_catalog(), site.sources(profile), site.lock_base, previous, upgrade)
 
 
 def family(lock):

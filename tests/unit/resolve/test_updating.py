@@ -1,6 +1,7 @@
 """`lock` on a profile that has a lock already, or another file in its place. The solvers are the real ones."""
 
 import json
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -12,11 +13,11 @@ from envbuild.common import documents
 from envbuild.common.files import sha256_of_text
 from envbuild.lock.model import LockedBase, read_lock
 from envbuild.operations import lock as operation
-from envbuild.resolve.conda import interpreter
+from envbuild.resolve.conda.solver import CondaSolver
 from envbuild.session.context import Context
 from tests.rig import packages
 from tests.unit.fuzzing import quick
-from tests.unit.lock.samples import GOLDEN
+from tests.unit.lock.samples import GOLDEN, GOLDEN_PATH
 
 FIRST = {"torch": "2.4.1", "cuda": "11.8", "python": "3.11"}
 RECORDS = [
@@ -71,17 +72,36 @@ def lab(site, monkeypatch):
     def lock_base(bases, name, platform, glibc, *, custom):
         return LockedBase(name, "sha256:" + sha256_of_text(name), portable=True, glibc=glibc)
 
-    solve, solved = interpreter.solve_environments, {}
-
-    def solve_once(environments, glibc, sources):  # the channel does not change, and each run is a process
-        key = repr((environments, glibc))
-        if key not in solved:
-            solved[key] = solve(environments, glibc, sources)
-        return solved[key]
-
     monkeypatch.setattr(operation, "lock_base", lock_base)
-    monkeypatch.setattr(interpreter, "solve_environments", solve_once)
     return Lab(site)
+
+
+@pytest.fixture
+def solves_once(monkeypatch):
+    """For a test that locks many times: the channel does not change, and each lock would start a process."""
+    solve, solved = CondaSolver.solve, {}
+
+    def solve_once(solver, environment):
+        if repr(environment) not in solved:
+            solved[repr(environment)] = solve(solver, environment)
+        return solved[repr(environment)]
+
+    monkeypatch.setattr(CondaSolver, "solve", solve_once)
+
+
+@pytest.fixture
+def solvers(monkeypatch):
+    """The processes of the conda solver that are started during the test."""
+    started = []
+
+    class Noted(subprocess.Popen):
+        def __init__(self, command, **options):
+            super().__init__(command, **options)
+            if "envbuild.resolve.conda.solver_process" in command:
+                started.append(self)
+
+    monkeypatch.setattr(subprocess, "Popen", Noted)
+    return started
 
 
 OLD_TORCH, NEW_TORCH = {"torch": "1.13", "cuda": "11.7"}, {"torch": "2.0", "cuda": "11.7"}
@@ -104,7 +124,7 @@ EDITS = st.sampled_from(
 @example(start=[OLD_TORCH], edits=[NEW_TORCH, OLD_TORCH])
 @example(start=[{"compiler": False}], edits=[{"compiler": None}, {"flavor": "devel"}, {"flavor": None}])
 @example(start=[{"packages": ["app", "lib<2"]}], edits=[{"packages": ["app"]}, {"targets": {"gpus": ["A100"]}}])
-def test_a_lock_that_was_updated_equals_a_fresh_one_with_the_same_pins(lab, start, edits):
+def test_a_lock_that_was_updated_equals_a_fresh_one_with_the_same_pins(lab, solves_once, start, edits):
     keys = dict(NEW_TORCH)
     for edit in start:
         keys |= edit
@@ -116,6 +136,45 @@ def test_a_lock_that_was_updated_equals_a_fresh_one_with_the_same_pins(lab, star
         fresh = lab.lock("fresh", upgrade=True, constraints=pins, **keys)
         del fresh.inputs["constraints"]
         assert updated == fresh
+
+
+def test_one_run_of_the_conda_solver_serves_a_whole_lock(lab, solvers):
+    lock = lab.lock(compiler=True, rdma=True, conda=["binutils"])
+    assert lock.interpreter and lock.compiler and lock.rdma and lock.conda
+    assert [process.returncode is not None for process in solvers] == [True]
+
+
+def test_the_conda_solver_ends_with_a_lock_that_fails(lab, solvers):
+    with pytest.raises(InputError, match="absent"):
+        lab.lock(conda=["binutils"], packages=["absent"])
+    assert [process.returncode is not None for process in solvers] == [True]
+
+
+def test_a_lock_whose_conda_packages_all_stay_starts_no_solver(lab, solvers):
+    first = lab.lock(conda=["binutils"])
+    solvers.clear()
+    assert lab.lock(conda=["binutils"], packages=["app"]).from_conda_forge == first.from_conda_forge
+    assert solvers == []
+
+
+@pytest.fixture
+def first_releases_lock(lab, write):
+    """The path of a lock without the fields that later releases added."""
+    fields = json.loads(documents.dump(lab.lock(targets={"gpus": ["A100"]})))
+    known = json.loads(GOLDEN_PATH.read_text())
+    return write("p.lock", json.dumps({name: fields[name] for name in known}, indent=1) + "\n")
+
+
+def test_a_lock_of_the_first_release_is_up_to_date_and_keeps_its_bytes(lab, first_releases_lock):
+    text = first_releases_lock.read_text()
+    assert documents.dump(lab.lock(targets={"gpus": ["V100"]})) == text == first_releases_lock.read_text()
+
+
+def test_a_lock_of_the_first_release_keeps_apts_compiler_and_no_rdma_when_it_is_updated(lab, first_releases_lock):
+    lab.lock(packages=["app"], targets={"gpus": ["A100"]})
+    fields = json.loads(first_releases_lock.read_text())
+    added = set(fields) - set(json.loads(GOLDEN_PATH.read_text()))
+    assert added == {"companions", "gpus", "names_hash", "compiler_from_apt"}
 
 
 def test_a_lock_that_takes_its_compiler_from_apt_goes_on_so_until_it_is_upgraded(lab, write):

@@ -5,8 +5,9 @@ import pytest
 from envbuild.common.errors import EnvbuildError, HostError
 from envbuild.lock.model import SourceKind
 from envbuild.settings.parts import TORCH_INDEX
-from envbuild.sources.indexes import PYPI, Link, Source, torch_wheel_url
-from envbuild.sources.torch_mirror import through_torch_mirror
+from envbuild.sources.indexes import PYPI, torch_wheel_url
+from envbuild.sources.links import Link, Source
+from envbuild.sources.pages import through_torch_mirror
 from tests.unit.lock.samples import package
 
 SHA256 = "a" * 64

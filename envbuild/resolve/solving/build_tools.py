@@ -8,8 +8,8 @@ from envbuild.lock.model import Package, SourceKind
 from envbuild.plan.model import ALWAYS_INSTALLED
 from envbuild.project.requirements.model import Requirement
 from envbuild.resolve.wheels.default_index import not_in_named_sources
+from envbuild.resolve.wheels.from_indexes import IndexPackages
 from envbuild.resolve.wheels.hashes import allowed_links, require_hashes
-from envbuild.resolve.wheels.index_packages import IndexPackages
 from envbuild.resolve.wheels.metadata import write_empty_stubs
 from envbuild.resolve.wheels.requested import line_for_uv
 from envbuild.resolve.wheels.resolved import Resolved

@@ -19,17 +19,16 @@ from envbuild.lock.model import Package, SourceKind
 from envbuild.plan.model import Plan
 from envbuild.project.requirements.model import Requirement, admits, portable
 from envbuild.project.requirements.parsing import parse_requirement
-from envbuild.resolve.direct import DirectReader
+from envbuild.resolve.solving.direct_reader import DirectReader
 from envbuild.resolve.wheels import torch_family
 from envbuild.resolve.wheels.dependencies import Dependency, parse_dependencies
 from envbuild.resolve.wheels.metadata import write_stub
 from envbuild.resolve.wheels.project_pins import ProjectPins
-from envbuild.resolve.wheels.project_sources import Redirect, redirects
 from envbuild.resolve.wheels.requested import Requested
 from envbuild.resolve.wheels.resolved import Entry, Resolved
 from envbuild.resolve.wheels.selection import WheelPlatform
 from envbuild.resolve.wheels.uv import Pin
-from envbuild.sources.indexes import Source, Sources
+from envbuild.sources.indexes import Sources
 
 
 class DirectPackages:
@@ -53,9 +52,7 @@ class DirectPackages:
         self.reader = DirectReader(plan, platform, sources)
         self.resolved: dict[str, Resolved] = {}
         self.entries: list[Entry] = []  # what asked for each direct package
-        self.redirects: dict[str, Redirect] = {}
-        if project := plan.profile.project:
-            self.redirects = redirects(project.path, platform, chosen=project)
+        self.redirects = dict(project_pins.redirects)
         self.extras: dict[str, set[str]] = defaultdict(set)  # those that are asked of each package
         for requirement in requested.from_indexes:
             self.extras[requirement.name].update(requirement.extras)
@@ -111,14 +108,14 @@ class DirectPackages:
         """Add a package from the source that a project names for it."""
         redirect = self.redirects[needed.name]
         requirement = replace(redirect.requirement, extras=needed.extras, config_settings=needed.config_settings)
-        self.sources.http.know(redirect.index or requirement.location)
         if not redirect.index:
+            self.sources.http.know(requirement.location)
             self.add(requirement, extension=extension)
             return
         self.project_pins.require_found(needed.name)
         specifiers = [needed.specifier, self.requested.specifier(needed.name)]
         requirement = replace(requirement, specifier=",".join(specifier for specifier in specifiers if specifier))
-        index = Source(SourceKind.INDEX, portable(redirect.index, self.sources.folder))
+        index = self.sources.named_index(redirect.index)
         links = self.sources.links(index, needed.name)
         if pinned := self.sources.pinned.get(needed.name):
             links = [link for link in pinned if link.source == index] or pinned

@@ -1,51 +1,101 @@
 """Puts a profile's question to uv, and the what-if questions that explain its answer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from envbuild.catalog import COMPANIONS, TORCH_FAMILY, Build
 from envbuild.common.errors import EnvbuildError
-from envbuild.lock.model import SourceKind
+from envbuild.lock.model import LockedParent, Package, SourceKind
 from envbuild.plan.model import ALWAYS_INSTALLED, Plan, undeclared_constraints
 from envbuild.project.requirements.model import Requirement
-from envbuild.resolve.direct_packages import DirectPackages
+from envbuild.resolve.solving.direct_packages import DirectPackages
+from envbuild.resolve.solving.inherited import Inherited
 from envbuild.resolve.source.source_trees import unnamed_package
 from envbuild.resolve.wheels import uv
-from envbuild.resolve.wheels.index_packages import IndexPackages, Pins
-from envbuild.resolve.wheels.inherited import Inherited
+from envbuild.resolve.wheels.from_indexes import IndexPackages, Pins
 from envbuild.resolve.wheels.metadata import write_empty_stubs, write_stub
+from envbuild.resolve.wheels.project_pins import ProjectPins
 from envbuild.resolve.wheels.requested import Requested, line_for_uv
+from envbuild.resolve.wheels.resolved import Resolved
+from envbuild.resolve.wheels.selection import WheelPlatform, by_version
+from envbuild.sources.indexes import Sources
 from envbuild.store.workspace import scratch_folder
 
 _NEVER = 'sys_platform == "never"'
 
 
 class Solver:
-    """`limits` are the constraints that envbuild has added itself, from what it saw in the files."""
+    """`previous` holds the earlier lock's packages that should stay, by name. `kept` has the parent's too.
+
+    `limits` are the constraints that envbuild has added itself, from what it saw in the files.
+    """
 
     def __init__(
-        self, plan: Plan, requested: Requested, direct: DirectPackages, index: IndexPackages, inherited: Inherited
+        self,
+        plan: Plan,
+        platform: WheelPlatform,
+        sources: Sources,
+        previous: Mapping[str, Package],
+        parent: LockedParent | None,
     ) -> None:
-        self.inherited = inherited
         self.plan = plan
-        self.requested = requested
-        self.direct = direct
-        self.index = index
-        self.sources = index.sources
+        self.platform = platform
+        self.previous = previous
+        self.inherited = Inherited(parent)
+        self.kept = {**previous, **self.inherited.packages}
+        self.project_pins = ProjectPins(plan.profile, platform)
+        self.sources = self.project_pins.find_files(sources, inherited=self.inherited.packages)
+        self.requested = Requested(plan.profile, platform, self._versions_of)
+        self.direct = DirectPackages(plan, platform, self.sources, self.requested, previous, self.project_pins)
+        self.index = IndexPackages(platform, self.sources, self.kept, self.project_pins.versions)
         self.limits: list[str] = []
         self.wheels_only: list[str] = []
+
+    def _versions_of(self, name: str) -> list[str]:
+        """The releases of one of the project's dependencies."""
+        redirect = self.project_pins.redirects.get(name)
+        if redirect and redirect.index:
+            links = self.sources.links(self.sources.named_index(redirect.index), name)
+        else:
+            links = self.sources.candidates(name)
+        return [str(version) for version in by_version(links, name)]
+
+    def add_direct_packages(self) -> None:
+        """Read torch and the direct packages. This comes before any question."""
+        self.inherited.refuse_replacements(self.requested)
+        if "torch" not in self.inherited:
+            self.direct.add_from_torch_family("torch")
+        for requirement in self.requested.extensions:
+            self.direct.add(requirement, extension=True)
+        for requirement in self.requested.packages:
+            if requirement.location:
+                self.direct.add(requirement)
+        for entry in self.direct.entries:
+            if entry.name in self.inherited:
+                requirement = entry.requirement
+                raise self.inherited.replacement_error(entry.name, requirement.location, requirement.place)
+        for package in self.inherited.known_only_by_the_lock:
+            self.direct.resolved[package.name] = Resolved(replace(package, requires=()))
+        self.direct.follow_dependencies()
 
     def solve(self) -> Pins:
         with scratch_folder(self.sources.store.cache_dir) as folder:
             return self.index.solve(self._question(self.plan, folder, unpinned=None))
 
+    def fits_with(self, limits: list[str], *, unpinned: Requirement | None) -> bool:
+        """Whether the packages would fit together with these constraints too, and with any version for `unpinned`."""
+        if not self.direct.resolved:
+            self.add_direct_packages()
+        self.limits = limits
+        return bool(self.what_if(self.plan, unpinned=unpinned))
+
     def what_if(self, plan: Plan, *, unpinned: Requirement | None = None) -> Pins | None:
         """The pins with this plan's torch and Python, and with any version for `unpinned`. None if there are none."""
-        platform = replace(self.index.platform, python=plan.profile.python)
+        platform = replace(self.platform, python=plan.profile.python)
         if plan.python == self.plan.python:
-            platform = self.index.platform
+            platform = self.platform
         with scratch_folder(self.sources.store.cache_dir) as folder:
             try:
                 return uv.resolve(self.sources, platform, self._question(plan, folder, unpinned))
@@ -58,7 +108,7 @@ class Solver:
             question = self._question(self.plan, folder, unpinned=None)
             held = set(map(self.inherited.pin, self.inherited.packages))
             question = replace(question, constraints=[line for line in question.constraints if line not in held])
-            return uv.resolve(self.sources, self.index.platform, question)
+            return uv.resolve(self.sources, self.platform, question)
         return {}
 
     def has_room_for(self, name: str, version: str, pins: Pins) -> bool:
@@ -68,8 +118,8 @@ class Solver:
             held = [f"{other}=={pin.version}" for other, pin in pins.items() if pin.version and other != name]
             constraints = [*question.constraints, *held, _empty_stub(name, version, folder)]
             try:
-                uv.resolve(self.sources, self.index.platform, replace(question, constraints=constraints))
-            except uv.Conflict:
+                uv.resolve(self.sources, self.platform, replace(question, constraints=constraints))
+            except uv.NoSolution:
                 return False
         return True
 
@@ -78,8 +128,8 @@ class Solver:
         with scratch_folder(self.sources.store.cache_dir) as folder:
             question = uv.Question(build, [f"{name}=={version}"], write_empty_stubs(build, folder), wheels_only=[name])
             try:
-                uv.resolve(self.sources, self.index.platform, question)
-            except uv.Conflict as conflict:
+                uv.resolve(self.sources, self.platform, question)
+            except uv.NoSolution as conflict:
                 return conflict.explanation
             except EnvbuildError:
                 return ""

@@ -1,114 +1,86 @@
 """Resolves a profile's Python packages to files.
 
-1. envbuild itself chooses torch and the direct packages (direct_packages.py).
+1. envbuild itself chooses torch and the direct packages (solving/direct_packages.py).
 2. uv chooses the versions of all the rest. It sees those of step 1 as stubs: wheels that hold only metadata.
-3. envbuild chooses a file for each version (index_packages.py, default_index.py).
-4. If those files show that a limit is missing from their metadata (limits.py), steps 2 and 3 run again with it.
-5. Each package that has no wheel gets the tools that build it (build_tools.py).
+3. envbuild chooses a file for each version (wheels/from_indexes.py, wheels/default_index.py).
+4. If those files show that a limit is missing from their metadata (advice/limits.py), steps 2 and 3 run again with it.
+5. Each package that has no wheel gets the tools that build it (solving/build_tools.py).
 """
 
 from collections.abc import Container, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from envbuild.catalog import COMPANIONS, Catalog
 from envbuild.common.errors import InputError
-from envbuild.lock.model import LockedParent, Package, SourceBuild, SourceKind
-from envbuild.plan.model import Plan
+from envbuild.lock.model import Package, SourceBuild, SourceKind
 from envbuild.probe.packages.findings import few
-from envbuild.project.requirements.model import Requirement, portable
+from envbuild.project.requirements.model import Requirement
 from envbuild.resolve.advice.back_off import BackOffs
 from envbuild.resolve.advice.conflicts import explain_conflict
 from envbuild.resolve.advice.index_doubts import settle_doubts
 from envbuild.resolve.advice.limits import Limits
 from envbuild.resolve.advice.other_torches import avoid_other_torches
-from envbuild.resolve.build_tools import BuildToolResolver
-from envbuild.resolve.direct_packages import DirectPackages
-from envbuild.resolve.solver import Solver
+from envbuild.resolve.solving.build_tools import BuildToolResolver
+from envbuild.resolve.solving.solver import Solver
 from envbuild.resolve.source.source_trees import SourceTreeReader
 from envbuild.resolve.wheels.default_index import barred_packages, not_in_named_sources, require_private_sources
+from envbuild.resolve.wheels.from_indexes import IndexPackages
 from envbuild.resolve.wheels.hashes import require_hashes, unhashed
-from envbuild.resolve.wheels.index_packages import PARALLEL_REQUESTS, IndexPackages
-from envbuild.resolve.wheels.inherited import Inherited
-from envbuild.resolve.wheels.project_pins import ProjectPins
-from envbuild.resolve.wheels.project_sources import redirects
-from envbuild.resolve.wheels.requested import Requested
 from envbuild.resolve.wheels.resolved import Resolved
-from envbuild.resolve.wheels.selection import WheelPlatform, by_version, is_allowed_kind, of_allowed_kind, pin
-from envbuild.resolve.wheels.uv import Conflict, Pin
-from envbuild.sources.indexes import Source, Sources
-
-
-@dataclass(frozen=True)
-class Previous:
-    """What should stay of an earlier lock, by name."""
-
-    packages: Mapping[str, Package]
-    build_tools: Mapping[str, Mapping[str, Package]]  # for each package that is built from source
+from envbuild.resolve.wheels.selection import is_allowed_kind, of_allowed_kind, pin
+from envbuild.resolve.wheels.uv import NoSolution, Pin
+from envbuild.sources.indexes import ask_each
 
 
 @dataclass(frozen=True)
 class Resolution:
+    """The packages that the build installs. A parent's are not among them."""
+
     wheels: tuple[Package, ...]
     builds: tuple[SourceBuild, ...]
     departures: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def packages(self) -> list[Package]:
+        return [*self.wheels, *(build.package for build in self.builds)]
+
 
 class PackageResolver:
-    def __init__(
-        self,
-        plan: Plan,
-        catalog: Catalog,
-        platform: WheelPlatform,
-        sources: Sources,
-        previous: Previous,
-        parent: LockedParent | None = None,
-    ) -> None:
-        self.catalog = catalog
-        self.plan = plan
-        self.platform = platform
-        self.previous = previous
-        self.inherited = Inherited(parent)
-        self.kept = {**previous.packages, **self.inherited.packages}
-        self.project_pins = ProjectPins(plan.profile, platform)
-        self.sources = sources = self.project_pins.find_files(sources, inherited=self.inherited.packages)
-        self.requested = Requested(plan.profile, platform, self._versions_of)
-        self.direct = DirectPackages(plan, platform, sources, self.requested, previous.packages, self.project_pins)
-        self.index = IndexPackages(platform, sources, self.kept, self.project_pins.versions)
-        self.solver = Solver(plan, self.requested, self.direct, self.index, self.inherited)
+    """`kept_tools` has the earlier lock's tools that should stay, for each package that is built from source."""
 
-    def _versions_of(self, name: str) -> list[str]:
-        """The releases of one of the project's dependencies."""
-        project = self.plan.profile.project
-        redirect = redirects(project.path, self.platform, chosen=project).get(name) if project else None
-        if redirect and redirect.index:
-            self.sources.http.know(redirect.index)
-            links = self.sources.links(Source(SourceKind.INDEX, portable(redirect.index, self.sources.folder)), name)
-        else:
-            links = self.sources.candidates(name)
-        return [str(version) for version in by_version(links, name)]
+    def __init__(self, solver: Solver, catalog: Catalog, kept_tools: Mapping[str, Mapping[str, Package]]) -> None:
+        self.solver = solver
+        self.catalog = catalog
+        self.kept_tools = kept_tools
+        self.plan = solver.plan
+        self.platform = solver.platform
+        self.sources = solver.sources
+        self.requested = solver.requested
+        self.inherited = solver.inherited
+        self.direct = solver.direct
+        self.index = solver.index
 
     def resolve(self) -> Resolution:
-        """The packages that the build installs. A parent's are not among them."""
-        self._add_direct_packages()
+        solver = self.solver
+        solver.add_direct_packages()
         elsewhere = {*self.direct.resolved, *self.direct.awaited}
-        require_private_sources(self.requested, self.previous.packages.values(), elsewhere, self.sources)
-        limits = Limits(self.solver, self.kept)
+        require_private_sources(self.requested, solver.previous.values(), elsewhere, self.sources)
+        limits, kept = Limits(solver), solver.kept
         decided = {*self.inherited.packages, *self.sources.pinned}
         while True:
             pins = self._choose_versions()
-            decided |= {name for name, one in self.kept.items() if name in pins and pins[name].version == one.version}
-            settle_doubts(pins, self.solver, decided)
+            decided |= {name for name in kept if name in pins and pins[name].version == kept[name].version}
+            settle_doubts(pins, solver, decided)
             decided |= set(pins)
             chosen = self._choose_files(pins)
             own = [resolved for resolved in chosen if resolved.package.name not in self.inherited]
-            if not avoid_other_torches(own, self.solver) and not limits.add_needed(chosen):
+            if not avoid_other_torches(own, solver) and not limits.add_needed(chosen):
                 break
         packages = [resolved.package for resolved in chosen]
         self._require_stated_hashes(packages)
-        departures = self.project_pins.departures(packages, inherited=self.inherited.packages)
-        self.project_pins.tell(packages, departures, self.plan.build.variant, self.sources.progress)
-        BackOffs(self.solver, self.catalog, self.kept).tell(pins)
+        departures = solver.project_pins.departures(packages, inherited=self.inherited.packages)
+        solver.project_pins.tell(packages, departures, self.plan.build.variant, self.sources.progress)
+        BackOffs(solver, self.catalog).tell(pins)
         return replace(self._with_build_tools(own), departures=departures)
 
     def _require_stated_hashes(self, packages: list[Package]) -> None:
@@ -122,30 +94,6 @@ class PackageResolver:
                 lacking[names[0]].place,
             )
 
-    def resolves_with(self, limits: list[str], *, in_place_of: Requirement | None) -> bool:
-        """Whether the packages would fit together with these constraints too, and with no pin on that entry."""
-        if not self.direct.resolved:
-            self._add_direct_packages()
-        self.solver.limits = limits
-        return bool(self.solver.what_if(self.plan, unpinned=in_place_of))
-
-    def _add_direct_packages(self) -> None:
-        self.inherited.refuse_replacements(self.requested)
-        if "torch" not in self.inherited:
-            self.direct.add_from_torch_family("torch")
-        for requirement in self.requested.extensions:
-            self.direct.add(requirement, extension=True)
-        for requirement in self.requested.packages:
-            if requirement.location:
-                self.direct.add(requirement)
-        for entry in self.direct.entries:
-            if entry.name in self.inherited:
-                requirement = entry.requirement
-                raise self.inherited.replacement_error(entry.name, requirement.location, requirement.place)
-        for package in self.inherited.known_only_by_the_lock:
-            self.direct.resolved[package.name] = Resolved(replace(package, requires=()))
-        self.direct.follow_dependencies()
-
     def _choose_versions(self) -> dict[str, Pin]:
         """Run uv until it pins nothing that envbuild must choose itself."""
         # The profile's own entries come first, before uv looks for them on an index.
@@ -155,7 +103,7 @@ class PackageResolver:
         while True:
             try:
                 pins = self.solver.solve()
-            except Conflict as conflict:
+            except NoSolution as conflict:
                 raise explain_conflict(conflict, self.solver, self.catalog) from conflict
             count_before = len(self.direct.resolved)
             self.direct.follow_pinned_urls(pins)
@@ -199,8 +147,7 @@ class PackageResolver:
                 resolved = self._from_index(name, pins[name].version, barred_by=barred.get(name))
             return replace(resolved, package=replace(resolved.package, needed_by=pins[name].needed_by))
 
-        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-            chosen = list(pool.map(choose, pins))
+        chosen = ask_each(choose, pins)
         for resolved in chosen:
             for requirement in self.requested.about(resolved.package.name):
                 require_hashes(requirement, resolved.package, self.sources)
@@ -249,7 +196,7 @@ class PackageResolver:
         builds = []
         for resolved in chosen:
             if resolved.build:
-                kept = self.previous.build_tools.get(resolved.package.name, {})
+                kept = self.kept_tools.get(resolved.package.name, {})
                 index = IndexPackages(self.platform, self.sources, kept)
                 tools = BuildToolResolver(index, self.plan.build, self.requested.build_packages, installed)
                 builds.append(replace(resolved.build, package=resolved.package, build_requires=tools.resolve(resolved)))

@@ -21,7 +21,8 @@ from envbuild.resolve.wheels.hashes import allowed_links, require_hashes
 from envbuild.resolve.wheels.metadata import wheel_metadata
 from envbuild.resolve.wheels.resolved import Resolved
 from envbuild.resolve.wheels.selection import WheelPlatform, by_version, of_allowed_kind, pin
-from envbuild.sources.indexes import Link, Source, Sources
+from envbuild.sources.indexes import Sources
+from envbuild.sources.links import Link, Source
 
 
 class DirectReader:

@@ -16,7 +16,7 @@ from envbuild.probe.binary.known_libraries import CUDA_MAJOR
 from envbuild.probe.packages.findings import profile_line
 from envbuild.project.requirements.model import Requirement, admits
 from envbuild.resolve.advice.releases import Release, Releases
-from envbuild.resolve.packages import PackageResolver, Previous
+from envbuild.resolve.solving.solver import Solver
 from envbuild.resolve.wheels.selection import WheelPlatform, pin
 from envbuild.resolve.wheels.wheel_contents import runs_on_cuda
 from envbuild.sources.indexes import Sources
@@ -37,8 +37,7 @@ class Remedies:
         self.locked = {package.name: package for package in lock.packages}
         platform = WheelPlatform.of(lock)
         self.releases = Releases(platform, sources)
-        previous = Previous(self.locked, build_tools={})
-        self.resolver = PackageResolver(plan, catalog, platform, sources, previous, lock.parent)
+        self.solver = Solver(plan, platform, sources, self.locked, lock.parent)
         self.advised: list[str] = []  # the constraints of earlier fixes, which later ones must go with
 
     def fixes_for(self, causes: Iterable[Cause]) -> Iterator[tuple[Cause, str]]:
@@ -89,7 +88,7 @@ class Remedies:
         return f"{edit}, since {other} {self.locked[other].version} is from the time of {name} {then.version}"
 
     def _resolves(self, name: str, specifier: str) -> bool:
-        return self.resolver.resolves_with([*self.advised, name + specifier], in_place_of=self._pinned_entry(name))
+        return self.solver.fits_with([*self.advised, name + specifier], unpinned=self._pinned_entry(name))
 
     def _torch_of(self, companion: str, day: date, other: str) -> str:
         """The move to the torch of that day, or to the first one since for the profile's Python."""
@@ -149,7 +148,7 @@ class Remedies:
 
     def _rename(self, name: str, twin: str) -> str:
         """The edit that asks for another package in place of this one, if the profile names it and that one exists."""
-        entry = next((entry for entry in self.resolver.requested.from_indexes if entry.name == name), None)
+        entry = next((entry for entry in self.solver.requested.from_indexes if entry.name == name), None)
         if entry is None or twin == name or self.locked[name].needed_by:
             return ""
         versions = [str(release.version) for release in self.releases.usable(twin)]
@@ -167,7 +166,7 @@ class Remedies:
         return f"add {profile_line('constraints', [name + specifier])}"
 
     def _pinned_entry(self, name: str) -> Requirement | None:
-        return next((entry for entry in self.resolver.requested.about(name) if entry.specifier), None)
+        return next((entry for entry in self.solver.requested.about(name) if entry.specifier), None)
 
     def _move_to(self, builds: Iterable[Build]) -> str:
         other = next(plans_with_other_torch(self.plan, list(builds), self.catalog), None)
@@ -175,7 +174,7 @@ class Remedies:
 
     def _release_for_our_torch(self, name: str) -> Release | None:
         end = self.releases.end_of_series("torch", self.plan.build.torch)
-        is_from_an_index = not any(entry.location for entry in self.resolver.requested.about(name))
+        is_from_an_index = not any(entry.location for entry in self.solver.requested.about(name))
         return self.releases.current_on(name, end) if end and is_from_an_index else None
 
     def _day_of(self, name: str) -> date | None:

@@ -1,7 +1,6 @@
 """Packages from indexes: uv chooses their versions, and envbuild a file of each version."""
 
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 
@@ -14,9 +13,9 @@ from envbuild.project.requirements.model import Requirement
 from envbuild.project.requirements.pip_options import wheels
 from envbuild.resolve.wheels import uv
 from envbuild.resolve.wheels.hashes import allowed_links
-from envbuild.resolve.wheels.index_pages import PARALLEL_REQUESTS as PARALLEL_REQUESTS
 from envbuild.resolve.wheels.selection import WheelPlatform, by_version
-from envbuild.sources.indexes import PYPI, Link, Source, Sources
+from envbuild.sources.indexes import PYPI, Sources, ask_each
+from envbuild.sources.links import Link, Source
 
 _MOST_PINS_RETRIED = 50  # each costs a run of uv
 
@@ -84,9 +83,8 @@ class IndexPackages:
             links = self.files(name, version)
             return any(link.is_wheel for link in links) and not self.platform.best_wheel(links)
 
-        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-            answers = pool.map(has_unfit_wheels, pins)
-            return [name for name, is_unfit in zip(pins, answers, strict=True) if is_unfit]
+        answers = ask_each(has_unfit_wheels, pins)
+        return [name for name, is_unfit in zip(pins, answers, strict=True) if is_unfit]
 
     def files(
         self, name: str, version: str, *, default_index: bool = True, entries: Iterable[Requirement] = ()

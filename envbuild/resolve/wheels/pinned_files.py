@@ -11,7 +11,8 @@ from envbuild.lock.model import SourceKind
 from envbuild.project.locks import LockedFile, LockedPin
 from envbuild.project.requirements.model import portable
 from envbuild.resolve.wheels.selection import WheelPlatform, by_version
-from envbuild.sources.indexes import PYPI, Link, Source, Sources
+from envbuild.sources.indexes import PYPI, Sources
+from envbuild.sources.links import Link, Source
 from envbuild.store.downloads import local_path
 
 

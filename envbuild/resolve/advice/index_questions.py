@@ -1,0 +1,83 @@
+"""What `init --from` asks the indexes. It reads their pages and some metadata, and downloads and builds nothing."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from packaging.specifiers import InvalidSpecifier
+from packaging.version import Version
+
+from envbuild.catalog import TORCH_FAMILY
+from envbuild.common.errors import EnvbuildError
+from envbuild.plan.project import admits_python
+from envbuild.project.requirements.model import Requirement
+from envbuild.resolve.wheels.dependencies import parse_dependencies
+from envbuild.resolve.wheels.metadata import parse_metadata
+from envbuild.resolve.wheels.selection import WheelPlatform, by_version
+from envbuild.sources.indexes import Sources, ask_each
+from envbuild.sources.links import Link
+
+_GLIBC_IF_UNKNOWN = "2.31"
+
+
+class IndexQuestions:
+    """Reads the pages of these requirements at once. Raises HostError if an index does not answer."""
+
+    def __init__(self, sources: Sources, requirements: Sequence[Requirement]) -> None:
+        self.sources = sources
+        self._releases: dict[str, dict[Version, list[Link]]] = {}
+        names = list(dict.fromkeys(requirement.name for requirement in requirements))
+        for name in names[:1]:  # alone, so that an index which is down costs one wait
+            self._releases_of(name)
+        ask_each(self._releases_of, names)
+
+    def _releases_of(self, name: str) -> dict[Version, list[Link]]:
+        if name not in self._releases:
+            self._releases[name] = by_version(self.sources.candidates(name), name)
+        return self._releases[name]
+
+    def _admitted(self, requirement: Requirement) -> list[list[Link]]:
+        """The files of each release that pip could take, newest first."""
+        releases = self._releases_of(requirement.name)
+        admitted = [version for version in releases if requirement.admits(str(version))]
+        final = [version for version in admitted if not version.is_prerelease]
+        return [releases[version] for version in final or admitted]
+
+    def has_release(self, requirement: Requirement) -> bool:
+        return bool(self._admitted(requirement))
+
+    def lacking_wheels(
+        self, requirements: Sequence[Requirement], python: str, glibc: str, machine: str
+    ) -> list[Requirement]:
+        platform = WheelPlatform(f"{python}.0", glibc or _GLIBC_IF_UNKNOWN, machine)
+        applicable = [requirement for requirement in requirements if platform.satisfies(requirement.marker)]
+        return [requirement for requirement in applicable if not self._installs(requirement, python, platform)]
+
+    def _installs(self, requirement: Requirement, python: str, platform: WheelPlatform) -> bool:
+        releases = self._admitted(requirement)
+        if not releases:  # no Python would help
+            return True
+        comes_as_source = not any(link.is_wheel and "win" not in link.filename[-16:] for link in releases[0])
+        for files in releases:
+            allowed = [link for link in files if admits_python(link.requires_python, python)]
+            if platform.best_wheel(allowed) or (allowed and comes_as_source):
+                return True
+        return False
+
+    def limits_on_torch(self, requirements: Sequence[Requirement]) -> list[Requirement]:
+        pins = [entry for entry in requirements if entry.specifier.startswith("==") and entry.name in self._releases]
+        return [limit for limits in ask_each(self._limits_of, pins) for limit in limits]
+
+    def _limits_of(self, pin: Requirement) -> list[Requirement]:
+        files = next(iter(self._admitted(pin)), [])
+        wheels = [link for link in files if link.is_wheel and link.has_metadata and link.url.startswith("http")]
+        for_linux = [link for link in wheels if "linux" in link.filename or link.filename.endswith("-any.whl")]
+        if not for_linux:
+            return []
+        with suppress(EnvbuildError, InvalidSpecifier):  # the lock will say what is wrong
+            text = self.sources.http.read(for_linux[-1].url + ".metadata").content.decode(errors="replace")
+            return [
+                Requirement(needed.name, needed.specifier, place=f"as {pin.name}{pin.specifier} requires")
+                for needed in parse_dependencies(parse_metadata(text, pin.name).requires)
+                if needed.name in TORCH_FAMILY and needed.specifier and not needed.marker
+            ]
+        return []
