@@ -345,6 +345,7 @@ def _migrated(lock: Lock) -> Lock:
     # Only the first release wrote no `names_hash`. It took gcc from apt, recorded no targets, and listed a
     # requirements file's -i index where it stood, and not after the others.
     supplied: dict[str, Any] = {
+        "names_hash": hash_of_names(lock.packages),
         "compiler_from_apt": not lock.compiler,
         "fits_any_targets": True,
         "fits_any_index_order": True,

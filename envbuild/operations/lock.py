@@ -19,13 +19,13 @@ from envbuild.plan.advice import accepted_plan
 from envbuild.profile.model import Profile
 from envbuild.profile.project_key import follows_the_profile
 from envbuild.project.locks import read_pins
+from envbuild.recipe.locked import LockedProfile
 from envbuild.resolve.base import lock_base
 from envbuild.resolve.freshness import changed_projects, current_lock, stale_error, still_fits
 from envbuild.resolve.locked_plan import assess_locked
 from envbuild.resolve.locker import make_lock
 from envbuild.resolve.settled import NO_PARENT, Parent
 from envbuild.session.context import Context
-from envbuild.session.locked import LockedProfile
 from envbuild.settings import Settings
 
 

@@ -90,7 +90,7 @@ def _has_the_compiler(plan: Plan, lock: Lock) -> bool:
 def faults(lock: Lock, profile: Profile) -> Iterator[Fault]:
     """What a bad merge, an edit or a rebuilt wheel leaves wrong in a lock whose inputs are right."""
     found = [*_unmet_requirements(lock, profile), *_broken_graph(lock, profile)]
-    if not found and lock.names_hash and lock.names_hash != hash_of_names(lock.packages):
+    if not found and lock.names_hash != hash_of_names(lock.packages):
         found.append(Fault("", "a package was added to it or removed, as by a bad merge"))
     yield from found
     yield from rebuilt_files(lock, profile)

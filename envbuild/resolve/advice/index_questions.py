@@ -8,8 +8,7 @@ from packaging.version import Version
 
 from envbuild.catalog import TORCH_FAMILY
 from envbuild.common.errors import EnvbuildError
-from envbuild.plan.project import admits_python
-from envbuild.project.requirements.model import Requirement
+from envbuild.project.requirements.model import Requirement, admits_python
 from envbuild.resolve.wheels.dependencies import parse_dependencies
 from envbuild.resolve.wheels.metadata import parse_metadata
 from envbuild.resolve.wheels.selection import WheelPlatform, by_version

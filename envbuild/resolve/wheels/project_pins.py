@@ -8,16 +8,18 @@ from packaging.version import Version
 
 from envbuild.common.errors import InputError
 from envbuild.common.files import display_path
+from envbuild.common.printable import first_few
 from envbuild.common.progress import Progress
 from envbuild.common.urls import is_torch_index
 from envbuild.common.versions import cuda_named_in, major_minor
 from envbuild.lock.model import Package, SourceKind
 from envbuild.profile.model import Profile
 from envbuild.profile.project_key import follows_the_profile
+from envbuild.project.declared import Redirect
 from envbuild.project.locks import LockedPin, read_pins
+from envbuild.project.project import Project
 from envbuild.project.requirements.model import Requirement, portable
 from envbuild.resolve.wheels.pinned_files import PinnedFiles, usable_files
-from envbuild.resolve.wheels.project_sources import Redirect, redirects
 from envbuild.resolve.wheels.selection import WheelPlatform
 from envbuild.sources.indexes import Sources, ask_each
 from envbuild.sources.links import Link, Source
@@ -55,7 +57,7 @@ class ProjectPins:
     @cached_property
     def redirects(self) -> Mapping[str, Redirect]:
         """The sources that the project itself names for its dependencies, by their names."""
-        return redirects(self.project.path, self.platform, chosen=self.project) if self.project else {}
+        return Project(self.project.path).redirects(self.platform.satisfies, self.project) if self.project else {}
 
     def find_files(self, sources: Sources, inherited: Container[str]) -> Sources:
         """The sources, in which a pinned package has only the files of those that truly have it."""
@@ -201,7 +203,9 @@ class ProjectPins:
             if name in self.pins and name not in different and not follows_the_profile(name):
                 progress.warn(f"the image does not hold the file that {lock_file} names for {name}: {reason}")
         if unpinned := sorted(set(departures) - set(self.pins)):
-            progress.warn(f"{lock_file} has no pin of {_first_few(unpinned)}", "bring that lock up to date")
+            progress.warn(
+                f"{lock_file} has no pin of {first_few(unpinned, _NAMES_SHOWN)}", "bring that lock up to date"
+            )
 
     def _tell_of_libraries(self, held: dict[str, Package], progress: Progress) -> None:
         """`check` has judged torch and its companions. Which libraries come with them is known only now."""
@@ -215,10 +219,12 @@ class ProjectPins:
             elif not entry.admits(held[entry.name].version):
                 unmet.append(f"{entry.name}{entry.specifier} (it has {held[entry.name].version})")
         if unmet:
-            progress.warn(f"the image has the libraries of its own torch, and not the project's {_first_few(unmet)}")
+            shown = first_few(unmet, _NAMES_SHOWN)
+            progress.warn(f"the image has the libraries of its own torch, and not the project's {shown}")
 
     def _changes(self, names: list[str], held: dict[str, Package]) -> str:
-        return _first_few([f"{name} {self.pins[name].version} -> {held[name].version}" for name in names])
+        changes = [f"{name} {self.pins[name].version} -> {held[name].version}" for name in names]
+        return first_few(changes, _NAMES_SHOWN)
 
 
 def is_pinned_file(package: Package, pin: LockedPin) -> bool:
@@ -236,8 +242,3 @@ def _is_kept(pin: LockedPin, package: Package, variant: str) -> bool:
     # PyPI's wheel has no +cu121 in its version, and is the same build.
     pinned = Version(pin.version)
     return pinned.public == Version(package.version).public and pinned.local in (None, variant)
-
-
-def _first_few(items: list[str]) -> str:
-    more = f" and {len(items) - _NAMES_SHOWN} more" if len(items) > _NAMES_SHOWN else ""
-    return ", ".join(items[:_NAMES_SHOWN]) + more

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from envbuild.lock.model import Package, SourceBuild
+from envbuild.project.declared import Redirect
 from envbuild.project.requirements.model import Requirement
-from envbuild.resolve.wheels.project_sources import Redirect
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from envbuild.lock.model import Package, SourceKind, read_lock
+from envbuild.lock.model import Package, SourceKind, hash_of_names, read_lock
 
 GOLDEN_PATH = Path(__file__).parents[2] / "data/golden.lock"
 GOLDEN = read_lock(GOLDEN_PATH)
@@ -14,4 +14,4 @@ def package(name, source=SourceKind.PYPI, **fields):
 
 
 def golden_with(*wheels):
-    return replace(GOLDEN, wheels=(*GOLDEN.wheels, *wheels))
+    return replace(GOLDEN, wheels=(*GOLDEN.wheels, *wheels), names_hash=hash_of_names([*GOLDEN.packages, *wheels]))

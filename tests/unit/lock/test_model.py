@@ -4,12 +4,24 @@ import pytest
 
 from envbuild.common import documents
 from envbuild.common.errors import InputError
-from envbuild.lock.model import SourceKind, parse_lock, read_lock, with_dependencies
+from envbuild.lock.model import SourceKind, hash_of_names, parse_lock, read_lock, with_dependencies
 from tests.unit.lock.samples import GOLDEN, GOLDEN_PATH
 
 
 def test_the_sample_loads_and_dumps_unchanged():
     assert documents.dump(GOLDEN) == GOLDEN_PATH.read_text()
+
+
+def test_a_lock_of_the_first_release_is_given_what_that_did_not_record():
+    assert GOLDEN.names_hash == hash_of_names(GOLDEN.packages)
+    assert GOLDEN.compiler_from_apt and GOLDEN.fits_any_targets and GOLDEN.fits_any_index_order
+
+
+def test_a_later_lock_is_read_as_it_stands():
+    fields = json.loads(GOLDEN_PATH.read_text()) | {"names_hash": "0" * 16}
+    lock = parse_lock(json.dumps(fields), "p.lock")
+    assert not (lock.compiler_from_apt or lock.fits_any_targets or lock.fits_any_index_order)
+    assert json.loads(documents.dump(lock)) == fields
 
 
 def test_sources_are_read_as_members_of_the_enum():
