@@ -4,8 +4,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from envbuild.building.assembly.wheels import entry_point_script
 from envbuild.building.build_files import BuildFiles, Tool
 from envbuild.lock.model import Package, SourceKind
+from envbuild.recipe.entries import Text
 from envbuild.recipe.model import Installer
 from envbuild.recipe.steps import BuildWheel, InstallBuilt, InstallWheels
 from envbuild.store.downloads import Store
@@ -13,6 +15,7 @@ from envbuild.store.downloads import Store
 
 def installer_files(installer: Installer) -> BuildFiles:
     files: BuildFiles = {f"installer/{name}": script for name, script in installer.scripts.items()}
+    files["installer/entry_point.txt"] = Text(entry_point_script("<module>", "<name>.<rest>"))
     return files | {"installer/uv": Tool(installer.uv)}
 
 

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import base64
+import configparser
 import csv
 import glob
+import hashlib
 import importlib.util
 import io
 import json
@@ -92,19 +95,58 @@ def complete_editable(path: str, project: str, work: str, options: list[str], en
 
 
 def stage(folder: str, staging: str) -> None:
-    """Install the folder's wheels, and copy each file of theirs to its whole path below the staging folder."""
+    """Install the folder's wheels, and copy each file of theirs to its whole path below the staging folder.
+
+    uv does the installing. What it does otherwise than the assembler is put right, so every route has the same files.
+    """
     before = set(glob.glob(SITE + "/*.dist-info"))
     install_wheels(sorted(glob.glob(folder + "/**/*.whl", recursive=True)), sys.executable)
     for dist_info in sorted(set(glob.glob(SITE + "/*.dist-info")) - before):
-        with open(os.path.join(dist_info, "RECORD"), encoding="utf-8", newline="") as record:
-            files = [os.path.normpath(os.path.join(SITE, row[0])) for row in csv.reader(record) if row]
+        record = os.path.join(dist_info, "RECORD")
+        with open(record, encoding="utf-8", newline="") as stream:
+            files = {os.path.normpath(os.path.join(SITE, row[0])) for row in csv.reader(stream) if row} - {record}
         for path in files:
             os.makedirs(os.path.dirname(staging + path), exist_ok=True)
             shutil.copy(path, staging + path)
-        compile_modules([path for path in files if path.endswith(".py") and path.startswith(SITE)], staging)
+        for path, text in {dist_info + "/INSTALLER": "envbuild\n", **entry_point_scripts(dist_info)}.items():
+            with open(staging + path, "w", encoding="utf-8") as stream:
+                stream.write(text)
+            files.add(path)
+        modules = [path for path in sorted(files) if path.endswith(".py") and path.startswith(SITE)]
+        write_record(record, files, compile_modules(modules, staging), staging)
 
 
-def compile_modules(paths: list[str], staging: str) -> None:
+def entry_point_scripts(dist_info: str) -> dict[str, str]:
+    """The text of each, by its path. The assembler's own comes with this script, as a pattern."""
+    with open(os.path.join(HERE, "entry_point.txt"), encoding="utf-8") as stream:
+        pattern = stream.read()
+    declared = configparser.ConfigParser(delimiters="=", interpolation=None)
+    declared.optionxform = str  # type: ignore[assignment, method-assign]
+    declared.read(os.path.join(dist_info, "entry_points.txt"), encoding="utf-8")
+    scripts = {}
+    for section in filter(declared.has_section, ("console_scripts", "gui_scripts")):
+        for name, value in declared.items(section):
+            module, function = (part.strip() for part in value.partition("[")[0].split(":"))
+            text = pattern.replace("<module>", module).replace("<name>.<rest>", function)
+            scripts[os.path.join(sysconfig.get_paths()["scripts"], name)] = text.replace(
+                "<name>", function.split(".")[0]
+            )
+    return scripts
+
+
+def write_record(record: str, files: set[str], bytecode: list[str], staging: str) -> None:
+    rows = [[os.path.relpath(path, SITE), "", ""] for path in (record, *bytecode)]
+    for path in files:
+        with open(staging + path, "rb") as stream:
+            content = stream.read()
+        digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
+        rows.append([os.path.relpath(path, SITE), f"sha256={digest}", str(len(content))])
+    with open(staging + record, "w", encoding="utf-8", newline="") as output:
+        csv.writer(output, lineterminator="\n").writerows(sorted(rows))
+
+
+def compile_modules(paths: list[str], staging: str) -> list[str]:
+    """Write their bytecode below the staging folder, and return its paths in the image."""
     from compile_shard import read_item, write_item  # type: ignore[import-not-found]
 
     sources = io.BytesIO()
@@ -115,13 +157,16 @@ def compile_modules(paths: list[str], staging: str) -> None:
     command = [sys.executable, "-B", "-S", "-W", "ignore", os.path.join(HERE, "compile_shard.py")]
     env = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
     compiled = io.BytesIO(subprocess.check_output(command, input=sources.getvalue(), env=env))
+    written = []
     for path in paths:
         bytecode = read_item(compiled)
         if bytecode:
-            target = staging + importlib.util.cache_from_source(path)
+            written.append(importlib.util.cache_from_source(path))
+            target = staging + written[-1]
             os.makedirs(os.path.dirname(target), exist_ok=True)
             with open(target, "wb") as output:
                 output.write(bytecode)
+    return written
 
 
 def main() -> None:

@@ -53,6 +53,10 @@ def write_wheel(path: Path, filename: str, python: str, bytecode: Bytecode, writ
         raise EnvbuildError(f"{filename} cannot be installed: {error or type(error).__name__}", fix) from error
 
 
+def entry_point_script(module: str, function: str) -> bytes:
+    return Script("", module, function, "console").generate(_PYTHON, "posix")[1]
+
+
 class _Wheel(WheelFile):
     """Hands out the zip's entries in place of streams, and does not read RECORD, which real wheels often get wrong."""
 
@@ -106,8 +110,7 @@ class _Layer(WheelDestination):
         return placed
 
     def write_script(self, name: str, module: str, attr: str, section: Literal["console", "gui"]) -> RecordEntry:
-        _, content = Script(name, module, attr, section).generate(_PYTHON, "posix")
-        self.files[self._place("scripts", name)] = _File(content, 0o755)
+        self.files[self._place("scripts", name)] = _File(entry_point_script(module, attr), 0o755)
         self.entry_points.add(name)
         return RecordEntry(name, None, None)
 

@@ -6,20 +6,28 @@ import hashlib
 import io
 import marshal
 import platform
+import shutil
 import subprocess
 import sys
 import tarfile
+import venv
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import uv
 
 from envbuild import EnvbuildError
 from envbuild.building.assembly.bytecode import Bytecode, SourceFile
 from envbuild.building.assembly.wheels import write_wheel
+from envbuild.building.from_source import installer_files
 from envbuild.common import layout
+from envbuild.common.shipped import PAYLOAD
 from envbuild.oci.layer_writer import LayerWriter
+from envbuild.recipe.entries import Text
+from envbuild.recipe.model import Installer
+from tests.rig import packages
 
 PYTHON = platform.python_version()
 SITE = layout.site_packages(PYTHON)
@@ -141,3 +149,28 @@ def test_scripts_and_data_go_where_pip_puts_them(install, tmp_path, data):
 
     assert outline(ours) == outline(pips)
     assert outline(ours)["bin/tool"] == b"wrapper"
+
+
+def test_a_dockerfile_installs_a_built_wheel_as_the_assembler_does(install, write, tmp_path):
+    points = "[console_scripts]\nMy-Tool = tool:Main.run [extra]\n[gui_scripts]\nwindow = tool.gui:show\n"
+    files = {"tool/__init__.py": "", "tool/a b.txt": "data", "tool/template.py": "{% if %}"}
+    wheel = packages.wheel(
+        tmp_path / "built", "my-tool", "1.0", files=files | {"my_tool-1.0.dist-info/entry_points.txt": points}
+    )
+    with zipfile.ZipFile(wheel) as archive:
+        assembled = install({name: archive.read(name) for name in archive.namelist() if name not in INFO})
+    shutil.copy(tmp_path / "wheel", wheel)
+    scripts = {name: Text((PAYLOAD / name).read_bytes()) for name in ("install.py", "compile_shard.py")}
+    for name, entry in installer_files(Installer(None, scripts)).items():
+        if isinstance(entry, Text):
+            write(name, entry.content)
+    (tmp_path / "installer/uv").symlink_to(uv.find_uv_bin())
+    venv.create(tmp_path / "env", symlinks=True)
+    subprocess.run(["env/bin/python", "installer/install.py", "stage", "built", tmp_path / "staged"], check=True)
+
+    root = Path(f"{tmp_path}/staged{tmp_path}/env")
+    staged = {f"{layout.ENV}/{path.relative_to(root)}": path for path in root.rglob("*") if path.is_file()}
+    assert staged.keys() == assembled.keys()
+    for name, path in staged.items():
+        if not name.endswith(".pyc"):  # that holds its module's path
+            assert (path.stat().st_mode & 0o777, path.read_bytes()) == assembled[name]
