@@ -18,7 +18,7 @@ from envbuild.lock.model import Lock
 from envbuild.profile.model import Profile
 from envbuild.recipe.model import Recipe
 from envbuild.recipe.needs import require_builder_for_secrets
-from envbuild.resolve.local_projects import require_current_projects
+from envbuild.resolve.freshness import require_current_projects
 from envbuild.session.context import Context
 from envbuild.settings import Settings
 from envbuild.sources.fetch import fetch
