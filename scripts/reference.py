@@ -203,6 +203,8 @@ def _listed_flags(command: click.Command) -> list[click.Option]:
 
 def _flag_row(option: click.Option) -> tuple[str, str]:
     spelling = ", ".join(sorted(option.opts, key=len))
+    if option.secondary_opts:
+        spelling += " / " + ", ".join(option.secondary_opts)
     if not option.is_flag:
         spelling += " " + option.make_metavar(click.Context(cli)).removesuffix(" RANGE")
     return f"`{spelling}`", (option.help or "") + (" Required." if option.required else "")

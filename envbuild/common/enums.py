@@ -2,8 +2,6 @@
 
 from enum import Enum
 
-import yaml
-
 
 class TextEnum(str, Enum):
     """A member is equal to its text, and is printed and stored as its text."""
@@ -13,6 +11,3 @@ class TextEnum(str, Enum):
 
     def __repr__(self) -> str:
         return repr(self.value)
-
-
-yaml.SafeDumper.add_multi_representer(TextEnum, lambda dumper, member: dumper.represent_str(member.value))

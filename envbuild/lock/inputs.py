@@ -5,7 +5,7 @@ These are the profile's values as typed, so a newer catalog never makes a lock s
 
 from pathlib import Path
 
-from envbuild.common.files import sha256_of, sha256_of_text
+from envbuild.common.files import sha256_of
 from envbuild.lock.model import Lock
 from envbuild.profile.declaration import InLock
 from envbuild.profile.keys import FIELD_KEYS
@@ -17,15 +17,6 @@ BASE_INPUTS = ("cuda", "base", "devel_base", "flavor", "os")
 _RECORDED_KEYS = [key for key in FIELD_KEYS if key.in_lock is InLock.RECORDED]
 # `from` decides these, whether or not the profile repeats them.
 _GIVEN_BY_A_PARENT = ("torch", "python", "cuda", "base", "flavor", "os")
-_METADATA_FILES = (
-    "pyproject.toml",
-    "setup.py",
-    "setup.cfg",
-    "requirements*.txt",
-    "requirements/*.txt",
-    "VERSION",
-    "version.txt",
-)
 
 
 def lock_inputs(profile: Profile) -> dict[str, tuple[str, ...]]:
@@ -49,8 +40,9 @@ def _fingerprint(path: Path) -> str:
     """A short hash of a file, or of the files that declare a folder's requirements. Editing code needs no relock."""
     if path.is_file():
         return sha256_of(path)[:16]
-    files = [file for pattern in _METADATA_FILES for file in sorted(path.glob(pattern)) if file.is_file()]
-    return sha256_of_text("".join(file.read_text("latin-1") for file in files))[:16]
+    from envbuild.project.project import Project  # slow to import, and most profiles have no local package
+
+    return Project(path).fingerprint
 
 
 def stale_keys(lock: Lock, profile: Profile) -> list[str]:

@@ -8,15 +8,8 @@ from envbuild.profile.declaration import InLock, Key, Merge, ValueKind
 from envbuild.profile.kinds import LIST_SCHEMA, TEXT_SCHEMA, object_schema
 from envbuild.profile.model import Profile
 from envbuild.profile.readers import (
-    read_cuda,
-    read_driver,
-    read_platform,
-    read_python,
     read_requirements_files,
-    read_torch,
 )
-
-__all__ = ["KEYS", "read_cuda", "read_driver", "read_platform", "read_python", "read_torch"]
 
 ALIASES = {"flavour": "flavor", "pytorch": "torch"}
 MATRIX_AXES = ("torch", "cuda", "python", "os", "flavor", "platform")

@@ -122,7 +122,6 @@ class Cluster:
 
 
 CLUSTER_SETTINGS = declared_in(Cluster, "ENVBUILD_CLUSTER_")
-READERS = {name: one.read for name, one in CLUSTER_SETTINGS.items()}
 
 
 def require_known_runtime(runtime: str) -> None:

@@ -21,6 +21,10 @@ def test_every_key_has_a_row():
     assert set(rows) == {*KEYS, *FAMILY_KEYS}
 
 
+def test_a_two_way_flag_is_shown_with_its_off_switch():
+    assert "`--torchrun / --no-torchrun`" in PAGES[DOCS / "reference/commands.md"]
+
+
 def test_a_subcommand_has_its_usage_and_its_flags():
     section = PAGES[DOCS / "reference/commands.md"].partition("## envbuild export sif\n")[2].partition("\n## ")[0]
     assert "envbuild export sif [OPTIONS] PROFILE|IMAGE" in section
