@@ -1,14 +1,17 @@
 """Dotted numbers: releases of torch, CUDA, Python, glibc and the driver."""
 
 import re
+from functools import lru_cache
 
 
+@lru_cache(maxsize=1024)  # `check` asks this of the same rows of the catalog for each profile
 def numbers(version: str) -> tuple[int, ...]:
     """``"2.4.1+cu121"`` gives ``(2, 4, 1)``, which sorts as versions do."""
     found = re.search(r"\d+(\.\d+)*", version)
     return tuple(int(part) for part in found[0].split(".")) if found else ()
 
 
+@lru_cache(maxsize=1024)
 def major_minor(version: str) -> str:
     """``"2.4.1"`` gives ``"2.4"``."""
     return ".".join(version.split(".")[:2])

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from envbuild.common.files import display_path, sha256_of_text
 from envbuild.profile import kinds, readers, serving
 from envbuild.profile.conda import read_conda
@@ -312,10 +314,6 @@ class Profile:
 
     def skips(self, package: str) -> bool:
         """Whether `skip_imports` names this package, whose name is canonical."""
-        if not self.skip_imports:
-            return False
-        from packaging.utils import canonicalize_name  # slow to import, and most profiles skip nothing
-
         return any(canonicalize_name(name) == package for name in self.skip_imports)
 
     def with_project(self, project: ProjectChoice) -> "Profile":
