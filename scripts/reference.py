@@ -90,6 +90,10 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join([line(header), "|---" * len(header) + "|", *map(line, rows)])
 
 
+def _in_order(rows: Iterable[Sequence[str]]) -> list[Sequence[str]]:
+    return sorted(rows, key=lambda row: row[0].strip("`"))
+
+
 def _with_link(meaning: str, see: str) -> str:
     """`see` is a page under docs/, or empty."""
     return f"{meaning} [More]({posixpath.relpath(see, 'reference')})" if see else meaning
@@ -101,7 +105,7 @@ def _keys_page() -> str:
     return _page(
         "Profile keys",
         _KEYS_INTRODUCTION,
-        _table(("key", "meaning", "default", "under `extends`", "stale lock"), sorted(map(_key_row, keys))),
+        _table(("key", "meaning", "default", "under `extends`", "stale lock"), _in_order(map(_key_row, keys))),
         " ".join(f"`{alias}` is read as `{name}`." for alias, name in ALIASES.items()),
         "## Families",
         "These keys make [a family of profiles](../concepts/profiles.md#families).",
@@ -120,10 +124,10 @@ def _settings_page() -> str:
     return _page(
         "Settings",
         _SETTINGS_INTRODUCTION,
-        _table(header, sorted(map(_setting_row, SETTINGS.values()))),
+        _table(header, _in_order(map(_setting_row, SETTINGS.values()))),
         "## Cluster",
         _CLUSTER_INTRODUCTION,
-        _table((*header[:-1], "variable"), sorted(map(_setting_row, CLUSTER_SETTINGS.values()))),
+        _table((*header[:-1], "variable"), _in_order(map(_setting_row, CLUSTER_SETTINGS.values()))),
     )
 
 

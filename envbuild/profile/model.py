@@ -49,19 +49,19 @@ class Profile:
     torch: str = key(
         kinds.text(readers.read_torch),
         "The version of torch, such as `2.4.1`. `2.4` means its newest listed patch. `2.4.1+cu121` also sets `cuda`.",
-        if_unset="none; only `from` can stand in for it",
+        if_unset="what `from` gives; else the key is required",
         in_lock=InLock.RECORDED,
     )
     cuda: str = key(
         kinds.text(readers.read_cuda),
         "The version of CUDA, as `12.1` or `cu121`. `12.1.1` also chooses the base's patch release.",
-        if_unset="none; only `from` can stand in for it",
+        if_unset="what `from` or `torch` gives; else the key is required",
         in_lock=InLock.RECORDED,
     )
     python: str = key(
         kinds.text(readers.read_python),
         "The version of Python: `3.11`, or `3.11.9` for one patch release. It is read as typed: 3.10 is never 3.1.",
-        if_unset="none; only `from` can stand in for it",
+        if_unset="what `from` gives; else the key is required",
         in_lock=InLock.RECORDED,
     )
     platform: str = key(

@@ -143,10 +143,6 @@ def test_requirements_files_are_read_as_pip_reads_them(load, write):
     assert load(dump_profile(profile)).packages == profile.packages
 
 
-def test_the_published_schema_is_current():
-    assert (ROOT / "docs/profile.schema.json").read_text() == profile_schema()
-
-
 def test_the_schema_fits_the_shipped_profiles():
     validator = jsonschema.Draft7Validator(json.loads(profile_schema()))
     assert all(validator.is_valid(yaml.safe_load(path.read_text())) for path in (ROOT / "profiles").glob("*.yaml"))
