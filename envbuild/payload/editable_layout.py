@@ -47,7 +47,7 @@ class Layout:
     search_path: list[str] = field(default_factory=list)
 
 
-class Tree:
+class ProjectFolder:
     """A project's folder, with the files that it had before a backend ran in it."""
 
     def __init__(self, root: str) -> None:
@@ -70,6 +70,9 @@ class Tree:
         return place if self.has(place) else ""
 
 
+Tree = ProjectFolder
+
+
 def _files_below(folder: str, top: str, above: tuple[str, ...] = ()) -> Iterator[str]:
     """Links are followed, but neither out of the top folder, nor back into a folder that leads here."""
     real = os.path.realpath(folder)
@@ -88,7 +91,7 @@ def parents_of(path: str) -> list[str]:
     return ["/".join(parts[:count]) for count in range(1, len(parts))]
 
 
-def layout_of_install(folder: str, tools: str, tree: Tree, names: Iterable[str]) -> Layout:
+def layout_of_install(folder: str, tools: str, tree: ProjectFolder, names: Iterable[str]) -> Layout:
     """Where the editable install in this folder finds the modules of these names. `tools` has those that built it."""
     command = [sys.executable, "-I", "-S", "-B", os.path.abspath(__file__), folder, tools]
     done = subprocess.run(command, input=json.dumps(sorted(names)).encode(), stdout=subprocess.PIPE)
@@ -106,7 +109,7 @@ def layout_of_install(folder: str, tools: str, tree: Tree, names: Iterable[str])
     return layout
 
 
-def place_by_content(top: str, built: Mapping[str, bytes], tree: Tree) -> str:
+def place_by_content(top: str, built: Mapping[str, bytes], tree: ProjectFolder) -> str:
     """The place that most of a top-level module's Python files came from. Empty if the build has made them all."""
     votes: dict[str, int] = {}
     for path, content in built.items():

@@ -16,7 +16,7 @@ import re
 import shutil
 import zipfile
 
-from editable_layout import Layout, Tree, parents_of, place_by_content  # type: ignore[import-not-found]
+from editable_layout import Layout, ProjectFolder, parents_of, place_by_content  # type: ignore[import-not-found]
 
 # envbuild_checkouts.py reads both.
 LAYOUT_FILE = "envbuild-checkout.txt"
@@ -65,7 +65,7 @@ def _is_module(path: str) -> bool:
     return path.endswith(".py") and all(part.isidentifier() for part in path[:-3].split("/"))
 
 
-def complete(wheel: Wheel, tree: Tree, layout: Layout) -> None:
+def complete(wheel: Wheel, tree: ProjectFolder, layout: Layout) -> None:
     """Rewrite the wheel. `layout` is what the backend has said, which may be nothing."""
     _fill_in(layout, wheel, tree)
     # Other backends take a package's whole folder, so what they leave out is meant to stay out.
@@ -78,7 +78,7 @@ def complete(wheel: Wheel, tree: Tree, layout: Layout) -> None:
     _rewrite(wheel, texts, lacking, tree)
 
 
-def _fill_in(layout: Layout, wheel: Wheel, tree: Tree) -> None:
+def _fill_in(layout: Layout, wheel: Wheel, tree: ProjectFolder) -> None:
     """Place the modules that the backend has not placed."""
     placed = {name.partition(".")[0] for name in layout.modules}
     for top in sorted({name.partition(".")[0] for name in wheel.module_names} - placed):
@@ -95,12 +95,12 @@ def _fill_in(layout: Layout, wheel: Wheel, tree: Tree) -> None:
         layout.modules = {top: top for top in sorted(tops) if top.isidentifier()}
 
 
-def _relies_on_develop(tree: Tree) -> bool:
+def _relies_on_develop(tree: ProjectFolder) -> bool:
     """`find_packages` passes over folders with no __init__.py, but `setup.py develop` made them importable."""
     return "setup.py" in tree.files and "pyproject.toml" not in tree.files and b"find_packages" in tree.read("setup.py")
 
 
-def _lacking_files(wheel: Wheel, tree: Tree, layout: Layout) -> dict[str, str]:
+def _lacking_files(wheel: Wheel, tree: ProjectFolder, layout: Layout) -> dict[str, str]:
     """The files in the modules' places that the wheel lacks: the name of each in the tree, by its path in the wheel."""
     shares_a_namespace = any(path.endswith("-nspkg.pth") for path in wheel.paths)
     folders_of_the_wheel = {folder for path in wheel.paths for folder in parents_of(path)}
@@ -125,7 +125,7 @@ def _lacking_files(wheel: Wheel, tree: Tree, layout: Layout) -> dict[str, str]:
     return {path: file for path, file in sorted(lacking.items()) if belongs_in(path)}
 
 
-def _rewrite(wheel: Wheel, texts: dict[str, bytes], files: dict[str, str], tree: Tree) -> None:
+def _rewrite(wheel: Wheel, texts: dict[str, bytes], files: dict[str, str], tree: ProjectFolder) -> None:
     record = f"{wheel.dist_info}/RECORD"
     rows = io.StringIO()
     with zipfile.ZipFile(wheel.path) as old, zipfile.ZipFile(wheel.path + ".new", "w") as new:

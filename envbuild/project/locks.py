@@ -101,6 +101,7 @@ def _exported_by_uv(path: Path, folder: Path, extras: tuple[str, ...], groups: t
 
 
 def _pylock_pins(toml: Table) -> list[LockedPin]:
+    """packaging.pylock would refuse locks that uv writes, such as one with a .tar.bz2 or a file with no hash."""
     if not toml.text("lock-version").startswith("1."):
         message = f"{display_path(toml.path)} is not a pylock.toml of version 1"
         raise InputError(message, "export it again, with `uv export -o pylock.toml` or `pip lock`")

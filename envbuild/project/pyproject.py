@@ -46,6 +46,11 @@ class BuildSystem:
     def backend(self) -> str:
         return self.named_backend or "setuptools.build_meta:__legacy__"
 
+    @property
+    def is_setuptools(self) -> bool:
+        """Whether it is setuptools itself, and no wrapper of the project's own."""
+        return self.backend.startswith("setuptools.build_meta") and not self.backend_path
+
 
 def read_build_system(toml: Table) -> BuildSystem:
     table = toml.table("build-system")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from envbuild.common.files import display_path, human_size
-from envbuild.common.printable import printable_name
+from envbuild.common.printable import first_few
 from envbuild.common.processes import run_program
 from envbuild.project.folders.listing import Listing, Remark
 
@@ -20,23 +20,23 @@ def notices(listing: Listing) -> Iterator[str]:
     remarks.pop(Remark.OWN_OUTPUT, None)
     if names := remarks.pop(Remark.LINK_OUTSIDE, None):
         yield (
-            f"{folder} has links that point outside it, and they go in as links: {_first_few(names)}. "
+            f"{folder} has links that point outside it, and they go in as links: {first_few(names, _NAMES_SHOWN)}. "
             "For what a link leads to, name the link itself under `copy`"
         )
     if names := remarks.pop(Remark.CODE_WITH_SECRET, None):
         yield (
-            f"code in {folder} holds a private key or a token, and goes in, since it is code: {_first_few(names)}. "
-            "Have it read a variable, and pass that with `envbuild run -e NAME`"
+            f"code in {folder} holds a private key or a token, and goes in, since it is code: "
+            f"{first_few(names, _NAMES_SHOWN)}. Have it read a variable, and pass that with `envbuild run -e NAME`"
         )
     if remarks:
-        kinds = "; ".join(f"{remark.value} ({_first_few(names)})" for remark, names in remarks.items())
+        kinds = "; ".join(f"{remark.value} ({first_few(names, _NAMES_SHOWN)})" for remark, names in remarks.items())
         yield f"left out of {folder}: {kinds}. To have one go in, name it under `copy`, or as `!PATH` under `ignore`"
     if not listing.files and not remarks and any(listing.folder.iterdir()):
         yield f"nothing in {folder} goes in; look at .dockerignore and `ignore`"
     if ignored := _ignored_by_git(listing):
         size = human_size(sum(listing.files[name].path.lstat().st_size for name in ignored))
         yield (
-            f"files of {folder} that git ignores go in all the same ({size}): {_first_few(ignored)}. "
+            f"files of {folder} that git ignores go in all the same ({size}): {first_few(ignored, _NAMES_SHOWN)}. "
             "To leave them out, list them in .dockerignore or under `ignore`"
         )
 
@@ -46,12 +46,7 @@ def outputs_left_out(listing: Listing) -> str:
     names = listing.remarks.get(Remark.OWN_OUTPUT)
     if not names:
         return ""
-    return f"left out of {display_path(listing.folder)}: {Remark.OWN_OUTPUT.value} ({_first_few(names)})"
-
-
-def _first_few(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(printable_name(name) for name in names[:_NAMES_SHOWN]) + more
+    return f"left out of {display_path(listing.folder)}: {Remark.OWN_OUTPUT.value} ({first_few(names, _NAMES_SHOWN)})"
 
 
 def _ignored_by_git(listing: Listing) -> list[str]:

@@ -46,11 +46,14 @@ class BuildHooks:
     def requirements(self, tools: Sequence[str], *, editable: bool) -> list[str]:
         """What building a wheel takes besides the tools, and with `editable` what an editable install takes too."""
         failure = f"cannot ask what building {self.label} requires"
-        # Any other backend asks for cmake or ninja only where it finds none, and the image has none of this host's.
-        hide_programs = not self.project.build_system.backend.startswith("setuptools")
-        with self._workplace() as folder, self._caller(folder, tools, failure, hide_programs=hide_programs) as hooks:
+        is_setuptools = self.project.build_system.is_setuptools
+        # Other backends ask for cmake or ninja only where they find none, and the image has none of this host's.
+        with (
+            self._workplace() as folder,
+            self._caller(folder, tools, failure, hide_programs=not is_setuptools) as hooks,
+        ):
             lines = list(hooks.get_requires_for_build_wheel(self._settings))
-            if editable:
+            if editable and not is_setuptools:  # which would run its setup.py again, for the same answer
                 lines += hooks.get_requires_for_build_editable(self._settings)
         return [str(line) for line in lines]
 
@@ -90,7 +93,7 @@ class BuildHooks:
     def _caller(
         self, folder: Path, tools: Sequence[str], failure: str, *, hide_programs: bool
     ) -> Iterator[BuildBackendHookCaller]:
-        """Each hook runs under backend_metadata.py, which uv starts. `failure` opens the message of any error."""
+        """Each hook runs under hook_process.py, which uv starts. `failure` opens the message of any error."""
         plan, build_system = self.plan, self.project.build_system
         tools = [*tools, "wheel", "packaging", *write_empty_stubs(plan.build, folder)]
         tools += [requirement.pep508 for requirement in plan.profile.build_packages if not requirement.location]
@@ -107,7 +110,7 @@ class BuildHooks:
 
         def run(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
             request = json.dumps({**surroundings, "variables": extra_environ or {}})
-            script = Path(__file__).with_name("backend_metadata.py")
+            script = Path(__file__).with_name("hook_process.py")
             done = run_uv(self.sources, [*uv_run, "python", str(script), request, *cmd[1:]], folder / "tree")
             if done.returncode:
                 raise _explained(failure, done.stderr)

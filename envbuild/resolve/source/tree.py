@@ -103,8 +103,7 @@ class SourceTree:
 
     def _is_setuptools_with_no_wishes(self) -> bool:
         """Then no setup.py needs to run on the host for an answer that is known."""
-        build_system = self.project.build_system
-        if not build_system.backend.startswith("setuptools.build_meta") or build_system.backend_path:
+        if not self.project.build_system.is_setuptools:
             return False
         scripts = [local.path for name, local in self.files.items() if name.endswith((".py", "setup.cfg"))]
         texts = (path.read_bytes() for path in scripts if path.is_file())

@@ -3,6 +3,7 @@
 import pytest
 
 from envbuild import InputError
+from envbuild.project.locks import read_pins
 from envbuild.project.project import Project
 
 LAB = '[project]\nname = "Lab"\nversion = "1"\n'
@@ -147,3 +148,11 @@ def test_the_fingerprint_follows_the_declarations_and_needs_no_valid_file(write,
     assert Project(tmp_path).fingerprint == first
     write("requirements/more.txt", "tiny")
     assert Project(tmp_path).fingerprint != first
+
+
+def test_a_pylock_may_have_files_with_no_hash_or_an_old_style_name(write):
+    sdist = 'sdist = {url = "https://x.invalid/python-tiny-1.0.tar.bz2", hashes = {}}'
+    text = f'lock-version = "1.0"\ncreated-by = "uv"\n[[packages]]\nname = "tiny"\nversion = "1.0"\n{sdist}'
+    project = Project(write("pylock.toml", text).parent)
+    (pin,) = read_pins(project.lock_file, project.folder)
+    assert [file.name for file in pin.files] == ["python-tiny-1.0.tar.bz2"]

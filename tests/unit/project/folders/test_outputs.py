@@ -43,6 +43,7 @@ LOOK_ALIKES = {
     "pytest.xml": '<testsuites><testsuite tests="1" failures="0" skipped="0" name="a"><testcase name="b" />'
     "</testsuite></testsuites>",
     "pins.txt": "# For Python 3.10 on Linux x86-64, with glibc and my patches\n",
+    "deploy.txt": "ENVBUILD_IMAGE=a\nENVBUILD_IMAGE_TAG=b\nENVBUILD_PASSED_ON=\nMINE=1\n",
     "empty.json": '[] "verdict" "checks"',
 }
 
@@ -90,3 +91,15 @@ def test_a_file_that_was_added_to_a_rendered_context_goes_in(write, listing):
     for name in ("Dockerfile", "wheels/a.whl", "notes.txt"):
         write(f"context/{name}")
     assert files(listing()) == ["context/notes.txt"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ENVBUILD_IMAGE=a@sha256:1\nENVBUILD_IMAGE_TAG=a:b\nENVBUILD_PASSED_ON=\n",
+        "IMAGE=a@sha256:1\nIMAGE_TAG=a:b\nIMAGE_PASSED_ON=sm_90\n",
+    ],
+)
+def test_a_dotenv_file_of_any_release_stays_out(write, listing, text):
+    write("image.txt", text)
+    assert outputs_left_out(listing()) == "left out of .: files that envbuild wrote (image.txt)"

@@ -1,3 +1,0 @@
-from envbuild.project.choice import ProjectChoice
-
-Project = ProjectChoice
