@@ -79,7 +79,7 @@ def init(context: Context, wishes: Wishes, source: Path | None, path: Path) -> s
 
 
 def _open_index(context: Context, profile: Profile, requirements: list[Requirement]) -> Index:
-    from envbuild.resolve.index_questions import IndexQuestions  # slow to import, and `list` needs no index
+    from envbuild.resolve.advice.index_questions import IndexQuestions  # slow to import, and `list` needs no index
 
     return IndexQuestions(context.sources(profile), requirements)
 

@@ -10,7 +10,7 @@ from envbuild.common.versions import cuda_named_in
 from envbuild.plan.model import Finding, Level, Plan
 from envbuild.plan.pins import conflicting_pins
 from envbuild.profile.model import Profile
-from envbuild.project.requirements.model import admits_python as admits_python
+from envbuild.project.requirements.model import admits_python
 
 if TYPE_CHECKING:
     from envbuild.project.folders.listing import Listing, Purpose

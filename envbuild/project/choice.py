@@ -1,21 +1,15 @@
 """The value of the key `project`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from envbuild.common.files import read_document
 from envbuild.project.requirements.model import Requirement
 
-
-@dataclass(frozen=True)
-class IndexRule:
-    """PDM's patterns of the packages that come from only this index, and of those that never do.
-
-    The `location` is empty for the default index.
-    """
-
-    location: str
-    only_here: tuple[str, ...]
-    never_here: tuple[str, ...]
+if TYPE_CHECKING:
+    from envbuild.project.declared import IndexRule
+    from envbuild.project.locks import LockedPin
 
 
 @dataclass(frozen=True)
@@ -44,4 +38,16 @@ class ProjectChoice:
     extra_indexes: tuple[str, ...] = ()
     late_indexes: tuple[str, ...] = ()
     flat_indexes: tuple[str, ...] = ()  # those of `find_links` that count as an index
-    index_rules: tuple[IndexRule, ...] = ()
+    index_rules: tuple["IndexRule", ...] = ()
+    _pins: dict[str, list["LockedPin"]] = field(default_factory=dict, init=False, compare=False, repr=False)
+
+    def pins(self) -> list["LockedPin"]:
+        """Those of its lock, if it has one. Reading them may start uv, so they are kept until that file changes."""
+        if self.lock_file is None:
+            return []
+        from envbuild.project.locks import read_pins  # slow to import
+
+        text = read_document(self.lock_file)
+        if text not in self._pins:
+            self._pins[text] = read_pins(self.lock_file, self.path, self.extras, self.groups)
+        return self._pins[text]

@@ -10,7 +10,6 @@ from envbuild.common.errors import InputError, did_you_mean
 from envbuild.common.files import display_path
 from envbuild.common.tomltext import Table
 from envbuild.common.yamltext import Node
-from envbuild.project.choice import IndexRule
 from envbuild.project.requirements.model import Requirement
 from envbuild.project.requirements.parsing import parse_requirement
 
@@ -24,6 +23,18 @@ class Redirect:
 
     requirement: Requirement
     index: str = field(default="", repr=False)
+
+
+@dataclass(frozen=True)
+class IndexRule:
+    """PDM's patterns of the packages that come from only this index, and of those that never do.
+
+    The `location` is empty for the default index.
+    """
+
+    location: str
+    only_here: tuple[str, ...]
+    never_here: tuple[str, ...]
 
 
 @dataclass

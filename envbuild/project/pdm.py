@@ -6,8 +6,7 @@ from envbuild.common.errors import InputError
 from envbuild.common.files import display_path
 from envbuild.common.tomltext import Table
 from envbuild.common.urls import is_pypi, is_url
-from envbuild.project.choice import IndexRule
-from envbuild.project.declared import PROJECT_ROOT, Declared, left_out
+from envbuild.project.declared import PROJECT_ROOT, Declared, IndexRule, left_out
 from envbuild.project.requirements.parsing import parse_location, parse_requirement
 
 

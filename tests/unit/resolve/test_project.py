@@ -270,6 +270,15 @@ def test_a_second_call_sees_an_edit_that_keeps_the_files_size_and_date(site):
     assert not check(site.profile("project: .")).errors
 
 
+def test_the_pins_are_read_again_only_after_an_edit_of_the_lock(site, lab):
+    uv(site, lab, "lock")
+    project = site.profile("project: .").project
+    assert project.pins() is project.pins()
+    site.public.add("below", "2.0")
+    uv(site, lab, "lock", "--upgrade")
+    assert {pin.name: pin.version for pin in project.pins()} == {"tiny": "1.0", "below": "2.0"}
+
+
 def test_a_second_lock_sees_an_edit_of_a_local_package(site, lab):
     site.project("lib", "lib", ["plotter"])
     assert set(versions(site.lock("packages: [./lib]"))) == {"lib", "plotter"}

@@ -1,1 +1,0 @@
-from envbuild.resolve.advice.index_questions import IndexQuestions as IndexQuestions
