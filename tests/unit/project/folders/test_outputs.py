@@ -4,11 +4,12 @@ import tarfile
 
 import pytest
 
-from envbuild.cli.results import Result
+from envbuild.cli.results import _as_json
 from envbuild.common import documents
 from envbuild.common.errors import InputError
 from envbuild.lock.model import parse_lock
 from envbuild.lock.requirements_file import requirements_file
+from envbuild.operations.outcome import Outcome
 from envbuild.probe.output import junit
 from envbuild.project.folders.notices import outputs_left_out
 from tests.rig.nvidia import gpu_report
@@ -56,7 +57,7 @@ def test_a_file_that_only_resembles_an_output_goes_in(write, listing, name):
 
 def test_what_envbuild_wrote_stays_out_and_is_named(write, listing):
     report = gpu_report("sha256:" + "1" * 64)
-    results = [Result("a", report, {}, None).as_json(), Result("b", None, {}, InputError("no")).as_json()]
+    results = [_as_json(Outcome("a", report)), _as_json(Outcome("b", error=InputError("no")))]
     outputs = {
         "a.sif": SIF,
         "a.sif.json": (DATA / "sif-1.json").read_bytes(),
