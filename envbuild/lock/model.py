@@ -235,7 +235,7 @@ class Lock:
                 raise ValueError(f"it has no {name}")
         for package in (*self.from_conda_forge, *self.installers, *self.cross_tools, *self.wheels):
             _require(".+", package.sha256, f"the sha256 of {package.name}")
-        if any(build.extension for build in self.builds) and not self.devel_base:
+        if self.extensions and not self.devel_base:
             raise ValueError("it has an extension, but no devel base")
 
     @property
@@ -276,6 +276,11 @@ class Lock:
     def build_tools(self) -> list[Package]:
         """The wheels that are installed only to build packages from source."""
         return [tool for build in self.builds for tool in build.build_requires]
+
+    @property
+    def extensions(self) -> list[str]:
+        """The names of the packages that the build compiles against torch."""
+        return [build.package.name for build in self.builds if build.extension]
 
     @property
     def local_builds(self) -> list[SourceBuild]:

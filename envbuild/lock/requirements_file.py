@@ -14,10 +14,9 @@ def requirements_file(lock: Lock) -> str:
         lines.append("# Install with --no-deps, since pip does not know the profile's `overrides`.")
     options = {_source_option(package) for package in lock.packages}
     lines += sorted(option for option in options if option)
-    extensions = {build.package.name for build in lock.builds if build.extension}
     afterwards = []
     for package in lock.packages:
-        if package.source == SourceKind.GIT or not package.sha256 or package.name in extensions:
+        if package.source == SourceKind.GIT or not package.sha256 or package.name in lock.extensions:
             afterwards.append(f"#   {_requirement(package)}")
         else:
             lines.append(f"{_requirement(package)} --hash=sha256:{package.sha256}")

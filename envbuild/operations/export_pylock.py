@@ -3,7 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit, urlunsplit
 
 import tomli_w
 from packaging import pylock
@@ -20,6 +19,7 @@ from envbuild.lock.model import Lock, Package, SourceKind
 from envbuild.profile.model import Profile
 from envbuild.resolve.freshness import current_lock
 from envbuild.session.context import Context
+from envbuild.sources.git import url_and_ref
 from envbuild.sources.indexes import Sources, ask_each
 from envbuild.store.downloads import local_path
 
@@ -39,7 +39,7 @@ def export_pylock(context: Context, profile: Profile, output: Path | None) -> st
     )
     document.validate()
     lines = [_HEADING, f"# It needs glibc {lock.base.glibc} or newer."]
-    if extensions := [build.package.name for build in lock.builds if build.extension]:
+    if extensions := lock.extensions:
         lines.append(f"# These are compiled against torch, with nvcc and --no-build-isolation: {', '.join(extensions)}")
     if profile.conda or profile.apt:
         context.progress.warn(
@@ -70,7 +70,7 @@ class _Entries:
         name = canonicalize_name(package.name)
         subdirectory = next((build.subdirectory for build in self.lock.builds if build.package == package), "") or None
         if package.source == SourceKind.GIT:
-            url = _repository(package.location)
+            url, _ = url_and_ref(package.location)
             vcs = pylock.PackageVcs(type="git", url=url, commit_id=package.commit, subdirectory=subdirectory)
             return pylock.Package(name=name, vcs=vcs)
         if package.source == SourceKind.PATH and package in self.lock.inherited:
@@ -95,9 +95,3 @@ class _Entries:
         path = local_path(url)
         address = {"path": relative(path, self.folder)} if path else {"url": mask(url)}
         return {**address, "size": package.size, "hashes": {"sha256": package.sha256}}
-
-
-def _repository(location: str) -> str:
-    """A git URL as pip writes it, as git itself takes it."""
-    parts = urlsplit(location.removeprefix("git+"))
-    return urlunsplit((parts.scheme, parts.netloc, parts.path.partition("@")[0], "", ""))

@@ -179,10 +179,9 @@ def _ruled_out_by_options(lock: Lock, profile: Profile) -> Iterator[Fault]:
     options = profile.pip_options
     if not options:
         return
-    extensions = {build.package.name for build in lock.builds if build.extension}
     for package in _from_indexes(lock):
         name = package.name
-        if name not in extensions and not is_allowed_kind(package.filename, name, options):
+        if name not in lock.extensions and not is_allowed_kind(package.filename, name, options):
             yield Fault(name, f"--no-binary or --only-binary rules out its {package.filename}")
         elif prereleases(options).is_off(name) and Version(package.version).is_prerelease:
             yield Fault(name, f"--only-final rules out its {name} {package.version}")

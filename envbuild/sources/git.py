@@ -11,12 +11,17 @@ from envbuild.sources.indexes import Sources
 from envbuild.store.net import tool_environment
 
 
+def url_and_ref(location: str) -> tuple[str, str]:
+    """The repository's URL as git itself takes it, and the ref, which may be empty."""
+    parts = urlsplit(location.removeprefix("git+"))
+    path, _, ref = parts.path.partition("@")
+    return f"{parts.scheme}://{parts.netloc}{path}", unquote(ref)
+
+
 def check_out(location: str, commit: str, folder: Path, sources: Sources) -> str:
     """Clone with submodules, at the commit if one is given and else at the URL's ref. Return the commit."""
-    parts = urlsplit(sources.http.address(location).removeprefix("git+"))
-    path, _, ref = parts.path.partition("@")
-    url = f"{parts.scheme}://{parts.netloc}{path}"
-    wanted = commit or unquote(ref) or "HEAD"
+    url, ref = url_and_ref(sources.http.address(location))
+    wanted = commit or ref or "HEAD"
 
     def git(*arguments: str) -> subprocess.CompletedProcess[str]:
         limits = ["-c", "http.lowSpeedLimit=1", "-c", f"http.lowSpeedTime={sources.http.network.timeout}"]

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from fnmatch import fnmatchcase
 from functools import cache
+from pathlib import Path
 from typing import TypeVar
 
 import pypi_simple
@@ -228,6 +229,12 @@ class Sources:
             f"{package.filename} is locked, but {self.address(source)} does not list it",
             f"use a mirror that has it, or run `envbuild lock --upgrade {package.name}`",
         )
+
+    def file_of(self, package: Package) -> Path:
+        """The package's file in the store. Its source is asked only if the store lacks it."""
+        if not self.store.has(package.sha256):
+            self.store.download(self.url_of(package), package.sha256)
+        return self.store.path(package.sha256)
 
     def _places_to_look(self, locked: Source, project: str) -> list[Source]:
         """The sources that may have a locked file. A copy in another one will do, since the hash is locked."""

@@ -10,7 +10,7 @@ from envbuild.catalog import TORCH_FAMILY
 from envbuild.common.errors import EnvbuildError
 from envbuild.project.requirements.model import Requirement, admits_python
 from envbuild.resolve.wheels.dependencies import parse_dependencies
-from envbuild.resolve.wheels.metadata import parse_metadata
+from envbuild.resolve.wheels.metadata import served_metadata
 from envbuild.resolve.wheels.selection import WheelPlatform, by_version
 from envbuild.sources.indexes import Sources, ask_each
 from envbuild.sources.links import Link
@@ -68,15 +68,15 @@ class IndexQuestions:
 
     def _limits_of(self, pin: Requirement) -> list[Requirement]:
         files = next(iter(self._admitted(pin)), [])
-        wheels = [link for link in files if link.is_wheel and link.has_metadata and link.url.startswith("http")]
+        wheels = [link for link in files if link.is_wheel and link.has_metadata]
         for_linux = [link for link in wheels if "linux" in link.filename or link.filename.endswith("-any.whl")]
         if not for_linux:
             return []
         with suppress(EnvbuildError, InvalidSpecifier):  # the lock will say what is wrong
-            text = self.sources.http.read(for_linux[-1].url + ".metadata").content.decode(errors="replace")
+            metadata = served_metadata(for_linux[-1], self.sources.http)
             return [
                 Requirement(needed.name, needed.specifier, place=f"as {pin.name}{pin.specifier} requires")
-                for needed in parse_dependencies(parse_metadata(text, pin.name).requires)
+                for needed in parse_dependencies(metadata.requires if metadata else ())
                 if needed.name in TORCH_FAMILY and needed.specifier and not needed.marker
             ]
         return []

@@ -94,11 +94,9 @@ class Limits:
             return False
         if not self._may_predate(known, wheel):
             return False
-        store = self.sources.store
-        if not store.has(wheel.sha256):
-            store.download(self.sources.url_of(wheel), wheel.sha256)  # the build needs it anyway
+        path = self.sources.file_of(wheel)  # the build needs it anyway
         try:
-            return known.affects(store.path(wheel.sha256), store.cache_dir)
+            return known.affects(path, self.sources.store.cache_dir)
         except zipfile.BadZipFile:  # the build will say so
             return False
 

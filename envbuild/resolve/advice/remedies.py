@@ -137,11 +137,8 @@ class Remedies:
     def _runs_on(self, name: str, release: Release, present: list[str]) -> bool:
         if release.wheel is None:
             return False
-        store = self.sources.store
         wheel = pin(name, str(release.version), release.wheel, self.sources)
-        if not store.has(wheel.sha256):
-            store.download(release.wheel.url, wheel.sha256)
-        return runs_on_cuda(store.path(wheel.sha256), self.plan.build.cuda, present, store.cache_dir)
+        return runs_on_cuda(self.sources.file_of(wheel), self.plan.build.cuda, present, self.sources.store.cache_dir)
 
     def _headless_twin(self, name: str) -> str:
         return self._rename(name, f"{name}-headless")

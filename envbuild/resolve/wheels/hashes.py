@@ -66,7 +66,5 @@ def _matches(package: Package, stated: Collection[tuple[str, str]], sources: Sou
 
 
 def _digest(package: Package, algorithm: str, sources: Sources) -> str:
-    if not sources.store.has(package.sha256):
-        sources.store.download(sources.url_of(package), package.sha256)
-    with sources.store.path(package.sha256).open("rb") as stream:
+    with sources.file_of(package).open("rb") as stream:
         return hash_of_stream(stream, algorithm)

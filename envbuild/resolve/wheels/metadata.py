@@ -13,6 +13,8 @@ from envbuild.catalog import TORCH_FAMILY, Build
 from envbuild.common.errors import EnvbuildError
 from envbuild.lock.model import GitAnswer, Package
 from envbuild.resolve.wheels.dependencies import parse_dependencies
+from envbuild.sources.links import Link
+from envbuild.store.net import Http
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,14 @@ def wheel_metadata(path: Path, filename: str) -> Metadata:
             return parse_metadata(wheel.read(member).decode(errors="replace"), filename)
     except (zipfile.BadZipFile, StopIteration) as error:
         raise EnvbuildError(f"{filename} is not a wheel", "check the URL or the mirror that it came from") from error
+
+
+def served_metadata(link: Link, http: Http) -> Metadata | None:
+    """A wheel's metadata without the wheel, if its index serves that (PEP 658)."""
+    if not link.has_metadata or not link.url.startswith("http"):
+        return None
+    response = http.read(link.url + ".metadata")
+    return parse_metadata(response.content.decode(errors="replace"), link.filename) if response.ok else None
 
 
 def write_stub(package: Package, folder: Path) -> Path:

@@ -13,7 +13,7 @@ from envbuild.lock.model import Package, SourceKind
 from envbuild.plan.model import Plan
 from envbuild.project.requirements.model import admits
 from envbuild.resolve.wheels.dependencies import parse_dependencies
-from envbuild.resolve.wheels.metadata import Metadata, parse_metadata, wheel_metadata
+from envbuild.resolve.wheels.metadata import Metadata, served_metadata, wheel_metadata
 from envbuild.resolve.wheels.selection import WheelPlatform, by_version, pin
 from envbuild.sources.indexes import PYPI, Sources
 from envbuild.sources.links import Link, Source
@@ -173,10 +173,8 @@ def _has_no_cuda_build(name: str, version: str) -> bool:
 def _metadata(package: Package, link: Link, sources: Sources) -> Metadata:
     """The wheel's metadata, without downloading its gigabytes if the index offers that."""
     store = sources.store
-    if link.has_metadata and link.url.startswith("http") and not store.path(package.sha256).exists():
-        response = sources.http.read(link.url + ".metadata")
-        if response.ok:
-            return parse_metadata(response.content.decode(errors="replace"), package.filename)
+    if not store.path(package.sha256).exists() and (served := served_metadata(link, sources.http)):
+        return served
     return wheel_metadata(store.path(store.download(link.url, package.sha256)), package.filename)
 
 

@@ -12,7 +12,7 @@ from tests.unit.store.server import running_server
 ZEROS = "0" * 64
 BACKEND = """
 import pathlib
-def prepare_metadata_for_build_wheel(folder):
+def prepare_metadata_for_build_wheel(folder, config_settings=None):
     info = pathlib.Path(folder, "lib.dist-info")
     info.mkdir()
     (info / "METADATA").write_text("Name: Lib\\nVersion: 3.0\\n")
