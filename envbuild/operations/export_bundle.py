@@ -32,7 +32,7 @@ from envbuild.project.folders.secret_files import ScannedFile
 from envbuild.recipe.locked import LockedProfile
 from envbuild.recipe.model import Stage
 from envbuild.recipe.needs import OFFLINE_REMEDY, offline_problems
-from envbuild.resolve.local_projects import require_current_projects
+from envbuild.resolve.freshness import require_current_projects
 from envbuild.session.context import Context
 from envbuild.sources.fetch import fetch
 from envbuild.store.downloads import require_space

@@ -5,7 +5,7 @@ from envbuild.common.errors import InputError
 from envbuild.common.progress import SILENT, Progress
 from envbuild.plan.advice import accepted_plan, assess
 from envbuild.profile.model import Profile
-from envbuild.recipe.locked import LockedProfile as LockedProfile
+from envbuild.recipe.locked import LockedProfile
 from envbuild.recipe.make import list_folders, make_recipe
 from envbuild.resolve.freshness import current_lock
 from envbuild.resolve.locked_plan import assess_locked

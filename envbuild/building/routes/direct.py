@@ -24,7 +24,7 @@ from envbuild.profile.model import Profile
 from envbuild.recipe.labels import Identity
 from envbuild.recipe.locked import LockedProfile
 from envbuild.recipe.needs import Need, needs, needs_of_keys
-from envbuild.resolve.local_projects import require_current_projects
+from envbuild.resolve.freshness import require_current_projects
 from envbuild.store.workspace import scratch_folder
 from envbuild.validation.options import ProbeOptions
 from envbuild.validation.report import Report

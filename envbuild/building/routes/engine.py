@@ -26,7 +26,7 @@ from envbuild.recipe.labels import Identity
 from envbuild.recipe.locked import LockedProfile
 from envbuild.recipe.model import Stage
 from envbuild.recipe.needs import OFFLINE_REMEDY, offline_problems
-from envbuild.resolve.local_projects import require_current_projects
+from envbuild.resolve.freshness import require_current_projects
 from envbuild.store.net import certificates
 from envbuild.store.workspace import scratch_folder
 from envbuild.validation.container import validate_image

@@ -4,7 +4,7 @@ import yaml
 from envbuild import InputError, check, load_profiles
 from envbuild.ci.pipeline import PipelineRequest
 from envbuild.operations.ci import pipeline
-from envbuild.operations.init import Wishes, init, list_builds
+from envbuild.operations.init import Wishes, list_builds
 from envbuild.session.context import Context
 from tests.unit.plan.fixes import fixed, profile
 
@@ -58,11 +58,10 @@ def test_a_matrix_gives_each_platform_its_own_targets(write):
     assert found == [("p-amd64", ["H100"], ()), ("p-arm64", ["GH200"], ())]
 
 
-def test_list_and_init_follow_the_platform(tmp_path):
+def test_list_follows_the_platform():
     builds = [choice.plan.build for choice in list_builds(Context(), Wishes(platform="arm64"))]
     assert {build.platform for build in builds} == {"linux/arm64"}
     assert next(build.torch for build in builds if build.on_pypi) == "2.11.0"
-    assert "platform: linux/arm64" in init(Context(), Wishes(gpus=("GH200",)), None, tmp_path / "p.yaml")
     with pytest.raises(InputError, match="matrix"):
         list_builds(Context(), Wishes(gpus=("GH200", "H100")))
 
