@@ -157,7 +157,7 @@ def read_yaml(path: Path, named_at: str = "") -> Node:
     text = _STRUCTURE.sub(lambda found: plain_spaces(found[0]), typed)
     events = yaml.parse(text, Loader=_LOADER)
     if text != typed:
-        events = _refusing_changed_values(events, path, typed.split("\n"), text.split("\n"))
+        events = _with_typed_values(events, path, typed.split("\n"), text.split("\n"))
     try:
         return _TreeBuilder(path, events).document()
     except yaml.MarkedYAMLError as error:
@@ -166,7 +166,7 @@ def read_yaml(path: Path, named_at: str = "") -> Node:
         raise _control_character_error(path, text) from error
 
 
-def _refusing_changed_values(events: Iterator[Any], path: Path, typed: list[str], lines: list[str]) -> Iterator[Any]:
+def _with_typed_values(events: Iterator[Any], path: Path, typed: list[str], lines: list[str]) -> Iterator[Any]:
     """Pass the events on. In a value of several lines, such as a script, only the indentation's spaces are YAML's."""
     for event in events:
         if isinstance(event, yaml.ScalarEvent) and event.start_mark and event.end_mark:
@@ -175,13 +175,21 @@ def _refusing_changed_values(events: Iterator[Any], path: Path, typed: list[str]
             inner = [index for index in range(event.start_mark.line + 1, min(end, len(lines))) if lines[index].strip()]
             indent = min((len(lines[index]) - len(lines[index].lstrip(" ")) for index in inner), default=0)
             for index in inner:
-                if typed[index][indent:] != lines[index][indent:]:
-                    raise InputError(
-                        "this line of a value starts with a no-break space, or has one after its first word",
-                        "type a plain space there. If the text needs that character, put it in a file and `copy` that",
-                        f"{display_path(path)}:{index + 1}",
-                    )
+                as_typed, as_read = typed[index][indent:], lines[index][indent:]
+                if as_typed != as_read:
+                    place = f"{display_path(path)}:{index + 1}"
+                    event.value = _with_line(event, index - event.start_mark.line - 1, as_read, as_typed, place)
         yield event
+
+
+def _with_line(event: Any, number: int, as_read: str, as_typed: str, place: str) -> str:
+    """The value with one line as it was typed. Only a `|` block keeps its lines apart."""
+    value = event.value.split("\n")
+    if event.style != "|" or value[number : number + 1] != [as_read]:
+        message = "this line of a value starts with a no-break space, or has one after its first word"
+        raise InputError(message, "type a plain space there, or write the value as a `|` block", place)
+    value[number] = as_typed
+    return "\n".join(value)
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, path: Path, text: str) -> InputError:

@@ -63,14 +63,14 @@ def pasted(script):
 
 
 def test_no_break_spaces_in_a_script_are_kept(write):
-    script = "cat <<END\n  the price:\u00a010\u00a0EUR\nEND\n"
+    script = "cat <<END\n\u00a0\u00a0indented\n\nprice:\u00a010\u00a0EUR\nEND\n"
     assert plain(read_yaml(write("a.yaml", pasted(script)))) == {"run": script, "next": "x"}
 
 
 @pytest.mark.parametrize("line", ["\u00a0\u00a0indented", "price:\u00a010"])
-def test_a_no_break_space_that_may_be_yamls_or_the_scripts_is_refused(write, line):
+def test_a_no_break_space_that_folding_would_lose_is_refused(write, line):
     with pytest.raises(InputError, match=r"a\.yaml:3: .*no-break space.*\n  fix: type a plain space"):
-        read_yaml(write("a.yaml", pasted(f"cat <<END\n{line}\nEND\n")))
+        read_yaml(write("a.yaml", pasted(f"cat <<END\n{line}\nEND\n").replace(b"|", b">")))
 
 
 def test_a_control_character_is_named_with_its_line(write):
