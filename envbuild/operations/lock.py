@@ -18,7 +18,6 @@ from envbuild.operations.parent import read_parent, wanted_platform
 from envbuild.plan.advice import accepted_plan
 from envbuild.profile.model import Profile
 from envbuild.profile.project_key import follows_the_profile
-from envbuild.project.locks import read_pins
 from envbuild.recipe.locked import LockedProfile
 from envbuild.resolve.base import lock_base
 from envbuild.resolve.freshness import changed_projects, current_lock, stale_error, still_fits
@@ -169,7 +168,7 @@ def _refuse_the_projects_pins(names: Collection[str], profile: Profile) -> None:
     project = profile.project
     if not (names and project and project.lock_file):
         return
-    for pin in read_pins(project.lock_file, project.path, project.extras, project.groups):
+    for pin in project.pins():
         if pin.name in names and (pin.commit or not pin.location) and not follows_the_profile(pin.name):
             message = f"{pin.name} is pinned by {display_path(project.lock_file)}"
             raise InputError(message, "upgrade it there, and run `envbuild lock`")

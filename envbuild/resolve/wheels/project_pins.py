@@ -16,7 +16,7 @@ from envbuild.lock.model import Package, SourceKind
 from envbuild.profile.model import Profile
 from envbuild.profile.project_key import follows_the_profile
 from envbuild.project.declared import Redirect
-from envbuild.project.locks import LockedPin, read_pins
+from envbuild.project.locks import LockedPin
 from envbuild.project.project import Project
 from envbuild.project.requirements.model import Requirement, portable
 from envbuild.resolve.wheels.pinned_files import PinnedFiles, usable_files
@@ -40,8 +40,8 @@ class ProjectPins:
         self.project = project = profile.project
         self.place = display_path(project.lock_file) if project and project.lock_file else ""
         self.pins: dict[str, LockedPin] = {}
-        if project and project.lock_file:
-            for pin in read_pins(project.lock_file, project.path, project.extras, project.groups):
+        if project:
+            for pin in project.pins():
                 if pin.applies(platform.python, platform.machine, project.extras, project.groups):
                     self.pins[pin.name] = pin
         self.located: dict[str, LockedPin] = {}

@@ -1,1 +1,0 @@
-from envbuild.resolve.freshness import require_current_projects as require_current_projects
