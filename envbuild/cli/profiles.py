@@ -131,11 +131,14 @@ def _build_row(choice: "Choice") -> tuple[str, ...]:
 @with_context()
 def init_command(context: Context, wishes: "Wishes", source: Path | None, output: Path | None, force: bool) -> None:
     """Write the newest profile that fits; with no flags, for this host's GPUs."""
-    from envbuild.operations.init import init
+    from envbuild.operations.init import InitRequest, init
 
     if output and output.is_file() and not force:
         raise InputError(f"{output} exists", "name another file, or pass --force")
-    print_or_write(init(context, wishes, source, output or Path("profile.yaml")), output)
+    result = init(context, InitRequest(wishes, source, output or InitRequest.path))
+    for finding in result.findings:
+        context.progress.warn(finding.message, finding.fix)
+    print_or_write(result.text, output)
 
 
 @click.command("schema")

@@ -7,11 +7,12 @@ from urllib.parse import unquote
 
 from envbuild.catalog import COMPANIONS, TORCH_FAMILY, comes_with_torch
 from envbuild.common.errors import InputError
-from envbuild.common.files import display_path, read_text
+from envbuild.common.files import display_path
 from envbuild.common.markers import may_hold
 from envbuild.common.urls import is_url
 from envbuild.common.versions import cuda_named_in, major_minor
 from envbuild.importing.found import Found
+from envbuild.project.folders.recognition import is_unfetched_submodule
 from envbuild.project.project import Project
 from envbuild.project.requirements.model import Requirement, portable
 
@@ -112,19 +113,9 @@ def _is_known_extension(requirement: Requirement, found: Found) -> bool:
 
 
 def _refuse_unfetched(path: Path, requirement: Requirement) -> None:
-    """A clone that was made without --recursive has an empty folder for each submodule, or none."""
-    is_empty = path.is_dir() and not any(path.iterdir())
-    if is_empty or (not path.exists() and _is_in_a_submodule(path)):
+    if is_unfetched_submodule(path):
         message = f"{display_path(path)} is empty, as a git submodule is until it is fetched"
         raise InputError(message, "run `git submodule update --init --recursive`", requirement.place)
-
-
-def _is_in_a_submodule(path: Path) -> bool:
-    for folder in path.parents:
-        if (folder / ".gitmodules").is_file():
-            listed = re.findall(r"^\s*path\s*=\s*(.*\S)", read_text(folder / ".gitmodules"), re.MULTILINE)
-            return any(path.is_relative_to(folder / submodule) for submodule in listed)
-    return False
 
 
 def _read_versions(requirement: Requirement, found: Found) -> list[Requirement]:

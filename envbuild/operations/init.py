@@ -3,23 +3,26 @@
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from envbuild.catalog.gpus import Gpu, find_gpu
 from envbuild.common.files import absolute
 from envbuild.common.platform import LINUX_AMD64, host_platform
 from envbuild.common.versions import cuda_of_variant, numbers
 from envbuild.common.yamltext import Node
-from envbuild.importing.asking import Index
-from envbuild.importing.importer import import_profile
 from envbuild.operations.check import check_profile
 from envbuild.operations.host_gpus import host_gpus
 from envbuild.plan.choose import Choice, matching_builds, newest_profile
+from envbuild.plan.model import Finding
 from envbuild.plan.platforms import platform_of
 from envbuild.profile import readers
 from envbuild.profile.model import Profile
 from envbuild.profile.writer import dump_profile
 from envbuild.project.requirements.model import Requirement
 from envbuild.session.context import Context
+
+if TYPE_CHECKING:
+    from envbuild.importing.asking import Index
 
 
 @dataclass(frozen=True)
@@ -60,25 +63,42 @@ def list_builds(context: Context, wishes: Wishes) -> list[Choice]:
     return matching_builds(wishes.as_profile(Path("list")), context.catalog)
 
 
-def init(context: Context, wishes: Wishes, source: Path | None, path: Path) -> str:
-    """The text of a new profile that is to be saved at `path`. `source` is a project's folder or file."""
-    wanted = wishes.as_profile(path)
-    if source:
-        profile, notes = import_profile(absolute(source), wanted, context.catalog, partial(_open_index, context))
+@dataclass(frozen=True)
+class InitRequest:
+    """`source` is a project's folder or file. `path` is where the profile is to be saved; its paths start there."""
+
+    wishes: Wishes = Wishes()
+    source: Path | None = None
+    path: Path = Path("profile.yaml")
+
+
+@dataclass(frozen=True)
+class InitResult:
+    """The new profile's text, and what `check` would say of it."""
+
+    text: str
+    findings: tuple[Finding, ...]
+
+
+def init(context: Context, request: InitRequest) -> InitResult:
+    wanted = request.wishes.as_profile(request.path)
+    if request.source:
+        from envbuild.importing.importer import import_profile  # slow to import, and only --from needs it
+
+        source = absolute(request.source)
+        profile, notes = import_profile(source, wanted, context.catalog, partial(_open_index, context))
     else:
-        if wishes == Wishes():
+        if request.wishes == Wishes():
             wanted = _targeting_this_host(context, wanted)
         profile, notes = newest_profile(wanted, context.catalog)
     if (platform := platform_of(profile, context.catalog)) != LINUX_AMD64:
         profile = replace(profile, platform=str(platform))
     for note in notes:
         context.progress.step(note)
-    for finding in check_profile(context, profile).findings:
-        context.progress.warn(finding.message, finding.fix)
-    return dump_profile(profile, named=False)
+    return InitResult(dump_profile(profile, named=False), tuple(check_profile(context, profile).findings))
 
 
-def _open_index(context: Context, profile: Profile, requirements: list[Requirement]) -> Index:
+def _open_index(context: Context, profile: Profile, requirements: list[Requirement]) -> "Index":
     from envbuild.resolve.advice.index_questions import IndexQuestions  # slow to import, and `list` needs no index
 
     return IndexQuestions(context.sources(profile), requirements)

@@ -1,8 +1,11 @@
 """A quick look at what a file or a folder is."""
 
 import os
+import re
 from fnmatch import fnmatch
 from pathlib import Path
+
+from envbuild.common.files import read_text
 
 SOURCE_SUFFIXES = (".py", ".pyx", ".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp")
 _HEAD_BYTES = 4096
@@ -31,6 +34,17 @@ def head_of(path: Path, size: int = _HEAD_BYTES) -> bytes:
 
 def is_virtual_environment(folder: Path) -> bool:
     return folder.name == ".venv" or any(os.path.exists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta"))
+
+
+def is_unfetched_submodule(path: Path) -> bool:
+    """A clone that was made without --recursive has an empty folder for each submodule, or none."""
+    if path.exists():
+        return path.is_dir() and not any(path.iterdir())
+    for folder in path.parents:
+        if (folder / ".gitmodules").is_file():
+            listed = re.findall(r"^\s*path\s*=\s*(.*\S)", read_text(folder / ".gitmodules"), re.MULTILINE)
+            return any(path.is_relative_to(folder / submodule) for submodule in listed)
+    return False
 
 
 def holds_code(folder: Path) -> bool:
