@@ -58,7 +58,8 @@ def logical_lines(path: Path, named_at: str) -> Iterator[Node]:
     start = 1
     # The added empty line ends a last line that has a backslash.
     for number, typed in enumerate([*read_text(path, named_at).split("\n"), ""], 1):
-        line = re.sub(r"(?<!\S)#.*", "", typed).rstrip()
+        # Files that were joined with cat have byte order marks inside.
+        line = re.sub(r"(?<![^\s\ufeff])#.*", "", typed).rstrip()
         if not pending:
             start = number
         pending.append(line.removesuffix("\\"))

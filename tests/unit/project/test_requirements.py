@@ -188,3 +188,7 @@ def test_lines_are_read_as_pip_reads_them(read, lines):
     ours = {(str(Pep508(r.pep508)), r.hashes) for r in read("\n".join(lines)).packages}
     printed = subprocess.check_output([sys.executable, "-c", _PIP, "r.txt"], text=True).splitlines()
     assert ours == {(str(Pep508(line.split("|")[0])), tuple(line.split("|")[1:])) for line in printed}
+
+
+def test_files_that_were_joined_keep_their_comments(read):
+    assert texts(read("\ufeffone\n\ufeff# the second file\ntwo\n")) == ["one", "two"]
