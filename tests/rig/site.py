@@ -8,6 +8,8 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.rig.warm_start import TIMEOUT, run_envbuild
+
 ROOT = Path(__file__).parents[2]
 # These resolve to the made-up torch wheels of the loopback mirrors.
 SMALL = "torch: 1.11.0\ncuda: 11.5\npython: 3.7\n"
@@ -43,11 +45,17 @@ class Done:
         return f"{found['status']}: {found['detail']}"
 
 
+def _checked(done, status):
+    shown = [done.stdout[:3000], done.stdout[3000:][-1000:], done.stderr[-4000:]]
+    assert done.returncode == status, "\n".join([f"{done.args} gave {done.returncode}:", *shown])
+    return Done(done.returncode, done.stdout, done.stderr)
+
+
 class Site:
     def __init__(self, folder, **env):
         self.folder = folder
         folder.mkdir(parents=True, exist_ok=True)
-        foreign = ("ENVBUILD_", "DOCKER_", "CI_", "CUDA_VISIBLE", "PYTHONDONTWRITEBYTECODE")
+        foreign = ("ENVBUILD_", "DOCKER_", "CI_", "CUDA_VISIBLE", "PYTHONDONTWRITEBYTECODE", "PYTHONPATH")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
         self.env |= {
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
@@ -85,14 +93,16 @@ class Site:
     def shell(self, *command, status=0, stdin="", **env):
         command = list(map(str, command))
         done = subprocess.run(
-            command, cwd=self.folder, env=self.env | env, input=stdin, capture_output=True, text=True, timeout=2400
+            command, cwd=self.folder, env=self.env | env, input=stdin, capture_output=True, text=True, timeout=TIMEOUT
         )
-        shown = [done.stdout[:3000], done.stdout[3000:][-1000:], done.stderr[-4000:]]
-        assert done.returncode == status, "\n".join([f"{command} gave {done.returncode}:", *shown])
-        return Done(done.returncode, done.stdout, done.stderr)
+        return _checked(done, status)
 
-    def __call__(self, *arguments, prefix=(), **options):
-        done = self.shell(*prefix, sys.executable, "-m", "envbuild", *arguments, **options)
+    def __call__(self, *arguments, prefix=(), status=0, stdin="", **env):
+        """Run envbuild. It gets a fresh Python only where it needs one: under a prefix, or with a PYTHON variable."""
+        if prefix or "PYTHONPATH" in self.env or any(name.startswith("PYTHON") for name in env):
+            done = self.shell(*prefix, sys.executable, "-m", "envbuild", *arguments, status=status, stdin=stdin, **env)
+        else:
+            done = _checked(run_envbuild(list(map(str, arguments)), self.folder, self.env | env, stdin), status)
         assert "error: unexpected" not in done.err
         return done
 
