@@ -138,7 +138,11 @@ def once(name: str, make: Callable[[Path], object]) -> Path:
     return path
 
 
-def base_tarball(name: str = "base.tar", options: Sequence[str] = ("--variant=minbase",)) -> Path:
+# As in the images of Docker Hub, no manuals and no translations are installed.
+_MINIMAL = ("--variant=minbase", *(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "man", "locale")))
+
+
+def base_tarball(name: str = "minimal-base.tar", options: Sequence[str] = _MINIMAL) -> Path:
     """A minimal system of the host's own family, with a glibc that torch 1.11 still loads under."""
     suite = "jammy" if "ID=ubuntu" in Path("/etc/os-release").read_text() else "bookworm"
 

@@ -1,12 +1,13 @@
 """What arm64 images need on an x86-64 host: Debian's qemu, and bases and mirrors for both platforms."""
 
-import gzip
 import json
 import os
 import subprocess
 from contextlib import contextmanager
 from importlib.metadata import version as installed_version
 from pathlib import Path
+
+from isal import igzip
 
 from envbuild.catalog import load_catalog
 from envbuild.common.emulation import host_emulates
@@ -59,7 +60,7 @@ def publish_bases(hub, prefix, arm64_tarball):
     entries = []
     for architecture, tarball in (("amd64", base_tarball()), ("arm64", arm64_tarball)):
         tar = tarball.read_bytes()
-        layer = gzip.compress(tar, 1, mtime=0)
+        layer = igzip.compress(tar, 1, mtime=0)
         platform = {"os": "linux", "architecture": architecture}
         rootfs = {"type": "layers", "diff_ids": [digest_of(tar)]}
         config = json.dumps({**platform, "config": {"Env": [_PATH]}, "rootfs": rootfs, "history": [{}]}).encode()
@@ -83,11 +84,10 @@ def fill(root):
     pypi = root / "simple"
     pypi.mkdir(parents=True)
     for real in packages.real_wheels().iterdir():
-        if not real.name.startswith("numpy"):
-            (pypi / real.name).symlink_to(real)
+        (pypi / real.name).symlink_to(real)
     wanted = [["python ==3.11.15 *_cpython"]]
     both = {"linux-64": wanted, "linux-aarch64": wanted}
-    os.symlink(once("conda-for-arm", lambda folder: packages.copy_from_conda_forge(folder, both)), root / "conda")
+    os.symlink(once("slim-conda-for-arm", lambda folder: packages.copy_from_conda_forge(folder, both)), root / "conda")
     source = packages.TORCH.format(version="2.11.0+cu130", cuda="13.0", cudnn=91900).replace("sm_86", "sm_90")
     for machine in ("x86_64", "aarch64"):
         tag = f"cp311-cp311-manylinux_2_28_{machine}"
@@ -95,5 +95,5 @@ def fill(root):
         packages.wheel(pypi, "native", "1.0", files={"native.py": f"machine = {machine!r}"}, tag=tag)
     packages.wheel(pypi, "uv", installed_version("uv"), tag="py3-none-manylinux_2_17_aarch64")  # it never runs
     packages.wheel(pypi, "nvidia-cudnn-cu13", "9.19.0.56")
-    packages.wheel(pypi, "numpy", "2.9.0", files={"numpy/__init__.py": packages.NUMPY_2})
+    packages.numpy(pypi, "2.9.0")
     packages.wheel(pypi, "tiny", "1.0")

@@ -20,11 +20,15 @@ _hash = cache(lambda path, modified: sha256_of(path))
 
 
 def fill(root):
-    pypi, torch = root / "simple", root / "whl"
-    pypi.mkdir(parents=True)
+    """With the real packages that an image needs."""
+    add_made_up_wheels(root)
     for real in packages.real_wheels().iterdir():
-        (pypi / real.name).symlink_to(real)
+        (root / "simple" / real.name).symlink_to(real)
     (root / "conda").symlink_to(packages.conda_channel())
+
+
+def add_made_up_wheels(root):
+    pypi, torch = root / "simple", root / "whl"
     modern = ("typing-extensions", "filelock", "nvidia-cudnn-cu11")
     packages.torch_family(pypi, "1.11.0", "0.12.0", "10.2", "3.7", 7605)
     packages.torch_family(pypi, "2.0.1", "0.15.2", "11.7", "3.11", 8500)
@@ -45,7 +49,8 @@ def fill(root):
         ("other", "1.0", "tiny; extra == 'more'"),
     ):
         packages.wheel(pypi, name, version, requires)
-    packages.wheel(pypi, "numpy", "2.9.0", files={"numpy/__init__.py": packages.NUMPY_2}, tag="cp311-none-any")
+    packages.numpy(pypi, "1.21.6")
+    packages.numpy(pypi, "2.9.0", "cp311-none-any")
     (root / "files").mkdir()
 
 

@@ -14,6 +14,7 @@ import requests
 
 from envbuild.resolve.conda.interpreter import RDMA_SPECS, compiler_specs
 from scripts.private_engine import once
+from tests.rig.slim_conda import slim
 
 # Enough of torch for the checks that need no GPU.
 TORCH = """
@@ -29,8 +30,8 @@ class tensor:
     def tolist(self): return self.data
 from_numpy = tensor
 """
-NUMPY_2 = """
-__version__ = "2.9.0"
+NUMPY = """
+__version__ = {version!r}
 class array(list):
     def __mul__(self, factor): return array(value * factor for value in self)
     def tolist(self): return list(self)
@@ -76,6 +77,10 @@ def torch_family(folder, torch, vision, cuda, python, cudnn, suffix="", requires
     wheel(folder, "torchvision", vision + suffix, [f"torch=={torch}", "numpy"], files, tag)
 
 
+def numpy(folder, version, tag="py3-none-any"):
+    wheel(folder, "numpy", version, files={"numpy/__init__.py": NUMPY.format(version=version)}, tag=tag)
+
+
 def project(folder, name, version="1.0", requires=(), setup_extra="", arguments=""):
     module = name.replace("-", "_")
     (folder / module).mkdir(parents=True, exist_ok=True)
@@ -111,13 +116,13 @@ def commit_all(folder):
 
 def real_wheels():
     def download(folder):
-        names = ["numpy<2", "pip", "setuptools", "wheel", "packaging", "psutil", "ninja", "typing-extensions"]
+        names = ["pip", "setuptools", "wheel", "packaging", "psutil", "ninja", "typing-extensions"]
         for python, more in (("3.7", []), ("3.11", [f"uv=={installed_version('uv')}"])):
             command = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:", "--dest", folder]
             platforms = [f"--platform=manylinux{level}_x86_64" for level in ("2014", "2010", "_2_28")]
             subprocess.run([*command, "--python-version", python, *platforms, *names, *more], check=True)
 
-    return once(f"wheels-{installed_version('uv')}", download)
+    return once(f"tools-{installed_version('uv')}", download)
 
 
 _SOLVE = """
@@ -135,7 +140,7 @@ os._exit(0)
 
 
 def conda_channel():
-    """A real, small copy of conda-forge."""
+    """A small copy of conda-forge, with real programs."""
 
     def copy(folder):
         # The first release, which some tests run, also locks micromamba.
@@ -145,7 +150,7 @@ def conda_channel():
         wanted.append(["python 3.11.* *_cpython", "jq", "annotated-types"])  # a program, and modules that need another
         copy_from_conda_forge(folder, {"linux-64": wanted})
 
-    return once("conda-channel-with-rdma", copy)
+    return once("slim-conda-channel", copy)
 
 
 def copy_from_conda_forge(folder, wanted):
@@ -160,8 +165,12 @@ def copy_from_conda_forge(folder, wanted):
         url, name, record = json.loads(line)
         response = requests.get(url, timeout=300)
         response.raise_for_status()
-        (folder / record["subdir"] / name).write_bytes(response.content)
-        kept = {key: value for key, value in record.items() if key not in ("url", "channel", "fn")}
+        content = response.content
+        if record["name"] != "micromamba":  # the first release unpacks it by itself
+            name, content = slim(name, content)
+        (folder / record["subdir"] / name).write_bytes(content)
+        kept = {key: value for key, value in record.items() if key not in ("url", "channel", "fn", "md5")}
+        kept |= {"sha256": hashlib.sha256(content).hexdigest(), "size": len(content)}
         indexes[record["subdir"]]["packages.conda" if name.endswith(".conda") else "packages"][name] = kept
     for subdir, index in indexes.items():
         (folder / subdir / "repodata.json").write_text(json.dumps({"info": {"subdir": subdir}, **index}))
