@@ -19,9 +19,10 @@ _RUNS = 3
 _PROBE = f"""
 import json, sys
 sys.path.insert(0, "{layout.HOME}")
-from probe import package_checks, suite
+from probe.checks import every_package
+from probe.runner import suite
 if sys.argv[1] == "without":
-    package_checks.PackageChecks.__init__ = package_checks.PackageChecks.run = lambda *arguments: None
+    every_package.PackageChecks.__init__ = every_package.PackageChecks.run = lambda *arguments: None
 suite.run_suite(json.load(open("{layout.HOME}/expected.json")), gpu=False, quick=False, timeout=300)
 """
 # One module of each package, in a process of its own.

@@ -25,7 +25,8 @@ from envbuild.probe.architectures import from_flags
 from envbuild.profile.model import Profile
 from envbuild.resolve.wheels.selection import by_version
 from envbuild.session.context import Context
-from envbuild.sources.indexes import PYPI, Link, Source, Sources
+from envbuild.sources.indexes import PYPI, Sources
+from envbuild.sources.links import Link, Source
 
 Row = dict[str, str]
 
