@@ -21,15 +21,21 @@ need() {
     done
 }
 
+# Arguments are as for `need`, and go into the same run of apt.
+# shellcheck disable=SC2120
 need_engine() {
-    need dockerd:docker.io mmdebstrap:mmdebstrap
+    need dockerd:docker.io mmdebstrap:mmdebstrap "$@"
     need docker:docker-cli # a package of its own since Debian 13
+}
+
+need_python() {
+    need python3:python3
+    python3 -c 'import ensurepip' 2>/dev/null || need ensurepip:python3-venv
 }
 
 # The argument is what pip installs into .venv.
 python_environment() {
-    need python3:python3
-    python3 -c 'import ensurepip' 2>/dev/null || need ensurepip:python3-venv
+    need_python
     [ -x .venv/bin/pip ] || python3 -m venv .venv
     .venv/bin/pip install --quiet --editable "$1"
     export PATH=$PWD/.venv/bin:$PATH

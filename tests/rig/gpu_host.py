@@ -25,6 +25,10 @@ HEALTHY = {
 }
 # The driver that offers each `driver_cuda`.
 DRIVERS = {11040: "470.256.02", 12000: "525.147.05", 12020: "535.230.02", 12080: "570.124.06"}
+_ON_EACH_CARD = ["device", "tensor", "cudnn", "convolution", "matmul", "training", "mixed-precision", "seed"]
+_ON_EACH_CARD += ["data-loader", "memory"]
+# The checks that real torch passes on a healthy host.
+ON_TWO_CARDS = [f"gpu{card}:{name}" for card in (0, 1) for name in _ON_EACH_CARD] + ["set-device", "nccl"]
 
 
 def compile_part(part, folder):

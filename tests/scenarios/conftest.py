@@ -22,44 +22,17 @@ from scripts.private_engine import (
 from tests.rig import nvidia
 from tests.rig.cluster import ALL_REDUCE, CHECKPOINT, USER, Cluster
 from tests.rig.gpu_host import GpuHost
-from tests.rig.mirrors import fill, serve_mirrors
+from tests.rig.mirrors import fill
 from tests.rig.packages import commit_all
 from tests.rig.site import NOWHERE, REAL, REAL_2, Site
 from tests.rig.slurm import slurm_cluster
 
-# With torch 2, these take about as long as the rest do with torch 1.
-FIRST_WORKER = (
-    "test_lock",
-    "test_sources",
-    "test_faults",
-    "test_publish",
-    "test_gate",
-    "test_gitlab",
-    "test_parent",
-    "test_engines",
-    "test_users_files",
-    "test_hosted",
-    "test_arm",
-    "test_system",
-    "test_hosts",
-)
-
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(config, items):
+def pytest_collection_modifyitems(items):
     for item in items:
         if "engine" in item.fixturenames:
             item.add_marker("engine")
-        # Each worker has an engine of its own, so tests that share images must share a worker.
-        if "real_2" in item.fixturenames or item.path.stem == "test_tutorial":
-            first = True
-        elif "real" in item.fixturenames or "unit" in item.path.parts:
-            first = False
-        else:
-            first = item.path.stem in FIRST_WORKER or "engine" not in item.fixturenames
-        item.add_marker(pytest.mark.xdist_group("first" if first else "second"))
-        if item.get_closest_marker("large") and not config.getoption("--large"):
-            item.add_marker(pytest.mark.skip(reason="needs --large"))
         if item.get_closest_marker("gpu") and not shutil.which("nvidia-smi"):
             item.add_marker(pytest.mark.skip(reason="this machine has no NVIDIA GPU"))
 
@@ -140,18 +113,6 @@ def mirror_root(scratch):
 
 
 @pytest.fixture
-def mirrors(mirror_root):
-    with serve_mirrors(mirror_root) as served:
-        yield served
-
-
-@pytest.fixture
-def laptop(tmp_path):
-    """No engine, no GPU and no index."""
-    return Site(tmp_path, ENVBUILD_INDEX_URL="http://127.0.0.1:9", ENVBUILD_CONDA_URL="http://127.0.0.1:9")
-
-
-@pytest.fixture
 def site(tmp_path, scratch, engine, mirrors, docker):
     """A real engine, and loopback mirrors with a made-up torch."""
     cache = scratch / "cache"
@@ -180,7 +141,7 @@ def real_2(scratch, engine, hub):
 
 @pytest.fixture(scope="session")
 def torch_2_on_cpu(x86_64):
-    """The Python of a real, recent torch that is small enough for every run."""
+    """The Python of a real, recent torch, in a conda environment."""
     return conda_tools("torch-2", "python=3.12", "pytorch >=2.6 cpu_mkl*", "numpy") / "bin/python"
 
 
@@ -194,9 +155,19 @@ def apptainer(x86_64):
 
 
 @pytest.fixture(scope="session")
+def quick_apptainer(apptainer, scratch):
+    """For the gigabytes of real torch: its mksquashfs packs with lz4, in a tenth of the time that gzip takes."""
+    site, real = Site(scratch / "quick", **apptainer), conda_tools("apptainer", "apptainer") / "bin"
+    site.tool("apptainer", f'exec {real}/apptainer "$@"')
+    drop_gzip = "for word; do shift; case $word in gzip) word=lz4 ;; -Xcompression-level | 1) continue ;; esac"
+    site.tool("mksquashfs", f'{drop_gzip}; set -- "$@" "$word"; done; exec {real}/mksquashfs "$@"')
+    return apptainer | {"PATH": site.env["PATH"]}
+
+
+@pytest.fixture(scope="session")
 def trust(x86_64):
-    """The variables for real cosign, Trivy and Syft. A proxy that is not there keeps them from their makers' hosts."""
-    tools = conda_tools("trust", "cosign", "trivy", "syft")
+    """The variables for real cosign. A proxy that is not there keeps it, and the scanners, from their makers' hosts."""
+    tools = conda_tools("cosign", "cosign")
     return {
         "PATH": f"{Path(sys.executable).parent}:{tools}/bin:{os.environ['PATH']}",
         "COSIGN_PASSWORD": "a-password-for-tests",
@@ -246,8 +217,8 @@ def podman(site, scratch, hub):
 
 
 @pytest.fixture(scope="session")
-def sif(real, apptainer):
-    real.env |= apptainer
+def sif(real, quick_apptainer):
+    real.env |= quick_apptainer
     real("export", "sif", "p.yaml", "-o", "real.sif")
     return real.folder / "real.sif"
 

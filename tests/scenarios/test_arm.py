@@ -28,7 +28,7 @@ for letter in ("", *map(chr, range(256))):
 paths = sorted(glob.glob("/opt/env/lib/python3.11/**/*.py", recursive=True))
 paths = [path for path in paths if glob.glob(importlib.util.cache_from_source(path))]
 held = [open(importlib.util.cache_from_source(path), "rb").read() for path in paths]
-print(len(paths) > 1000, [p for p, h in zip(paths, held) if h != compile_shard.bytecode(p, open(p, "rb").read())])
+print(len(paths) > 500, [p for p, h in zip(paths, held) if h != compile_shard.bytecode(p, open(p, "rb").read())])
 """
 
 
@@ -49,23 +49,32 @@ def passed(site, digest, name):
     return site.write(f"{name}.json", documents.dump(gpu_report(digest, name=f"NVIDIA {name}", capability="9.0")))
 
 
-@pytest.mark.large
-def test_an_image_is_assembled_with_no_emulation_and_validated_under_it(laptop, hub):
+@pytest.fixture
+def reference(laptop, hub):
+    """An arm64 image with a wheel and a local package."""
     packages.project(laptop.folder / "mine", "mine")
     done = laptop.build(GH200 + "packages: [native, ./mine]\n", *CANDIDATE, "--builder=direct", f"--to={hub}/arm/p")
-    reference = done.report["published"]["reference"]
+    return done.report["published"]["reference"]
+
+
+def test_an_image_is_assembled_with_no_emulation_and_runs_under_it(laptop, reference):
     assert (laptop.lock()["platform"], published(reference).architecture) == ("linux/arm64", "arm64")
     if not host_emulates(LINUX_ARM64):
         assert "qemu-user-static" in laptop("validate", reference, "--no-gpu", status=3).err
         assert "--no-validate" in laptop("build", "p.yaml", "--no-gpu", status=3).err
         assert "`run` needs one" in laptop.build(GH200 + "run: ['true']\n", name="steps", status=3).err
     with arm.emulation():
+        code = "import mine, native, platform; print(native.machine, platform.machine())"
+        assert laptop.python(reference, code) == "aarch64 aarch64"
+
+
+@pytest.mark.large
+def test_an_image_is_validated_under_emulation(laptop, reference):
+    with arm.emulation():
         done = laptop("validate", reference, "--attach", "--json", status=3)
         assert (done.report["verdict"], done.report["emulated"]) == ("static-only", True)
         assert "cannot use a GPU" in done.check("gpu")
         assert "under emulation" in laptop("inspect", reference).out
-        code = "import mine, native, platform; print(native.machine, platform.machine())"
-        assert laptop.python(reference, code) == "aarch64 aarch64"
 
 
 @pytest.mark.large

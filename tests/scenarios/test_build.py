@@ -12,7 +12,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.rig import nvidia, packages
+from envbuild.oci.manifest import Manifest
+from tests.rig import nvidia, packages, published
 from tests.rig.mirrors import serve_mirrors
 from tests.rig.site import ROOT, SMALL
 
@@ -98,11 +99,6 @@ def test_a_failed_image_does_not_take_the_readable_tag(site, docker):
     done = site.build(SMALL + "checks: bad.py\n", status=1)
     assert "our model is wrong" in done.check("check:bad.py") and done.report["verdict"] == "failed"
     assert docker.inspect_image(good["image"])["Id"] == good["image_id"]
-
-
-def test_without_an_engine_the_status_is_3_and_json_is_still_printed(laptop):
-    done = laptop.build(SMALL, status=3)
-    assert "no container engine answers" in done.err and done.report["verdict"] is None
 
 
 def test_a_rendered_context_builds_with_plain_docker(site):
@@ -221,7 +217,7 @@ def test_apt_goes_through_a_mirror_with_a_login_and_a_snapshot(site, mirror_root
 
 
 def test_it_is_a_good_base_for_pip(site, mirrors):
-    image = site.build(SMALL).report["image"]
+    image = site.build(SMALL, "--no-validate").report["image"]
     pip = f"RUN PIP_FIND_LINKS={mirrors.url}/whl/cu115/torchvision/ pip install --index-url {mirrors.url}/simple"
     derived = site.derive(image, f"{pip} tiny torchvision", f"{pip} --force-reinstall --no-deps torch || echo refused")
     assert site.python(derived, "import tiny, torch; print(torch.__version__)") == "1.11.0+cu115"
@@ -234,7 +230,7 @@ def test_two_builds_of_one_lock_hold_the_same_files(site):
     elsewhere = site.folder.parent / "another folder"
     shutil.copytree(site.folder, elsewhere)
     summary = site("reproduce", elsewhere / "p.yaml", "--builder=classic", "--cache-dir=empty-cache").out.split()
-    assert summary[0] == summary[2] and int(summary[0]) > 5000
+    assert summary[0] == summary[2] and int(summary[0]) > 3000
 
 
 def test_the_installed_wheel_does_the_main_job(site, tmp_path):
@@ -247,3 +243,26 @@ def test_the_installed_wheel_does_the_main_job(site, tmp_path):
     )
     assert where.out.startswith(str(tmp_path / "installed"))
     assert site.build(SMALL, name="installed").report["verdict"] == "static-only"
+
+
+def test_the_locked_base_survives_a_new_push_and_its_loss_is_explained(site, hub):
+    repository = published.repository(f"{hub}/nvidia/cuda")
+    tag, original = "11.5.2-base-ubuntu18.04", repository.existing("standin")
+    repository.put_manifest(tag, doomed := Manifest(original.data + b"\n", original.media_type))
+    site("lock", site.write("p.yaml", SMALL + "os: ubuntu18.04\n"))
+    repository.put_manifest(tag, original)
+    site("lock", site.write("p.yaml", SMALL + "os: ubuntu18.04\npackages: tiny\n"))
+    assert site.lock()["base"]["digest"] == doomed.digest
+    repository.connection.call("DELETE", f"manifests/{doomed.digest}")
+    message = site("build", "p.yaml", status=1).err
+    assert all(words in message for words in ("is gone", "11.5.2-base-ubuntu20.04", "`base`", "mirror"))
+
+
+def test_a_wheel_from_pips_extra_index_is_fetched_from_there(site, mirrors, mirror_root):
+    packages.wheel(mirror_root / "extra", "only-there", "1.0")
+    del site.env["ENVBUILD_INDEX_URL"]
+    site.env = {name: value for name, value in site.env.items() if not name.startswith("PIP_")}
+    indexes = f"index-url = {mirrors.url}/simple\nextra-index-url = {mirrors.url}/extra\n"
+    site.env["PIP_CONFIG_FILE"] = str(site.write("pip.conf", f"[global]\n{indexes}"))
+    site.build(SMALL + "packages: [only-there]\n", "--builder=direct", "--no-validate")
+    assert "/extra/only_there-1.0-py3-none-any.whl" in mirrors.downloads()

@@ -160,7 +160,7 @@ def test_a_sif_has_the_same_variables_where_mksquashfs_is_too_old(site, apptaine
     variables = {f"V{number}": value for number, value in enumerate([*ARGUMENTS[:3], "back\\slash", '{"a": 1}'])}
     site.write("p.yaml", f"{SMALL}env: {json.dumps(variables)}\n")
     site("export", "sif", "p.yaml", "-o", "streamed.sif")
-    no_mksquashfs = "from envbuild.operations import sif_files; sif_files.find_mksquashfs = lambda runtime: ''"
+    no_mksquashfs = "from envbuild.apptainer import writing; writing.find_mksquashfs = lambda runtime: ''"
     program = f"{no_mksquashfs}; from envbuild.cli import main; main()"
     site.shell("python", "-c", program, "export", "sif", "p.yaml", "-o", "unpacked.sif")
     seen = []

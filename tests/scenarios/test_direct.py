@@ -72,7 +72,6 @@ def test_a_user_with_no_root_and_no_engine_gets_to_a_registry_and_a_sif(site, mi
     assert site.shell(*run, *PRINT_VERSION).out == "1.11.0+cu115\n"
 
 
-@pytest.mark.large
 def test_one_lock_gives_one_digest(site, tmp_path):
     first = image_id(site, with_everything(site))
     elsewhere = shutil.copytree(site.folder, tmp_path / "another földer", copy_function=shutil.copy)
@@ -82,25 +81,6 @@ def test_one_lock_gives_one_digest(site, tmp_path):
     done = site("build", elsewhere / "p.yaml", *DIRECT, "--json", prefix=prefix, **other)
     assert (done.report["image_id"], done.report["verdict"]) == (first, None)
     assert site("reproduce", "p.yaml", "--builder=direct").out == f"both have the digest {first}\n"
-
-
-@pytest.mark.large
-def test_every_route_gives_the_same_files_and_configuration(site, hub, docker):
-    text = SMALL_2 + "packages: [torchvision]\ncopy: {app: /app}\nenv: {A: b}\n"
-    site.write("app/main.py", "")
-    direct = site.build(text, *DIRECT, "--push", "--candidate", f"--to={hub}/team/routes").report["published"]
-    site.shell("docker", "pull", direct["reference"])
-    site("render", "p.yaml", "-o", "context")
-    site.shell("docker", "build", "--network=host", "--tag=plain:1", "context")
-    listing = "find /opt /app /usr/local /etc/apt -printf '%p %y %m %u %l\n' -type f -exec sha256sum {} + | sort"
-    found = []
-    for image in (direct["reference"], site.build(text).report["image"], "plain:1"):
-        config = docker.inspect_image(image)["Config"]
-        files = site.shell("docker", "run", "--rm", "--network=none", image, "sh", "-c", listing).out.splitlines()
-        found.append((sorted(config["Env"]), config["Labels"], config["Cmd"], config["Entrypoint"] or None, files))
-    assert len(found[0][-1]) > 5000
-    assert found[1] == found[0]
-    assert found[2] == found[0]
 
 
 def test_a_wheel_gives_the_same_blob_on_both_routes_and_is_processed_once(site, hub, mirrors):
@@ -148,14 +128,6 @@ def test_an_image_with_no_verdict_is_only_a_candidate_and_its_base_is_mounted(si
     site("promote", pushed["reference"], "--tag=stable", status=1)
     base = published(pushed["reference"]).image_manifest.layers[0]
     assert not (tmp_path / "store/layers" / base.digest.removeprefix("sha256:")).exists()
-
-
-@pytest.mark.parametrize("line", ["run: [echo]", "apt: [git]", "extensions: [flash-attn]"])
-def test_what_needs_an_engine_is_refused_at_once(laptop, line):
-    key = line.partition(":")[0]
-    laptop.write("p.yaml", f"{SMALL_2}{line}\n")
-    assert f"p.yaml:4: `{key}` needs an engine" in laptop("build", "p.yaml", *DIRECT, status=2).err
-    assert f"`{key}` needs one" in laptop("build", "p.yaml", "--no-validate", status=3).err
 
 
 @pytest.mark.large

@@ -11,20 +11,26 @@ from tests.rig.published import digest_at
 from tests.rig.site import ROOT, SMALL
 
 # The first wrote fewer optional fields, and its images have no RDMA libraries.
-FIRST, LATEST = "9a426fd", "971dab1"
+FIRST, SECOND, LATEST = "9a426fd", "971dab1", "2ced9e4"
 
 
-@pytest.fixture(params=[FIRST, LATEST])
+@pytest.fixture(params=[FIRST, pytest.param(SECOND, marks=pytest.mark.large), LATEST])
 def release(request):
     return request.param
+
+
+def git(*arguments):
+    return subprocess.run(["git", "-c", "safe.directory=*", *arguments], cwd=ROOT, capture_output=True)
 
 
 @pytest.fixture
 def earlier(release, tmp_path):
     """The variables that make a command run that release, which is taken from git's history."""
-    archive = subprocess.run(["git", "archive", release, "envbuild", "templates"], cwd=ROOT, capture_output=True)
+    if git("rev-parse", "--is-shallow-repository").stdout == b"true\n":
+        git("fetch", "--unshallow")
+    archive = git("archive", release, "envbuild", "templates")
     if archive.returncode:
-        pytest.skip("this checkout lacks the history")
+        pytest.skip(f"this checkout lacks the history, and cannot fetch it: {archive.stderr.decode().strip()}")
     (tmp_path / "earlier").mkdir()
     subprocess.run(["tar", "-xC", tmp_path / "earlier"], input=archive.stdout, check=True)
     return {"PYTHONPATH": str(tmp_path / "earlier")}
@@ -39,7 +45,6 @@ def forget_stages(docker):
                     docker.remove_image(tag, noprune=True)
 
 
-@pytest.mark.large
 def test_what_it_published_cached_rendered_and_bundled_still_works(
     site, release, earlier, mirrors, hub, docker, apptainer
 ):
@@ -67,7 +72,9 @@ def test_what_it_published_cached_rendered_and_bundled_still_works(
 
     mirrors.requests.clear()
     assert "is up to date" in site("lock", "p.yaml").out
-    site("render", "p.yaml", "-o", "context")
+    if release == FIRST:  # it left no mark of which files are its own
+        assert "envbuild did not write it" in site("render", "p.yaml", "-o", "context", status=2).err
+    site("render", "p.yaml", "-o", "another" if release == FIRST else "context")
     site("build", "p.yaml", "--no-gpu", "--locked")
     assert mirrors.downloads() == []
     assert (site.folder / "p.lock").read_text() == lock
@@ -76,10 +83,9 @@ def test_what_it_published_cached_rendered_and_bundled_still_works(
     forget_stages(docker)
     image = site("build", "--offline", "p.tar", "--no-gpu", "--json").report["image"]
     assert site.python(image, "print(open('/opt/note').read())") == "carried"
-    assert site.python(image, "import os; print(os.path.exists('/opt/rdma'))") == str(release == LATEST)
+    assert site.python(image, "import os; print(os.path.exists('/opt/rdma'))") == str(release != FIRST)
 
 
-@pytest.mark.large
 def test_a_child_is_built_on_a_base_that_it_published(site, release, earlier, hub):
     repository = f"{hub}/team/base-{release}"
     base = site.build(SMALL + f"image: {repository}\n", "--push", "--candidate", name="base", **earlier).report
@@ -87,13 +93,12 @@ def test_a_child_is_built_on_a_base_that_it_published(site, release, earlier, hu
     assert child["verdict"] == "static-only"
 
 
-@pytest.mark.large
 def test_a_job_that_it_recorded_runs_again(cluster, release, earlier, sif):
     cluster.folder.chmod(0o777)  # envbuild submits these jobs, as a root with no capabilities
     command = ["sh", "-c", "echo $RANK >>ranks"]
     submit = ["job", sif, "--no-gpu-check", "--nodes=2", "--submit", "--", *command]
     job = cluster(*submit, prefix=cluster.inside, **earlier).out.strip()
-    assert ("attempt" in cluster.finished(job)[0]) == (release == LATEST)
+    assert ("attempt" in cluster.finished(job)[0]) == (release != FIRST)
     again = cluster("job", "--again", f"envbuild-jobs/{job}.json", "--submit", prefix=cluster.inside).out.strip()
     record, log = cluster.finished(again)
     assert record["exit_status"] == 0, log

@@ -43,7 +43,7 @@ def test_a_compiled_project_with_a_version_from_git_is_edited_and_run_in_its_own
     first_lines = "from .version import version\nfrom .ops import boxes\n"
     site.write("detector/__init__.py", first_lines + "word = 'built'\n")
     commit = packages.commit_all(site.folder)[:7]
-    image = site.build(SMALL_2 + "packages: [-e .]\n").report["image"]
+    image = site.build(SMALL_2 + "packages: [-e .]\n", "--no-validate").report["image"]
     assert site.python("p.yaml", SHOW) == f"built 8 0.6.0+{commit}"
 
     site("run", "p.yaml", "--no-gpu", "--", "sh", "-c", "mkdir results; date | tee results/model.pt >log.txt")
@@ -67,13 +67,13 @@ def test_an_editable_package_outside_the_current_folder(site):
     site.write("../library/src/shapes/__init__.py", "sides = 3\n")
     site.write("../library/setup.cfg", "[metadata]\nname = shapes\nversion = 1\n")
     site.write("../library/setup.py", "import setuptools\nsetuptools.setup()\n")
-    site.build(SMALL + "packages: [-e ../library]\n")
+    site.build(SMALL + "packages: [-e ../library]\n", "--no-validate")
     (library / "src/shapes/__init__.py").write_text("sides = 4\n")
     assert site.python("p.yaml", "import shapes; print(shapes.sides)") == "4"
 
 
 def test_volumes_caches_and_the_engines_flags(site):
-    site.build(SMALL)
+    site.build(SMALL, "--no-validate")
     site.write("data/x", "relative")
     script = (
         'cat /data/x; echo " $(hostname) $SAID"; for d in $HF_HOME $TORCH_HOME $TRITON_CACHE_DIR $PIP_CACHE_DIR; do'
@@ -103,7 +103,7 @@ def bridge(docker):
 
 
 def test_a_published_port_is_reached_on_loopback(site, docker, bridge):
-    site.build(SMALL)
+    site.build(SMALL, "--no-validate")
     site.write("index.html", "from the container")
     port = free_port()
     command = ["python", "-m", "http.server", "8888"]

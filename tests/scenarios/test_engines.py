@@ -14,7 +14,7 @@ from tests.rig.site import SMALL
 
 
 def test_the_engine_is_asked_for_gpus_and_seeing_none_is_not_passed(site, gpu_host):
-    image = site.build(SMALL).report["image"]
+    image = site.build(SMALL, "--no-validate").report["image"]
     gpu_host.has(cards=0)
     done = site("validate", image, "--json", status=3)
     assert gpu_host.last_call()["NVIDIA_VISIBLE_DEVICES"] == "all"
@@ -39,7 +39,7 @@ def test_the_engine_is_asked_for_gpus_and_seeing_none_is_not_passed(site, gpu_ho
 @pytest.mark.skipif(bool(shutil.which("nvidia-container-runtime-hook")), reason="this host has NVIDIA's toolkit")
 @pytest.mark.large
 def test_without_the_toolkit_the_status_is_3_with_the_remedy(site, docker, scratch):
-    image = site.build(SMALL).report["image"]
+    image = site.build(SMALL, "--no-validate").report["image"]
     with private_engine(scratch / "plain") as host:
         list(client(host).load_image(docker.get_image(image)))
         done = site("validate", image, status=3, DOCKER_HOST=host)
@@ -49,13 +49,15 @@ def test_without_the_toolkit_the_status_is_3_with_the_remedy(site, docker, scrat
 
 @pytest.mark.parametrize("builder", ["buildkit", "classic"])
 def test_build_steps_ask_for_no_gpu_and_the_image_asks_for_all(site, builder):
-    site.build(SMALL + f"run: ['echo {builder} $NVIDIA_VISIBLE_DEVICES >/opt/seen']\n", "--builder", builder)
+    site.build(
+        SMALL + f"run: ['echo {builder} $NVIDIA_VISIBLE_DEVICES >/opt/seen']\n", "--builder", builder, "--no-validate"
+    )
     command = ["docker", "run", "--rm", "--network=none", "envbuild/p:1.11.0-cu115-py3.7", "sh", "-c"]
     assert site.shell(*command, "cat /opt/seen; echo $NVIDIA_VISIBLE_DEVICES").out == f"{builder} void\nall\n"
 
 
 def test_run_gives_the_callers_uid_folder_input_and_status(site):
-    site.build(SMALL)
+    site.build(SMALL, "--no-validate")
     script = (
         'read line; echo "$line $1 $(id -u) $PWD" >made; df --output=size -m /dev/shm | tail -1; echo oops >&2; exit 42'
     )
@@ -66,7 +68,7 @@ def test_run_gives_the_callers_uid_folder_input_and_status(site):
 
 
 def test_run_on_a_terminal(site):
-    site.build(SMALL)
+    site.build(SMALL, "--no-validate")
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "envbuild", "run", "p.yaml", "--no-gpu", "--", "tty"]
     assert (
@@ -77,7 +79,7 @@ def test_run_on_a_terminal(site):
 
 @pytest.mark.large
 def test_an_engine_behind_tls_keeps_its_own_ca_and_its_output(site, docker, scratch):
-    image = site.build(SMALL).report["image"]
+    image = site.build(SMALL, "--no-validate").report["image"]
     authority, (leaf, key) = certificate(site.folder / "tls")
     for source, name in ((leaf, "cert.pem"), (key, "key.pem")):
         shutil.copy(source, site.folder / "tls" / name)
@@ -113,7 +115,6 @@ def test_doctor_gives_a_remedy_for_each_finding(site):
     assert "does not exist" in site("doctor", "--offline", status=3, DOCKER_HOST="", DOCKER_CONTEXT="nowhere").out
 
 
-@pytest.mark.large
 def test_podman_builds_runs_and_pushes_and_its_silence_about_gpus_is_noticed(site, podman, hub):
     site.write("p.yaml", SMALL + f"packages: [tiny]\nimage: {hub}/team/podman\n")
     done = site("build", "p.yaml", "--json", status=3)

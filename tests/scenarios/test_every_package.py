@@ -7,7 +7,7 @@ from scripts.private_engine import DEV_CACHE
 from tests.rig import packages
 from tests.rig.advice import follow
 from tests.rig.binaries import binary_for_glibc
-from tests.rig.site import ROOT, SMALL_2
+from tests.rig.site import ROOT, SMALL, SMALL_2
 
 TORCH_2_4 = {"torch": "2.4.1", "cuda": "12.1", "python": "3.11"}
 large = pytest.mark.large
@@ -56,6 +56,12 @@ def named_and_fixed(user, profile, expected):
         assert words in found[check]
         profile = follow(found[check], profile)
     return profile
+
+
+def test_an_old_package_that_a_newer_dependency_broke_is_named_and_its_fix_works(site):
+    del site.env["ENVBUILD_INDEX_URL"]  # all but torch comes from the real PyPI
+    profile = {**yaml.load(SMALL, yaml.BaseLoader), "packages": ["jinja2==2.11.3"]}
+    assert_silent(build(site, named_and_fixed(site, profile, {"import:jinja2": "soft_unicode"})))
 
 
 @large

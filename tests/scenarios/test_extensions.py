@@ -31,8 +31,8 @@ def devel(devel_image):
     return f"devel_base: {devel_image}\nextensions: [./kernels]\n"
 
 
-@pytest.mark.large
-def test_an_extension_is_built_for_the_targets_and_judged_by_its_binary(site, devel):
+@pytest.fixture
+def kernels(site):
     packages.project(
         site.folder / "kernels",
         "kernels",
@@ -41,9 +41,16 @@ def test_an_extension_is_built_for_the_targets_and_judged_by_its_binary(site, de
         arguments="package_data={'': ['*.so']}",
     )
     site.write("kernels/k.cu", KERNEL)
+
+
+def test_an_extension_is_built_for_the_targets(site, devel, kernels):
     done = site.build(SMALL_2 + devel + "targets: {gpus: [A100, RTX 4090]}\n")
     assert done.check("extension:kernels") == "pass: imports; kernels for 8.0 8.6; they cover A100, RTX 4090"
     assert "tiny" in site.pins() and site.python("p.yaml", "import shutil; print(shutil.which('nvcc'))") == "None"
+
+
+@pytest.mark.large
+def test_an_extension_is_judged_by_its_binary(site, devel, kernels):
     done = site.build(
         SMALL_2 + devel + "targets: {gpus: [A100]}\nenv: {TORCH_CUDA_ARCH_LIST: 7.5}\n", "--builder=classic", status=1
     )

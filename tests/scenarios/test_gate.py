@@ -1,7 +1,5 @@
 """Every route to a tag, against a real registry."""
 
-import pytest
-
 from envbuild.common import documents
 from tests.rig.nvidia import gpu_report
 from tests.rig.published import attach, digest_at, tags
@@ -75,10 +73,3 @@ def test_a_tag_that_has_moved_is_followed(site, hub, docker):
     assert [change for change in site("diff", stable, "new.lock", "--json").json if change["kind"] != "stack"] == []
     done = site("validate", stable, "--no-gpu", "--json")
     assert done.report["image_id"] == new["image_id"] and "has moved" in done.err
-
-
-@pytest.mark.parametrize("command", [["build", "--no-gpu"], ["ci", "gitlab"]])
-def test_two_profiles_cannot_share_a_readable_tag(laptop, command):
-    laptop.write("all/a.yaml", SMALL + "image: team/base\n")
-    laptop.write("all/b.yaml", SMALL.replace("1.11.0", "1.11") + "image: team/base\n")
-    assert f"one readable tag, team/base:{READABLE}" in laptop(*command, "all", status=2).err

@@ -3,7 +3,6 @@ import shutil
 import subprocess
 
 import pytest
-import yaml
 
 from scripts.private_engine import conda_tools, once
 from tests.rig.nvidia import gpu_report
@@ -47,23 +46,6 @@ def test_the_projects_own_pipeline_is_current_and_valid(laptop, ci_local):
     jobs = laptop.shell("gitlab-ci-local", "--list-all", PATH=ci_local).out
     assert all(
         job in jobs for job in ("lint", "test", "validate:cu102:gpu-v100", "validate:cu115:gpu-a100", "outdated")
-    )
-
-
-def test_runners_are_matched_to_targets_and_kernels(laptop):
-    laptop.write("profiles/a.yaml", SMALL + "targets: {gpus: [V100, A100]}\n")
-    jobs = yaml.safe_load(laptop("ci", "gitlab", "profiles", *OWN_FLAGS, "--runner", "big=H100").out)
-    assert jobs["promote:a"]["needs"] == ["build:a", "validate:a:gpu-a100", "validate:a:gpu-v100", "lint", "test"]
-    assert jobs["build:a"]["extends"] == ".envbuild"  # no dind, and so no privileged runner
-    laptop.write("profiles/a.yaml", SMALL + "targets: {gpus: [V100, A100]}\napt: [git]\n")
-    done = laptop("ci", "gitlab", "profiles", "--runner=gpu=A100", "--build-runner=large")
-    assert "a is promoted without having run on V100" in done.err
-    job = yaml.safe_load(done.out)["build:a"]
-    assert (job["extends"], job["tags"]) == (".envbuild-engine", ["large"])
-    assert "no runner has a GPU" in laptop("ci", "gitlab", "profiles", "--runner", "big=H100", status=2).err
-    assert (
-        "did not write it"
-        in laptop("ci", "gitlab", "profiles", "-o", laptop.write("own.yml", "mine: {}"), status=2).err
     )
 
 

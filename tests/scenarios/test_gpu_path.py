@@ -2,12 +2,10 @@
 
 import pytest
 
-from tests.rig.gpu_host import NCCL_ERROR, NCCL_HANGS, NCCL_WRONG_SUM
+from tests.rig.gpu_host import NCCL_ERROR, NCCL_HANGS, NCCL_WRONG_SUM, ON_TWO_CARDS
 from tests.rig.published import digest_at, tags
 
 READABLE = "2.4.1-cu121-py3.11"
-ON_EACH_CARD = ["device", "tensor", "cudnn", "convolution", "matmul", "training", "mixed-precision", "seed"]
-ON_EACH_CARD += ["data-loader", "memory"]
 
 
 def statuses(done):
@@ -19,14 +17,14 @@ def validate(real_2, tmp_path, *flags, **options):
     return real_2("validate", real_2.image, "--json", "--cache-dir", tmp_path, *flags, **options)
 
 
+@pytest.mark.large
 def test_build_push_promote_and_run_and_a_wrong_result_moves_no_tag(real_2, gpu_host, hub, docker):
     repository = f"{hub}/team/real"
     done = real_2("build", "p.yaml", "--push", "--json")
     assert gpu_host.last_call()["NVIDIA_VISIBLE_DEVICES"] == "all"
     assert done.report["verdict"] == "passed"
     assert [card["validated"] for card in done.report["gpus"]] == [True, True]
-    wanted = [f"gpu{card}:{name}" for card in (0, 1) for name in ON_EACH_CARD] + ["set-device", "nccl"]
-    assert {statuses(done)[name] for name in wanted} == {"pass"}
+    assert {statuses(done)[name] for name in ON_TWO_CARDS} == {"pass"}
     assert {"gpu0:compile", "gpu1:compile"} <= set(statuses(done))  # it gives no value: Triton needs a real driver
     assert "through cudnn" in done.check("gpu1:convolution")
     published = done.report["published"]
@@ -49,6 +47,19 @@ def test_build_push_promote_and_run_and_a_wrong_result_moves_no_tag(real_2, gpu_
     assert docker.inspect_image(f"{repository}:{READABLE}")["Id"] == published["image_id"]
 
 
+def test_wrong_results_fail_also_on_geforce_with_an_older_driver_and_nothing_is_pushed(real_2, gpu_host, hub):
+    gpu_host.has(wrong_convolution=True, wrong_compile=True, cards=1, geforce=True, driver_cuda=12000)
+    real_2.write("wrong.yaml", f"extends: p.yaml\nenv: {{RELEASE: wrong}}\nimage: {hub}/team/wrong\n")
+    done = real_2("build", "wrong.yaml", "--push", "--json", status=1)
+    assert gpu_host.last_call()["NVIDIA_VISIBLE_DEVICES"] == "all"
+    assert done.report["verdict"] == "failed" and "published" not in done.report
+    assert done.check("gpu0:convolution").startswith("fail: the output differs from the CPU's")
+    assert done.check("gpu0:compile").startswith("fail: the compiled function differs from the CPU's")
+    assert statuses(done)["gpu0:matmul"] == "pass"
+    assert "failed on Stand-in" in real_2("push", "wrong.yaml", "--allow-unverified", status=1).err
+    assert tags(f"{hub}/team/wrong") == []
+
+
 @pytest.mark.large
 def test_mig_instances_pass_and_nccl_is_not_tried(real_2, gpu_host, tmp_path):
     gpu_host.has(mig=True)
@@ -68,6 +79,7 @@ def test_a_full_card_is_skipped_and_the_other_passes(real_2, gpu_host, tmp_path)
     assert "--gpus" in done.check("gpu0:device")
 
 
+@pytest.mark.large
 def test_a_compiled_function_with_a_wrong_value_fails_also_on_geforce_with_an_older_driver(real_2, gpu_host, tmp_path):
     gpu_host.has(wrong_compile=True, cards=1, geforce=True, driver_cuda=12000)
     done = validate(real_2, tmp_path, status=1)

@@ -174,7 +174,7 @@ def seen_by_syft(site, command, source):
 
 @pytest.mark.large
 def test_scanners_find_in_the_sbom_what_they_find_in_the_image(site, hub, trust):
-    site.env |= trust
+    site.env |= trust | {"PATH": f"{conda_tools('scanners', 'trivy', 'syft')}/bin:{trust['PATH']}"}
     image = candidate(site, f"{hub}/scanned/p", text=SMALL_2 + "compiler: false\n")["reference"]
     site("validate", image, "--attach", "--no-gpu")  # which brings the system's packages into the SBOM
     site("inspect", image, "-o", "evidence")

@@ -16,7 +16,7 @@ FIND_THE_DRIVER = "import ctypes, shutil; print(ctypes.CDLL('libcuda.so.1').cuIn
 
 
 def in_the_engine(site, hub, text):
-    return site.build(text).report["image"]
+    return site.build(text, "--no-validate").report["image"]
 
 
 def rendered(site, hub, text):

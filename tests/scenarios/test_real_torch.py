@@ -88,10 +88,12 @@ def test_the_gpu_checks_on_the_cpu_with_torch_1_11(real, docker):
     assert done.err.endswith("\nOK\n")  # and none was skipped
 
 
+@pytest.mark.large
 def test_the_gpu_checks_on_the_cpu_with_torch_2(torch_2_on_cpu, laptop):
     assert "OK" in laptop.shell(torch_2_on_cpu, CASES, PROBE=str(PROBE)).err
 
 
+@pytest.mark.large
 def test_doctor_reads_a_real_conda_environment(torch_2_on_cpu, laptop):
     done = laptop("doctor", "--python", torch_2_on_cpu.parents[1], "--json", status=1)
     assert "a build without CUDA" in done.check("torch") and done.check("numpy").startswith("pass")
@@ -117,7 +119,6 @@ def test_torch_2_4_builds_and_holds_without_a_gpu(real_2, docker):
     assert real_2.first.check("nvrtc") == "pass: libnvrtc.so.12 compiles a kernel"
 
 
-@pytest.mark.large
 def test_the_gpu_checks_on_the_cpu_with_torch_2_4(real_2, docker):
     shutil.copy(CASES, real_2.folder)
     assert (

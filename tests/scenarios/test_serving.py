@@ -47,7 +47,9 @@ def test_an_image_starts_as_its_profile_says_on_every_route_and_passes_that_on(s
     site.shell("docker", "pull", direct)
     assert start_of(docker.inspect_image(direct)["Config"]) == expected
 
-    child = site.build(f"from: {image}\ncommand: [--other]\nrun: [touch made-as-root]\n", name="child").report["image"]
+    child = site.build(
+        f"from: {image}\ncommand: [--other]\nrun: [touch made-as-root]\n", "--no-validate", name="child"
+    ).report["image"]
     assert start_of(docker.inspect_image(child)["Config"]) == expected | {"Cmd": ["--other"]}
 
 

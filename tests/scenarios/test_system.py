@@ -1,4 +1,4 @@
-"""What an image's system gets besides Python: the RDMA libraries and the distribution's updates. And `outdated`."""
+"""What an image's system gets besides Python: the RDMA libraries and the distribution's updates."""
 
 import json
 import shutil
@@ -101,16 +101,3 @@ def test_apt_upgrade_applies_the_updates_of_the_locks_date(site, mirrors, hub):
     assert site.lock()["apt_upgrade"] > SNAPSHOT
     assert "the base gets the updates of today" in site.build(text).err
     assert installed() == "3"
-
-
-def test_outdated_names_what_has_moved_and_writes_nothing(site, hub):
-    site.write("p.yaml", SMALL + "packages: [filelock==3.9.0]\n")
-    site("lock", "p.yaml")
-    site.write("p.yaml", SMALL + "packages: [filelock]\n")
-    site("lock", "p.yaml")
-    locked = site.lock()
-    changes = site("outdated", "p.yaml", "--json", status=1).report["changes"]
-    assert [list(change.values()) for change in changes] == [["package", "filelock", "3.9.0", "3.12.4"]]
-    assert site.lock() == locked
-    site("lock", "p.yaml", "--upgrade")
-    assert "has the newest of everything" in site("outdated", "p.yaml").out

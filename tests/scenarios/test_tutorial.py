@@ -5,6 +5,7 @@ import re
 import pytest
 
 from scripts.private_engine import DEV_CACHE, wait_until
+from tests.rig.gpu_host import ON_TWO_CARDS
 from tests.rig.site import ROOT, Site
 from tests.rig.slurm import slurm_cluster
 
@@ -27,12 +28,12 @@ def comparable(line):
     return " ".join(re.sub(r"[0-9a-f]{12,}|(?<=3\.11)\.\d+", "#", line).split())
 
 
-@pytest.mark.large
-def test_the_tutorial(engine, gpu_host, docker, hub, scratch, apptainer):
-    site = Site(scratch / "tutorial", **engine, **apptainer, ENVBUILD_CACHE_DIR=str(DEV_CACHE / "store"))
+@pytest.mark.usefixtures("real_2")  # it has the same stack, so the engine loads that once
+def test_the_tutorial(engine, gpu_host, docker, hub, scratch, quick_apptainer):
+    site = Site(scratch / "tutorial", **engine, **quick_apptainer, ENVBUILD_CACHE_DIR=str(DEV_CACHE / "store"))
     for name, language in {"pyproject.toml": "toml", "src/lab/train.py": "python"}.items():
         site.write(name, re.search(rf"```{language}\n(.*?)```", TUTORIAL, re.DOTALL)[1])
-    missing = []
+    missing, builds = [], []
     with slurm_cluster(scratch / "tutorial-slurm") as login_node:
         for command, shown in steps():
             is_job = command.startswith("envbuild job")
@@ -42,6 +43,10 @@ def test_the_tutorial(engine, gpu_host, docker, hub, scratch, apptainer):
             print(f"$ {command}\n{printed}")
             lines = {comparable(line) for line in printed.splitlines()}
             missing += [line for line in shown if comparable(line) not in lines]
+            if command.startswith("envbuild build"):
+                builds.append(printed)
+                gpu_host.has(cards=1)  # the page shows the checks of the first build only
             if is_job:
                 wait_until(lambda: not site.shell(*login_node, "squeue", "-h").out, "the job to end", 600)
     assert missing == []
+    assert set(ON_TWO_CARDS) <= set(re.findall(r"^  pass +(\S+)", builds[0], re.MULTILINE))

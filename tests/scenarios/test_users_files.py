@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import tarfile
+import time
 
 import pytest
 
@@ -13,6 +14,7 @@ from envbuild.apptainer.record import SifRecord
 from envbuild.common import documents
 from envbuild.common.files import sha256_of
 from envbuild.oci.artifacts import artifacts_of
+from envbuild.store.pruning import prune_files
 from scripts.private_engine import wait_until
 from tests.rig import packages
 from tests.rig.published import published
@@ -105,7 +107,7 @@ def test_the_same_files_count_as_for_docker(site):
     site.write("context/.dockerignore", "# note\r\n**.pt\n!x/y/*.pt\n/logs/\n!logs/keep\n*.md\n!README*\n./t/../t/?\n")
     site.write("Dockerfile", "FROM standin/base:1\nCOPY . /app\n")
     site.shell("docker", "build", "--tag=by-docker:1", "--file=Dockerfile", "context")
-    ours = site.build(SMALL + "copy: {context: /app}\n").report["image"]
+    ours = site.build(SMALL + "copy: {context: /app}\n", "--no-validate").report["image"]
     listings = [
         sorted(site.shell("docker", "run", "--rm", "--network=none", "--entrypoint=find", image, "/app").out.split())
         for image in ("by-docker:1", ours)
@@ -130,7 +132,7 @@ def test_envbuilds_own_outputs_do_not_put_the_image_out_of_date(site, hub):
     site.write("envbuild-jobs/7.json", "{}")
     site.write("p-7.out", "a job's log")
     site.write("result.json", json.dumps([first], indent=1))
-    again = site.build(text)
+    again = site.build(text, "--no-validate")
     assert again.report["image_id"] == first["image_id"] and "building" not in again.err
     assert "left out of .: files that envbuild wrote (" in site("render", "p.yaml", "-o", "out/deep/context").err
 
@@ -141,7 +143,7 @@ def test_an_edit_during_the_build_does_not_get_in_under_the_old_hash(site, mirro
     site.write("p.yaml", SMALL + "copy: {note.txt: /opt/note}\npackages: [slow]\n")
     site("lock", "p.yaml")
     mirrors.faults[slow] = [503, 503, 503]
-    process = site.start("build", "p.yaml", "--no-gpu")
+    process = site.start("build", "p.yaml", "--no-validate")
     wait_until(lambda: any(path.endswith(slow) for path in mirrors.downloads()), "the download", 300)
     note.write_text("edited")
     assert process.communicate() and process.returncode == 0
@@ -156,7 +158,7 @@ def test_a_local_package_gets_the_shared_code_that_it_links_to(site):
     site.write("project/setup.py", "import setuptools; setuptools.setup(name='lib', packages=['lib', 'lib.common'])")
     (site.folder / "project/lib/common").symlink_to("../../common")
     (site.folder / "project/data").symlink_to("../datasets")
-    assert "hold no code (data)" in site.build(SMALL + "packages: [./project]\n").err
+    assert "hold no code (data)" in site.build(SMALL + "packages: [./project]\n", "--no-validate").err
     assert site.python("p.yaml", "import lib.common; print(lib.common.answer)") == "42"
     site.write("common/__init__.py", "answer = 43\n")
     assert "has changed since" in site("run", "p.yaml", "--no-gpu", "--", "true", status=2).err
@@ -183,7 +185,7 @@ def test_more_copies_and_steps_than_an_image_has_layers(site, builder):
     site.write("folder/inner/file", builder)
     copies = [{"folder/inner/file": f"/opt/many/it's {number}"} for number in range(130)] + [{"folder": "/opt/many"}]
     steps = [f"echo {number} >>/opt/steps" for number in range(130)] if builder == "buildkit" else ["touch /opt/steps"]
-    site.build(SMALL + f"copy: {json.dumps(copies)}\nrun: {json.dumps(steps)}\n", "--builder", builder)
+    site.build(SMALL + f"copy: {json.dumps(copies)}\nrun: {json.dumps(steps)}\n", "--builder", builder, "--no-validate")
     # BuildKit may leave an empty folder where it mounted something, but nothing may be left in one.
     code = "import glob, os; print(len(os.listdir('/opt/many')), open('/opt/many/inner/file').read(), "
     code += "glob.glob('/mnt/more*/*'), open('/opt/steps').read().split() == list(map(str, range(130))))"
@@ -224,3 +226,31 @@ with scratch_folder(cache), tool_cache_for("", cache, "uv") as uv:
     subprocess.run(["chmod", "-R", "g-w", shared], check=True)
     refused = site.shell("python", "-c", script, shared, url, site.folder / "warm", 5003, status=1).err
     assert "no permission" in refused and "chmod -R g+rwX" in refused
+
+
+@pytest.mark.large
+def test_a_build_keeps_its_files_from_prune_and_its_code_from_other_users(site, tmp_path):
+    store = tmp_path / "store"
+    store.mkdir()
+    store.chmod(0o2775)
+    site.env["ENVBUILD_CACHE_DIR"] = str(store)
+    packages.project(site.folder / "lib", "private-code")
+    site.write("p.yaml", SMALL + "packages: [./lib, tiny]\n")
+    site("lock", "p.yaml")
+    process = site.start("build", "p.yaml", "--builder=direct", "--no-validate")
+    while process.poll() is None:
+        prune_files(store, days=0)
+        time.sleep(1)
+    assert process.returncode == 0, process.communicate()
+
+    site("build", "p.yaml", "--builder=direct", "--no-validate")  # the last prune may have come after the end
+
+    def holds_it(path):
+        content = path.read_bytes()
+        return b"private_code-1.0.dist-info" in (gzip.decompress(content) if path.parent.name == "layers" else content)
+
+    kept = [path for name in ("files", "layers", "records") for path in store.glob(f"{name}/*")]
+    own = [path for path in kept if path.stat().st_size < 1_000_000 and holds_it(path)]
+    assert {(path.parent.name, path.stat().st_mode & 0o777) for path in own} == {
+        (name, 0o600) for name in ("files", "layers", "records")
+    }

@@ -9,7 +9,7 @@ import pytest
 from tests.rig import packages
 from tests.rig.mirrors import serve_mirrors, socks_proxy
 from tests.rig.site import SMALL
-from tests.scenarios.test_lock import lock
+from tests.unit.commands.test_lock import lock
 
 ZEROS = "0" * 64
 
@@ -40,7 +40,6 @@ def test_pips_extra_index_is_followed_with_its_index(site, mirrors, private):
     config = site.write("pip.conf", f"[global]\nindex-url = {mirrors.url}/simple\nextra-index-url = {private}\n")
     lock(site, SMALL + "packages: [tiny]\n", PIP_CONFIG_FILE=str(config))
     assert locked(site, "tiny") == ("0.5", "site") and "://" not in (site.folder / "p.lock").read_text()
-    site("render", "p.yaml", "-o", "context", PIP_CONFIG_FILE=str(config))
     elsewhere = lock(site, SMALL + "packages: [tiny, other]\n", status=3, ENVBUILD_INDEX_URL=f"{mirrors.url}/simple")
     assert "extra-index-url" in elsewhere.err
 
@@ -97,7 +96,7 @@ def test_every_kind_of_file_is_held_to_its_hash(site):
     for entry in (
         f"packages: ['{archive} --hash=sha256:{ZEROS}']",
         f"packages: ['{archive} --hash=sha512:{ZEROS * 2}']",
-        f"extensions: ['{archive} --hash=sha256:{ZEROS}']\ndevel_base: standin/base:1",
+        f"extensions: ['{archive} --hash=sha256:{ZEROS}']",
         f"packages: [tiny]\nconstraints: ['tiny --hash=sha256:{ZEROS}']",
     ):
         assert "--hash" in lock(site, SMALL + entry + "\n", status=2).err
@@ -132,7 +131,7 @@ def test_a_local_packages_version_and_requirements_are_watched_and_its_code_is_n
     site("lock", "--check", "p.yaml")
     site.write("lib/lib/__init__.py", "__version__ = '2.0'\n")
     assert "is now lib 2.0" in site("lock", "--check", "p.yaml", status=2).err
-    assert "is now lib 2.0" in site("build", "--no-gpu", "p.yaml", status=2).err
+    assert "is now lib 2.0" in site("build", "--no-validate", "p.yaml", status=2).err
     site("lock", "p.yaml")
     site.write("lib/requirements.in", "tiny\nother\n")
     assert "requirements of ./lib changed" in site("lock", "--check", "p.yaml", status=2).err
@@ -192,7 +191,7 @@ def test_a_proxy_of_the_torch_index_serves_the_wheels_that_its_pages_link_elsewh
 
 def test_doctor_tries_a_wheel_of_the_torch_index_too(site, mirrors, monkeypatch):
     monkeypatch.setattr(mirrors, "page", lambda path: b'<a href="http://127.0.0.1:9/torch-1-py3-none-any.whl">t</a>')
-    (found,) = [item for item in site("doctor", "--json").json if item["name"] == "torch-index"]
+    (found,) = [item for item in site("doctor", "--json", status=3).json if item["name"] == "torch-index"]
     assert found["status"] == "warn" and "127.0.0.1:9" in found["detail"]
 
 

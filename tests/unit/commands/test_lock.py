@@ -2,10 +2,6 @@ import shutil
 
 import pytest
 
-from envbuild.oci.manifest import Manifest
-from envbuild.oci.reference import Reference
-from envbuild.oci.registry import Repository
-from envbuild.settings import Settings
 from tests.rig import packages
 from tests.rig.mirrors import serve_mirrors
 from tests.rig.registries import certificate
@@ -45,7 +41,7 @@ def test_a_stale_lock_is_named_and_relocking_keeps_the_pins_that_fit(site):
     lock(site, SMALL + "find_links: wheels\npackages: [moving]\n")
     release("2.0")
     site.write("p.yaml", SMALL + "find_links: wheels\npackages: [moving, tiny]\nenv: {NOT: locked}\n")
-    for command in (["lock", "--check"], ["build"], ["render"]):
+    for command in (["lock", "--check"], ["build", "--no-validate"], ["render"]):
         assert "p.lock is stale: packages changed" in site(*command, "p.yaml", status=2).err
     site("lock", "p.yaml")
     assert (site.pins()["moving"], site.pins()["tiny"]) == ("1.0", "1.0")
@@ -57,7 +53,7 @@ def test_a_stale_lock_is_named_and_relocking_keeps_the_pins_that_fit(site):
 
 def test_a_missing_damaged_or_newer_lock_is_explained(site):
     site.write("p.yaml", SMALL)
-    assert "there is no lock" in site("build", "--locked", "p.yaml", status=2).err
+    assert "there is no lock" in site("build", "--locked", "--no-validate", "p.yaml", status=2).err
     site.write("p.lock", "<<<<<<< HEAD\n")
     assert "damaged" in site("lock", "p.yaml", status=2).err
     site.write("p.lock", '{"format": 99}')
@@ -90,19 +86,6 @@ def test_a_package_whose_setup_imports_torch_belongs_under_extensions(site, mirr
     packages.sdist(mirror_root / "simple", source, "kernels")
     for requirement in ("kernels", "./kernels"):
         assert "to `extensions`" in lock(site, SMALL + f"packages: [{requirement}]\n", status=2).err
-
-
-def test_the_locked_base_survives_a_new_push_and_its_loss_is_explained(site, hub):
-    repository = Repository(Reference(f"{hub}/nvidia/cuda"), Settings().network)
-    tag, original = "11.5.2-base-ubuntu18.04", repository.existing("standin")
-    repository.put_manifest(tag, doomed := Manifest(original.data + b"\n", original.media_type))
-    lock(site, SMALL + "os: ubuntu18.04\n")
-    repository.put_manifest(tag, original)
-    lock(site, SMALL + "os: ubuntu18.04\npackages: tiny\n")
-    assert site.lock()["base"]["digest"] == doomed.digest
-    repository.connection.call("DELETE", f"manifests/{doomed.digest}")
-    message = site("build", "p.yaml", status=1).err
-    assert all(words in message for words in ("is gone", "11.5.2-base-ubuntu20.04", "`base`", "mirror"))
 
 
 @pytest.mark.parametrize("variable", ["ENVBUILD_INDEX_URL", "ENVBUILD_TORCH_INDEX_URL", "ENVBUILD_CONDA_URL"])
@@ -152,3 +135,16 @@ def test_exported_requirements_pass_pips_hash_check(site, mirrors):
     assert {path.name for path in (site.folder / "got").iterdir()} == {
         wheel["filename"] for wheel in site.lock()["wheels"]
     }
+
+
+def test_outdated_names_what_has_moved_and_writes_nothing(site):
+    site.write("p.yaml", SMALL + "packages: [filelock==3.9.0]\n")
+    site("lock", "p.yaml")
+    site.write("p.yaml", SMALL + "packages: [filelock]\n")
+    site("lock", "p.yaml")
+    locked = site.lock()
+    changes = site("outdated", "p.yaml", "--json", status=1).report["changes"]
+    assert [list(change.values()) for change in changes] == [["package", "filelock", "3.9.0", "3.12.4"]]
+    assert site.lock() == locked
+    site("lock", "p.yaml", "--upgrade")
+    assert "has the newest of everything" in site("outdated", "p.yaml").out

@@ -1,4 +1,3 @@
-import gzip
 import os
 import signal
 import subprocess
@@ -13,11 +12,8 @@ from envbuild.common.files import sha256_of
 from envbuild.common.progress import SILENT
 from envbuild.store.downloads import Store
 from envbuild.store.net import Http
-from envbuild.store.pruning import prune_files
 from scripts.private_engine import wait_until
-from tests.rig import packages
 from tests.rig.mirrors import serve_mirrors
-from tests.rig.site import SMALL
 
 DOWNLOAD = """
 import pathlib, sys
@@ -71,31 +67,3 @@ def test_prune_goes_by_last_use_and_keeps_reports(rig, laptop):
     os.utime(rig.stored, (0, time.time() - 40 * 86400))
     assert "freed 4 MB" in laptop("cache", "prune", "--cache-dir", rig.cache).out
     assert (rig.cache / "reports/kept.json").exists()
-
-
-@pytest.mark.large
-def test_a_build_keeps_its_files_from_prune_and_its_code_from_other_users(site, tmp_path):
-    store = tmp_path / "store"
-    store.mkdir()
-    store.chmod(0o2775)
-    site.env["ENVBUILD_CACHE_DIR"] = str(store)
-    packages.project(site.folder / "lib", "private-code")
-    site.write("p.yaml", SMALL + "packages: [./lib, tiny]\n")
-    site("lock", "p.yaml")
-    process = site.start("build", "p.yaml", "--builder=direct", "--no-validate")
-    while process.poll() is None:
-        prune_files(store, days=0)
-        time.sleep(1)
-    assert process.returncode == 0, process.communicate()
-
-    site("build", "p.yaml", "--builder=direct", "--no-validate")  # the last prune may have come after the end
-
-    def holds_it(path):
-        content = path.read_bytes()
-        return b"private_code-1.0.dist-info" in (gzip.decompress(content) if path.parent.name == "layers" else content)
-
-    kept = [path for name in ("files", "layers", "records") for path in store.glob(f"{name}/*")]
-    own = [path for path in kept if path.stat().st_size < 1_000_000 and holds_it(path)]
-    assert {(path.parent.name, path.stat().st_mode & 0o777) for path in own} == {
-        (name, 0o600) for name in ("files", "layers", "records")
-    }

@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from tests.rig.site import ROOT, SMALL
 from tests.unit.plan.fixes import GRID, outcomes_of_fixes
 
@@ -18,6 +20,7 @@ def test_the_shipped_profiles_resolve_with_no_engine_and_no_network(laptop):
     assert [finding["code"] for finding in found["cu102"]["findings"]] == ["base-substituted", "old-gpus-only"]
 
 
+@pytest.mark.large
 def test_every_fix_passes_check_or_says_that_no_build_does():
     assert outcomes_of_fixes(GRID) == {"cured", "impossible"}
 
