@@ -3,9 +3,10 @@ from dataclasses import replace
 
 import pytest
 
-from envbuild.cli.results import Output, Result, show_results
+from envbuild.cli.results import Output, show_results
 from envbuild.common.masking import remember
 from envbuild.engine.gpus import select_gpus
+from envbuild.operations.outcome import Outcome
 from envbuild.validation.failures import overall_verdict
 from envbuild.validation.kept import keep_report, kept_reports
 from envbuild.validation.options import ProbeOptions
@@ -53,7 +54,7 @@ def test_a_wrong_compiled_value_is_answered_only_by_a_right_one(tmp_path, status
 
 def test_the_last_line_and_the_summary_name_the_warnings(capsys):
     warned = replace(gpu_report(ID), checks=(Check("nccl", "warn", "it hangs"),))
-    results = [Result("p", warned, {}, None), Result("q", gpu_report(ID), {}, None)]
+    results = [Outcome("p", warned), Outcome("q", gpu_report(ID))]
     show_results(results, Output(gpu_wanted=True, as_json=False))
     shown = capsys.readouterr().out
     assert "passed: no check failed, and kernels ran on a GPU; 1 warning (nccl)\n" in shown
