@@ -52,6 +52,16 @@ def _deleted_by(path: str) -> str | None:
     return None
 
 
+def _without_whiteouts(archive: tarfile.TarFile, deleted: set[str]) -> Iterator[tuple[str, tarfile.TarInfo]]:
+    """Each entry with its absolute path. What the whiteouts among them delete is added to `deleted`."""
+    for entry in archive:
+        path = _absolute(entry.name)
+        if target := _deleted_by(path):
+            deleted.add(target)
+        else:
+            yield path, entry
+
+
 def _is_covered(path: str, deleted: set[str]) -> bool:
     if path in deleted:
         return True
@@ -65,15 +75,12 @@ def _is_covered(path: str, deleted: set[str]) -> bool:
 def read_file(layers: Sequence[Layer], path: str) -> bytes | None:
     """Read layers from the top, until one has the file."""
     for layer in reversed(layers):
-        deleted = set()
+        deleted: set[str] = set()
         with _entries_of(layer) as archive:
-            for entry in archive:
-                name = _absolute(entry.name)
+            for name, entry in _without_whiteouts(archive, deleted):
                 if name == path:
                     content = archive.extractfile(entry) if entry.isfile() else None
                     return content.read() if content else None
-                if target := _deleted_by(name):
-                    deleted.add(target)
         if _is_covered(path, deleted):
             return None
     return None
@@ -88,14 +95,11 @@ def visible_entries(layers: Sequence[Layer]) -> Iterator[tuple[str, tarfile.TarI
     hidden: set[str] = set()  # the paths that were deleted, and those of files, below which nothing can be
     for layer in reversed(layers):
         own: set[str] = set()
-        hides = set()
+        hides: set[str] = set()
         orphans: dict[str, list[str]] = defaultdict(list)
         with _entries_of(layer) as archive:
-            for entry in archive:
-                path = _absolute(entry.name)
-                if target := _deleted_by(path):
-                    hides.add(target)
-                elif path not in seen and not _is_covered(path, hidden):
+            for path, entry in _without_whiteouts(archive, hides):
+                if path not in seen and not _is_covered(path, hidden):
                     seen.add(path)
                     if not entry.isdir():
                         hides.add(path)
@@ -147,13 +151,10 @@ def fingerprints(layers: Sequence[Layer], folder: str) -> dict[str, str]:
     found: dict[str, str] = {}
     for layer in layers:
         added: dict[str, str] = {}
-        deleted = set()
+        deleted: set[str] = set()
         with _entries_of(layer) as archive:
-            for entry in archive:
-                name = _absolute(entry.name)
-                if target := _deleted_by(name):
-                    deleted.add(target)
-                elif name.startswith(folder + "/"):
+            for name, entry in _without_whiteouts(archive, deleted):
+                if name.startswith(folder + "/"):
                     is_hard_link = entry.islnk() and _absolute(entry.linkname) in added
                     added[name] = added[_absolute(entry.linkname)] if is_hard_link else _fingerprint(archive, entry)
         if deleted:
