@@ -2,14 +2,15 @@
 
 import io
 import json
+import shlex
 import tarfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from envbuild.apptainer.runtime import build_from_layout
 from envbuild.apptainer.squashfs import find_mksquashfs, wrap_as_sif, write_squashfs
-from envbuild.apptainer.variables import SCRIPT, SCRIPT_THAT_BUILD_KEEPS, variables_script
 from envbuild.common.platform import platform_named
 from envbuild.oci.config import dump_config
 from envbuild.oci.file_system import write_flattened
@@ -17,6 +18,10 @@ from envbuild.oci.image import Contents, Image, architecture_in
 from envbuild.oci.layout import write_layout
 from envbuild.oci.manifest import digest_of
 from envbuild.store.workspace import scratch_folder
+
+_VARIABLES_SCRIPT = ".singularity.d/env/10-docker2singularity.sh"
+# `apptainer build` always writes that one. It leaves this older name alone, and treats it alike when the image starts.
+_SCRIPT_THAT_BUILD_KEEPS = ".singularity.d/env/10-docker.sh"
 
 
 @dataclass(frozen=True)
@@ -61,13 +66,29 @@ def _with_own_variables(contents: Contents, scratch: Path) -> Contents:
     """The image with its variables in our script, and none in its configuration for the runtime to garble."""
     config = json.loads(contents.config)
     variables = (config.get("config") or {}).pop("Env", None) or []
-    script = scratch / "variables" / SCRIPT_THAT_BUILD_KEEPS
+    script = scratch / "variables" / _SCRIPT_THAT_BUILD_KEEPS
     script.parent.mkdir(parents=True)
-    script.write_text(variables_script(variables), encoding="utf-8")
+    script.write_text(_variables_script(variables), encoding="utf-8")
     layer = _layer_of(scratch / "variables", ".singularity.d")
     config["rootfs"]["diff_ids"].append(layer.diff_id)
     config.pop("history", None)  # it would have to list the new layer
     return Contents(dump_config(config), [*contents.layers, layer])
+
+
+def _variables_script(variables: Sequence[str]) -> str:
+    """Each variable is NAME=VALUE. As in Apptainer's script, all but PATH yield to a value that is already set.
+
+    Apptainer's own escapes each value twice. So quotes in a value break it, and `$(...)` in one is run.
+    """
+    lines = ["#!/bin/sh"]
+    for variable in variables:
+        name, _, value = variable.partition("=")
+        if not (name.isascii() and name.isidentifier()):  # a shell cannot set it
+            continue
+        assignment = f"{name}={shlex.quote(value)}"
+        lines.append(assignment if name == "PATH" else f'[ -n "${{{name}:-}}" ] || {assignment}')
+        lines.append(f"export {name}")
+    return "\n".join(lines) + "\n"
 
 
 def _skeleton(runtime: str, config: bytes, scratch: Path) -> Path:
@@ -80,7 +101,7 @@ def _skeleton(runtime: str, config: bytes, scratch: Path) -> Path:
     build_from_layout(runtime, scratch / "empty", scratch / "skeleton", platform, as_folder=True)
     (scratch / "skeleton/nothing").rmdir()
     variables = (empty.get("config") or {}).get("Env") or []
-    (scratch / "skeleton" / SCRIPT).write_text(variables_script(variables), encoding="utf-8")
+    (scratch / "skeleton" / _VARIABLES_SCRIPT).write_text(_variables_script(variables), encoding="utf-8")
     return scratch / "skeleton"
 
 
