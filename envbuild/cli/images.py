@@ -80,8 +80,8 @@ def build_command(
 
     A profile is locked only if it has no lock. Needs an engine or Apptainer, and neither with --no-validate.
     """
-    from envbuild.operations.bundle.manifest import is_bundle
-    from envbuild.operations.bundle.opening import opened_bundle
+    from envbuild.building.bundles import is_bundle
+    from envbuild.session.bundles import opened_bundle
 
     request = _build_request(**flags)
     profiles, status = readable_profiles([path for path in paths if not is_bundle(path)], name)

@@ -15,6 +15,7 @@ from envbuild.cli.options import (
     with_context,
 )
 from envbuild.cli.publishing import show_changes
+from envbuild.cli.results import error_as_json
 from envbuild.common.errors import worst_status
 from envbuild.common.files import display_path
 from envbuild.profile.family import looks_like_profile
@@ -101,8 +102,7 @@ def outdated_command(context: Context, paths: tuple[str, ...], name: str | None,
         except Exception as error:
             failure = show_error(error, profile.name if len(profiles) > 1 else "")
             status = worst_status([status, failure.status])
-            details = {"status": failure.status, "message": failure.message, "fix": failure.fix}
-            results.append({"name": profile.name, "outdated": None, "changes": [], "error": details})
+            results.append({"name": profile.name, "outdated": None, "changes": [], "error": error_as_json(failure)})
             continue
         status = worst_status([status, 1 if changes else 0])
         results.append({"name": profile.name, "outdated": bool(changes), "changes": list(map(asdict, changes))})

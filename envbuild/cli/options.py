@@ -125,7 +125,7 @@ def assignments(pairs: Sequence[str]) -> dict[str, str]:
 
 def protect(output: Path | None, *, force: bool, is_as_written: Callable[[Path], bool] | None = None) -> None:
     """Refuse an output that is a file of the user's, for a command that has --force."""
-    from envbuild.operations.overwriting import OR_FORCE, require_replaceable
+    from envbuild.project.folders.overwriting import OR_FORCE, require_replaceable
 
     if output and not force:
         require_replaceable(output, OR_FORCE, is_as_written=is_as_written)
@@ -135,7 +135,7 @@ def junit_option(command: Command) -> Command:
     """Give the command `junit`. A file of another tool's is refused before any work starts."""
 
     def check(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
-        from envbuild.operations.overwriting import require_replaceable
+        from envbuild.project.folders.overwriting import require_replaceable
 
         if path:
             require_replaceable(path)

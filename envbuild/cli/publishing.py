@@ -184,7 +184,7 @@ def gitlab_command(context: Context, output: Path | None, force: bool, **options
     """
     from envbuild.ci.pipeline import PipelineRequest
     from envbuild.operations.ci import pipeline
-    from envbuild.operations.overwriting import require_replaceable
+    from envbuild.project.folders.overwriting import require_replaceable
 
     if output and not force:
         require_replaceable(output, "write another file, and `include` it; or pass --force to replace it")

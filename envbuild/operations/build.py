@@ -18,12 +18,12 @@ from envbuild.oci.reference import Reference
 from envbuild.operations.check import check_profile, plan_of
 from envbuild.operations.lock import lock_if_missing
 from envbuild.operations.outcome import Outcome
-from envbuild.operations.overwriting import require_replaceable
 from envbuild.operations.push import PushRequest, push_image, uploads_to
 from envbuild.operations.reuse import reuse_published
 from envbuild.operations.validate import validate_local
 from envbuild.plan.advice import accepted_plan
 from envbuild.profile.model import Profile
+from envbuild.project.folders.overwriting import require_replaceable
 from envbuild.publish.collisions import refuse_shared_tags
 from envbuild.publish.gate import LOCAL_NAMES, decide
 from envbuild.recipe.locked import LockedProfile

@@ -17,9 +17,9 @@ from envbuild.common.versions import numbers
 from envbuild.engine.client import Engine, connect
 from envbuild.engine.emulation import is_foreign
 from envbuild.engine.gpu_refusals import PODMAN_STEPS, TOOLKIT_STEPS
+from envbuild.engine.host_gpus import host_gpus
 from envbuild.oci.reference import Reference
 from envbuild.oci.registry import Repository
-from envbuild.operations.host_gpus import host_gpus
 from envbuild.session.context import Context
 from envbuild.settings.parts import Indexes, Network
 from envbuild.sources.indexes import conda_url, index_url, torch_wheel_url

@@ -5,6 +5,14 @@ import tarfile
 from dataclasses import replace
 from pathlib import Path
 
+from envbuild.building.bundles import (
+    MANIFEST,
+    BundledImage,
+    BundleManifest,
+    checksums,
+    is_bundle,
+    project_files,
+)
 from envbuild.building.dockerfile.stages import stage_tag
 from envbuild.building.routes.engine import EngineRoute
 from envbuild.common import documents
@@ -15,14 +23,6 @@ from envbuild.common.local_files import Local
 from envbuild.common.urls import is_url
 from envbuild.engine.images import save_image
 from envbuild.lock.inputs import lock_inputs
-from envbuild.operations.bundle.manifest import (
-    MANIFEST,
-    BundledImage,
-    BundleManifest,
-    checksums,
-    is_bundle,
-    project_files,
-)
 from envbuild.profile.family import load_one
 from envbuild.profile.model import Profile
 from envbuild.profile.writer import dump_profile

@@ -14,12 +14,12 @@ from envbuild.common.platform import platform_named
 from envbuild.oci.assembled import base_image
 from envbuild.oci.image import Image
 from envbuild.oci.remote import RemoteImage
-from envbuild.operations.known_failures import failure_of_image, refuse_failure
 from envbuild.operations.lock import lock_if_missing
-from envbuild.operations.overwriting import OR_FORCE, require_replaceable
 from envbuild.profile.model import Profile
+from envbuild.project.folders.overwriting import OR_FORCE, require_replaceable
 from envbuild.recipe.labels import Identity
 from envbuild.session.context import Context
+from envbuild.session.failures import failure_of_image, refuse_failure
 from envbuild.session.locate import Use, locate
 from envbuild.session.routing import route_for
 from envbuild.session.targets import SifFile, Target

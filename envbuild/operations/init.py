@@ -10,8 +10,8 @@ from envbuild.common.files import absolute
 from envbuild.common.platform import LINUX_AMD64, host_platform
 from envbuild.common.versions import cuda_of_variant, numbers
 from envbuild.common.yamltext import Node
+from envbuild.engine.host_gpus import host_gpus
 from envbuild.operations.check import check_profile
-from envbuild.operations.host_gpus import host_gpus
 from envbuild.plan.choose import Choice, matching_builds, newest_profile
 from envbuild.plan.model import Finding
 from envbuild.plan.platforms import platform_of

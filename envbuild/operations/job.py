@@ -17,10 +17,10 @@ from envbuild.jobs.job import Job, JobRecord, read_job_record
 from envbuild.jobs.script import job_script
 from envbuild.jobs.secrets import not_in_environment, refuse_secret_arguments, without_secrets
 from envbuild.operations.export_sif import sif_for
-from envbuild.operations.known_failures import failure_of_sif, refuse_failure
 from envbuild.profile.model import Profile, image_name
 from envbuild.recipe.checkouts import checkout_variable
 from envbuild.session.context import Context
+from envbuild.session.failures import failure_of_sif, refuse_failure
 from envbuild.session.targets import SifFile
 
 

@@ -14,7 +14,6 @@ from envbuild.common.progress import SILENT, Progress
 from envbuild.lock.inputs import stale_keys
 from envbuild.lock.model import Lock, read_lock, refuse_anothers_file
 from envbuild.lock.requirements_file import requirements_file
-from envbuild.operations.parent import read_parent, wanted_platform
 from envbuild.plan.advice import accepted_plan
 from envbuild.profile.model import Profile
 from envbuild.profile.project_key import follows_the_profile
@@ -25,6 +24,7 @@ from envbuild.resolve.locked_plan import assess_locked
 from envbuild.resolve.locker import make_lock
 from envbuild.resolve.settled import NO_PARENT, Parent
 from envbuild.session.context import Context
+from envbuild.session.parent import read_parent, wanted_platform
 from envbuild.settings import Settings
 
 

@@ -13,13 +13,13 @@ from envbuild.engine.emulation import is_foreign, require_runnable
 from envbuild.engine.images import EngineImage
 from envbuild.engine.interactive import run_interactive
 from envbuild.engine.invocation import Invocation, place_for
-from envbuild.operations.known_failures import failure_of_image, warn_of_failure
 from envbuild.profile.model import Profile
 from envbuild.recipe.checkouts import checkout_variable
 from envbuild.recipe.config import DEFAULT_COMMAND
 from envbuild.recipe.labels import Identity
 from envbuild.session.caches import with_caches
 from envbuild.session.context import Context
+from envbuild.session.failures import failure_of_image, warn_of_failure
 from envbuild.session.locate import Use, locate
 from envbuild.session.targets import Target
 

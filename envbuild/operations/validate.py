@@ -13,13 +13,13 @@ from envbuild.common.files import write_text
 from envbuild.common.progress import SILENT, Progress
 from envbuild.engine.gpus import GpuSelection, select_gpus
 from envbuild.oci.remote import RemoteImage
-from envbuild.operations.exact_fixes import with_exact_fixes
 from envbuild.operations.export_sif import sif_for
 from envbuild.operations.outcome import Outcome
-from envbuild.operations.overwriting import require_replaceable
 from envbuild.profile.model import Profile, image_name
+from envbuild.project.folders.overwriting import require_replaceable
 from envbuild.publish.evidence import attach_report, known_reports
 from envbuild.session.context import Context
+from envbuild.session.exact_fixes import with_exact_fixes
 from envbuild.session.locate import Use, locate, locate_published
 from envbuild.session.targets import SifFile, Target, parse_target
 from envbuild.settings import Settings

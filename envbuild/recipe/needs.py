@@ -29,7 +29,7 @@ OFFLINE_REMEDY = (
 
 
 @dataclass(frozen=True)
-class Need:
+class EngineNeed:
     """`key` is the key of the profile that causes it."""
 
     key: str
@@ -37,31 +37,33 @@ class Need:
     fix: str
 
 
-def needs_of_keys(profile: Profile) -> list[Need]:
+def needs_of_keys(profile: Profile) -> list[EngineNeed]:
     """What the profile shows by itself, so that it can be said before a lock is made."""
     return [
-        Need(key, f"`{key}` needs an engine, and the direct builder has none", f"remove `{key}`, or {OR_AN_ENGINE}")
+        EngineNeed(
+            key, f"`{key}` needs an engine, and the direct builder has none", f"remove `{key}`, or {OR_AN_ENGINE}"
+        )
         for key in _ENGINE_KEYS
         if getattr(profile, key)
     ]
 
 
-def needs(locked: LockedProfile) -> list[Need]:
+def needs(locked: LockedProfile) -> list[EngineNeed]:
     """Why this image needs an engine. Empty if it needs none."""
     lock, profile = locked.lock, locked.profile
     found = needs_of_keys(profile)
     if not lock.start.portable:
         fix = "push it to a registry, and run `envbuild lock --upgrade base`"
-        found.append(Need("base", f"{lock.base.name} exists only in an engine", fix))
+        found.append(EngineNeed("base", f"{lock.base.name} exists only in an engine", fix))
     has_apts_compiler = any(isinstance(step, InstallApt) for step in locked.recipe.stages[Stage.FOUNDATION])
     if has_apts_compiler and not profile.flavor.endswith("devel"):  # those bases have gcc
         fix = f"run `envbuild lock --upgrade compiler`; or set `compiler: false`; or {OR_AN_ENGINE}"
-        found.append(Need("compiler", "this lock takes its `compiler` from apt, which needs an engine", fix))
+        found.append(EngineNeed("compiler", "this lock takes its `compiler` from apt, which needs an engine", fix))
     for build in lock.builds:
         if build.compiles and not build.package.sha256:  # an archive often has C files that it never compiles
             message = f"{build.package.name}, under `packages`, has code to compile, which needs an engine"
             fix = f"name a wheel of it, or {OR_AN_ENGINE}. If it compiles none of those files, `ignore` them"
-            found.append(Need("packages", message, fix))
+            found.append(EngineNeed("packages", message, fix))
     return found
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from envbuild.building.routes.protocol import Order, Route
 from envbuild.common.platform import Platform, platform_named
 from envbuild.lock.model import read_lock
-from envbuild.operations.parent import find_parent, wanted_platform
 from envbuild.profile.model import Profile
 from envbuild.session.context import Context
+from envbuild.session.parent import find_parent, wanted_platform
 
 
 def route_for(context: Context, profile: Profile, names: Sequence[str] = (), *, will_probe: bool = False) -> Route:

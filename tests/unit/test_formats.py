@@ -7,16 +7,16 @@ import pytest
 
 from envbuild import Settings, load_profiles
 from envbuild.apptainer.record import SifRecord
+from envbuild.building.bundles import BundleManifest
 from envbuild.common import documents
 from envbuild.jobs.job import JobRecord
 from envbuild.oci.remote import RemoteImage
-from envbuild.operations.bundle.manifest import BundleManifest
-from envbuild.operations.bundle.opening import unpack_bundle
 from envbuild.publish import evidence
 from envbuild.publish.gate import Policy
 from envbuild.publish.tags import move_tags
 from envbuild.recipe.labels import Identity
 from envbuild.resolve.freshness import current_lock
+from envbuild.session.bundles import unpack_bundle
 from envbuild.session.context import Context
 from envbuild.store.pruning import prune_files
 from envbuild.validation.kept import kept_reports

@@ -27,7 +27,7 @@ def imports_of(path):
 
 def test_every_library_that_is_imported_is_declared():
     # These run on another Python, beside torch or a build backend.
-    elsewhere = re.compile(r"/(probe|payload)/|backend_metadata|hook_process")
+    elsewhere = re.compile(r"/(probe|payload)/|hook_process")
     sources = [path for path in (ROOT / "envbuild").rglob("*.py") if not elsewhere.search(str(path))]
     imported = {name for path in sources for name in imports_of(path)} - {*sys.stdlib_module_names, "envbuild"}
     declared = {canonicalize_name(Requirement(line).name) for line in PROJECT["dependencies"]}

@@ -23,7 +23,7 @@ from envbuild.oci.uploads import Uploads
 from envbuild.profile.model import Profile
 from envbuild.recipe.labels import Identity
 from envbuild.recipe.locked import LockedProfile
-from envbuild.recipe.needs import Need, needs, needs_of_keys
+from envbuild.recipe.needs import EngineNeed, needs, needs_of_keys
 from envbuild.resolve.freshness import require_current_projects
 from envbuild.store.workspace import scratch_folder
 from envbuild.validation.options import ProbeOptions
@@ -185,6 +185,6 @@ def _built_key(locked: LockedProfile) -> str:
     return f"built directly {locked.recipe.input_hash}"
 
 
-def _refuse(needs_of_an_engine: Iterable[Need], profile: Profile) -> None:
+def _refuse(needs_of_an_engine: Iterable[EngineNeed], profile: Profile) -> None:
     for need in needs_of_an_engine:
         raise InputError(need.message, need.fix, profile.place(need.key))

@@ -8,9 +8,9 @@ from envbuild.common import documents
 from envbuild.common.errors import describe
 from envbuild.common.progress import Progress
 from envbuild.operations.job import JobRequest, new_job
-from envbuild.operations.known_failures import failure_of_image
 from envbuild.publish.evidence import attach_report
 from envbuild.session.context import Context
+from envbuild.session.failures import failure_of_image
 from envbuild.session.targets import SifFile
 from envbuild.validation.failures import with_retests
 from envbuild.validation.kept import keep_report

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+from envbuild.building.bundles import MANIFEST, BundleManifest, checksums
 from envbuild.building.routes.engine import EngineRoute
 from envbuild.common import documents, limits
 from envbuild.common.errors import InputError
 from envbuild.common.files import display_path, real_path, sha256_of
 from envbuild.engine.images import find_image, load_image
-from envbuild.operations.bundle.manifest import MANIFEST, BundleManifest, checksums
 from envbuild.profile.family import load_one
 from envbuild.profile.model import Profile
 from envbuild.recipe.model import Stage

@@ -8,12 +8,12 @@ from envbuild.common.platform import LINUX_AMD64, Platform
 from envbuild.lock.model import Lock, LockedParent
 from envbuild.oci.reference import Reference
 from envbuild.oci.remote import RemoteImage
-from envbuild.operations.known_failures import warn_of_failure
 from envbuild.plan.platforms import MATRIX, platform_of
 from envbuild.profile.model import Profile
 from envbuild.publish.evidence import attached_lock, known_reports
 from envbuild.resolve.settled import Parent
 from envbuild.session.context import Context
+from envbuild.session.failures import warn_of_failure
 from envbuild.validation.failures import describe, open_failures
 
 

@@ -1,1 +1,0 @@
-"""Bundles: one tar file from which a profile builds with no network."""
