@@ -20,9 +20,7 @@ from envbuild.lock.model import Package, SourceKind
 from envbuild.profile.model import Profile
 from envbuild.project.requirements.model import portable
 from envbuild.settings.parts import Indexes
-from envbuild.sources.links import Link as Link
-from envbuild.sources.links import Source as Source
-from envbuild.sources.links import share_a_file
+from envbuild.sources.links import Link, Source, share_a_file
 from envbuild.sources.pages import read_page
 from envbuild.store.downloads import Store, local_path
 from envbuild.store.net import Http
