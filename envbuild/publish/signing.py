@@ -99,7 +99,21 @@ class Verifier:
         self.key = key
 
     def is_signed(self, repository: Repository, digest: str) -> bool:
-        return _is_signed(self.cosign, self.key, repository, digest)
+        cosign, key = self.cosign, self.key
+        if repository.digest_of(signature_tag(digest)) is None:
+            return False
+        arguments = ["verify", f"--key={key}"]
+        if not cosign.rekor_url:
+            arguments.append("--insecure-ignore-tlog")
+        done = cosign.run_on(repository, [digest], arguments)
+        if done.returncode and not _NOT_SIGNED.search(done.stderr):
+            said = last_lines(done.stderr, 1)
+            if "loading public key" in done.stderr or "loading verifier" in done.stderr:
+                raise InputError(f"cosign cannot use the key {key}: {said}", "name the public key, such as cosign.pub")
+            raise HostError(
+                f"cosign cannot check {repository.reference.at(digest)}: {said}", "correct that, and try again"
+            )
+        return done.returncode == 0
 
 
 class Signer:
@@ -119,7 +133,7 @@ class Signer:
         with tempfile.NamedTemporaryFile("w", suffix=".pub") as file:
             file.write(self._public_key)
             file.flush()
-            return _is_signed(self.cosign, file.name, repository, digest)
+            return Verifier(self.cosign, file.name).is_signed(repository, digest)
 
     def sign(self, repository: Repository, digests: Iterable[str]) -> None:
         """Sign those that this key has not signed yet."""
@@ -138,19 +152,6 @@ def _require_key(key: str) -> None:
     if "://" not in key and not os.path.isfile(key):
         # A CI variable may hold the key itself, so what was typed is not repeated.
         raise InputError("the key is not a file", "name the key's file, or a URI such as env://NAME or awskms://...")
-
-
-def _is_signed(cosign: Cosign, key: str, repository: Repository, digest: str) -> bool:
-    if repository.digest_of(signature_tag(digest)) is None:
-        return False
-    arguments = ["verify", f"--key={key}"] if cosign.rekor_url else ["verify", f"--key={key}", "--insecure-ignore-tlog"]
-    done = cosign.run_on(repository, [digest], arguments)
-    if done.returncode and not _NOT_SIGNED.search(done.stderr):
-        said = last_lines(done.stderr, 1)
-        if "loading public key" in done.stderr or "loading verifier" in done.stderr:
-            raise InputError(f"cosign cannot use the key {key}: {said}", "name the public key, such as cosign.pub")
-        raise HostError(f"cosign cannot check {repository.reference.at(digest)}: {said}", "correct that, and try again")
-    return done.returncode == 0
 
 
 def signature_tag(digest: str) -> str:

@@ -162,3 +162,11 @@ def test_every_settings_example_takes_effect(text, write):
     defaults = envbuild.load_settings()
     write(SETTINGS_FILE, text)
     assert envbuild.load_settings() != defaults
+
+
+def test_the_architecture_names_code_that_exists():
+    named = re.findall(r"`([\w/]+\.py)(?:: (\w+))?`", (ROOT / "docs/architecture.md").read_text())
+    assert len(named) > 30
+    for path, name in named:
+        source = (ROOT / "envbuild" / path).read_text()
+        assert not name or re.search(rf"(def|class) {name}\b", source), f"{path} has no {name}"
