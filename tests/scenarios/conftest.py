@@ -156,9 +156,9 @@ def apptainer(x86_64):
 
 @pytest.fixture(scope="session")
 def quick_apptainer(apptainer, scratch):
-    """For the gigabytes of real torch: its mksquashfs packs with lz4, in a tenth of the time that gzip takes."""
+    """For large images: it packs with lz4, in a tenth of the time that gzip takes."""
     site, real = Site(scratch / "quick", **apptainer), conda_tools("apptainer", "apptainer") / "bin"
-    site.tool("apptainer", f'exec {real}/apptainer "$@"')
+    site.tool("apptainer", f'APPTAINER_MKSQUASHFS_ARGS="-comp lz4" exec {real}/apptainer "$@"')
     drop_gzip = "for word; do shift; case $word in gzip) word=lz4 ;; -Xcompression-level | 1) continue ;; esac"
     site.tool("mksquashfs", f'{drop_gzip}; set -- "$@" "$word"; done; exec {real}/mksquashfs "$@"')
     return apptainer | {"PATH": site.env["PATH"]}

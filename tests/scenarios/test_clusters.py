@@ -141,6 +141,7 @@ def test_a_login_node_exports_from_a_registry_and_its_reports_count(site, apptai
         assert sha256_of(site.folder / "a.sif") == before and not list(site.folder.glob(".a.sif*"))
 
 
+@pytest.mark.large
 def test_the_direct_route_exports_an_image_that_failed_elsewhere_only_on_request(site, hub, apptainer):
     site.env |= {**apptainer, "ENVBUILD_BUILDER": "direct"}
     text = SMALL + f"image: {hub}/team/failed-elsewhere\n"

@@ -46,7 +46,7 @@ def forget_stages(docker):
 
 
 def test_what_it_published_cached_rendered_and_bundled_still_works(
-    site, release, earlier, mirrors, hub, docker, apptainer
+    site, release, earlier, mirrors, hub, docker, quick_apptainer
 ):
     assert "earlier" in site.shell("python", "-c", "import envbuild; print(envbuild.__file__)", **earlier).out
     site.env["ENVBUILD_CACHE_DIR"] = str(site.folder.parent / "earlier-cache")
@@ -56,7 +56,7 @@ def test_what_it_published_cached_rendered_and_bundled_still_works(
     built = site.build(text, "--push", "--candidate", **earlier).report
     site("export", "bundle", "p.yaml", "-o", "p.tar", **earlier)
     site("render", "p.yaml", "-o", "context", **earlier)
-    site.env |= apptainer
+    site.env |= quick_apptainer
     site("export", "sif", "p.yaml", "-o", "earlier.sif", **earlier)
     lock, digest = (site.folder / "p.lock").read_text(), built["published"]["digest"]
     by_tag = f"{repository}:{built['published']['tags'][0]}"

@@ -1,12 +1,7 @@
 """From the project that people have to an image, and from the image's lock to other tools."""
 
-import json
-import sys
-
 import pytest
-from uv import find_uv_bin
 
-from tests.rig import packages
 from tests.rig.site import SMALL_2
 
 PYPROJECT = """
@@ -54,30 +49,6 @@ def test_a_bundle_carries_the_projects_files(site):
     image = site.build(SMALL_2 + "project: .\n").report["image_id"]
     site("export", "bundle", "p.yaml", "-o", "../p.tar")
     assert site("build", "../p.tar", "--offline", "--no-gpu", "--json").report["image_id"] == image
-
-
-def test_uv_installs_an_exported_pylock(site):
-    packages.project(site.folder / "library", "library")
-    packages.commit_all(packages.project(site.folder / "repository", "cloned"))
-    packages.wheel(site.folder / "wheels", "handed", "1.0")
-    entries = [
-        "tiny",
-        "-e ./library",
-        f"git+{(site.folder / 'repository').as_uri()}",
-        "./wheels/handed-1.0-py3-none-any.whl",
-    ]
-    site.write("p.yaml", SMALL_2 + f"packages: {json.dumps(entries)}\n")
-    site("lock", "p.yaml")
-    assert "pylock.NAME.toml" in site("export", "pylock", "p.yaml", "-o", "lock.toml", status=2).err
-    site("export", "pylock", "p.yaml", "-o", "out/pylock.toml")
-    uv = [find_uv_bin(), "--no-config", "--no-cache"]
-    index = {"UV_DEFAULT_INDEX": site.env["ENVBUILD_INDEX_URL"]}
-    site.shell(*uv, "venv", "--python", sys.executable, "../venv")
-    site.shell(*uv, "pip", "sync", "--python", "../venv", "out/pylock.toml", **index)
-    installed = site.shell(*uv, "pip", "list", "--python", "../venv", "--format=json").json
-    lock = site.lock()
-    locked = [*lock["wheels"], *(build["package"] for build in lock["builds"])]
-    assert {one["name"]: one["version"] for one in installed} == {one["name"]: one["version"] for one in locked}
 
 
 def test_conda_packages_work_and_a_wheel_wins_over_condas_copy(site):

@@ -1,6 +1,9 @@
+import json
 import shutil
+import sys
 
 import pytest
+from uv import find_uv_bin
 
 from tests.rig import packages
 from tests.rig.mirrors import serve_mirrors
@@ -148,3 +151,27 @@ def test_outdated_names_what_has_moved_and_writes_nothing(site):
     assert site.lock() == locked
     site("lock", "p.yaml", "--upgrade")
     assert "has the newest of everything" in site("outdated", "p.yaml").out
+
+
+def test_uv_installs_an_exported_pylock(site):
+    packages.project(site.folder / "library", "library")
+    packages.commit_all(packages.project(site.folder / "repository", "cloned"))
+    packages.wheel(site.folder / "wheels", "handed", "1.0")
+    entries = [
+        "tiny",
+        "-e ./library",
+        f"git+{(site.folder / 'repository').as_uri()}",
+        "./wheels/handed-1.0-py3-none-any.whl",
+    ]
+    site.write("p.yaml", SMALL_2 + f"packages: {json.dumps(entries)}\n")
+    site("lock", "p.yaml")
+    assert "pylock.NAME.toml" in site("export", "pylock", "p.yaml", "-o", "lock.toml", status=2).err
+    site("export", "pylock", "p.yaml", "-o", "out/pylock.toml")
+    uv = [find_uv_bin(), "--no-config", "--no-cache"]
+    index = {"UV_DEFAULT_INDEX": site.env["ENVBUILD_INDEX_URL"]}
+    site.shell(*uv, "venv", "--python", sys.executable, "../venv")
+    site.shell(*uv, "pip", "sync", "--python", "../venv", "out/pylock.toml", **index)
+    installed = site.shell(*uv, "pip", "list", "--python", "../venv", "--format=json").json
+    lock = site.lock()
+    locked = [*lock["wheels"], *(build["package"] for build in lock["builds"])]
+    assert {one["name"]: one["version"] for one in installed} == {one["name"]: one["version"] for one in locked}
