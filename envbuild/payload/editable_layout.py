@@ -70,9 +70,6 @@ class ProjectFolder:
         return place if self.has(place) else ""
 
 
-Tree = ProjectFolder
-
-
 def _files_below(folder: str, top: str, above: tuple[str, ...] = ()) -> Iterator[str]:
     """Links are followed, but neither out of the top folder, nor back into a folder that leads here."""
     real = os.path.realpath(folder)

@@ -77,7 +77,7 @@ def complete_editable(path: str, project: str, work: str, options: list[str], en
     import editable_layout  # type: ignore[import-not-found]
     import editable_wheel  # type: ignore[import-not-found]
 
-    wheel, tree, layout = editable_wheel.Wheel(path), editable_layout.Tree(project), editable_layout.Layout()
+    wheel, tree, layout = editable_wheel.Wheel(path), editable_layout.ProjectFolder(project), editable_layout.Layout()
     if wheel.backend_can_be_asked:
         (tools,) = glob.glob(glob.escape(work) + "/venv/lib/python*/site-packages")
         os.mkdir(work + "/startup")
