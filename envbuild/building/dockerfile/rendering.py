@@ -63,7 +63,7 @@ class Dockerfile:
 
     def text(self, sections: Sequence[Section] | None = None) -> str:
         """All of it, or only these sections."""
-        arguments = {argument_for(stage): str(stage) for stage in self.shared_stages}
+        arguments = {argument_for(stage): "" for stage in self.shared_stages}
         if self.recipe.uses_apt:
             arguments[APT_MIRROR] = self.rendering.apt_mirror.public_url
             arguments[_APT_SNAPSHOT] = self.recipe.apt.snapshot or self.rendering.apt_snapshot
@@ -80,7 +80,10 @@ class Dockerfile:
     def _start_of(self, section: Section) -> str:
         if not isinstance(section.start, str):
             return pinned_name(section.start, self.rendering.registry_mirror)
-        return f"${{{argument_for(section.start)}}}" if isinstance(section.start, Stage) else section.start
+        if isinstance(section.start, Stage):
+            # The default is here and not at ARG, where Podman 4 overlooks it, and skips the stage as unused.
+            return f"${{{argument_for(section.start)}:-{section.start}}}"
+        return section.start
 
     def files(self, sections: Sequence[Section] | None = None) -> BuildFiles:
         """What all sections read, or what these do, but for the layers."""

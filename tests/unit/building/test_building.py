@@ -22,13 +22,13 @@ def dockerfile_of(profile):
 def test_a_change_to_the_dockerfile_is_weighed_against_the_recipes_revision():
     """Images are named by their recipe. If this fails, and images would now differ, raise REVISION too."""
     reviewed = b"".join((ROOT / f"tests/data/Dockerfile.{name}").read_bytes() for name in ("buildkit", "classic"))
-    assert (REVISION, hashlib.sha256(reviewed).hexdigest()[:12]) == (4, "572ed481f056")
+    assert (REVISION, hashlib.sha256(reviewed).hexdigest()[:12]) == (4, "84148ded8ce0")
 
 
 def test_a_stack_that_exists_is_not_sent_again(golden):
     dockerfile = dockerfile_of(golden())
     text = dockerfile.text(dockerfile.needed_for(Stage.IMAGE, ready=[Stage.STACK]))
-    assert "FROM ${STACK_STAGE} AS system" in text
+    assert "FROM ${STACK_STAGE:-stack} AS system" in text
     assert "layers/torch" not in text
 
 
