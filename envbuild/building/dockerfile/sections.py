@@ -75,11 +75,12 @@ class CopyIn:
 
 @dataclass(frozen=True)
 class RunProgram:
-    """A RUN that finds these `folders` of the context below /mnt. It may borrow the Python of another section."""
+    """A RUN that finds these `folders` of the context in `place`. It may borrow the Python of another section."""
 
     words: Sequence[str]
     about: str = ""
     folders: Sequence[str] = ()
+    place: str = "/mnt"
     python_from: str = ""
     secrets: Sequence[str] = ()
     files: BuildFiles = field(default_factory=dict)
@@ -116,6 +117,11 @@ class SectionMaker:
     activation: Variables | None
     has_mounts: bool
     compiles_bytecode: bool
+
+    @property
+    def _place(self) -> str:
+        """Where the image's own steps find their folders. Docker 20.10 leaves a mount point behind, except in /dev."""
+        return "/dev/envbuild" if self.has_mounts else "/mnt"
 
     def sections(self) -> list[Section]:
         """One for each stage that has steps, and some more for the builds from source."""
@@ -226,16 +232,17 @@ class SectionMaker:
             files["more-steps/script"] = _script([["/bin/bash", "-ec", script] for script in step.scripts])
         secrets = self.recipe.secrets
         if secrets is None:
-            return RunProgram(words, about, folders, files=files)
-        words = [_PYTHON, "-I", "-S", "/mnt/with-secrets/run.py", SECRETS, *words]
+            return RunProgram(words, about, folders, self._place, files=files)
+        words = [_PYTHON, "-I", "-S", f"{self._place}/with-secrets/run.py", SECRETS, *words]
         files["with-secrets/run.py"] = secrets.wrapper
-        return RunProgram(words, about, ["with-secrets", *folders], secrets=secrets.names, files=files)
+        return RunProgram(words, about, ["with-secrets", *folders], self._place, secrets=secrets.names, files=files)
 
     def _words_for_script(self, folder: str) -> list[str]:
         """Without mounts, the folder is copied into the image, and must go again."""
+        path = f"{self._place}/{folder}"
         if self.has_mounts:
-            return ["sh", "-e", f"/mnt/{folder}/script"]
-        return ["sh", "-c", f"sh -e /mnt/{folder}/script && rm -r /mnt/{folder}"]
+            return ["sh", "-e", f"{path}/script"]
+        return ["sh", "-c", f"sh -e {path}/script && rm -r {path}"]
 
     def _copy(self, step: CopyFiles) -> CopyIn | RunProgram:
         """COPY resets the folders that it meets below its destination, and replaces links to folders.
@@ -249,18 +256,17 @@ class SectionMaker:
         if len(step.entries) == 1 and not self._may_meet_folders(step.entries[0]):
             return _plain_copy(step.entries[0], step.name)
         files: BuildFiles = {f"{step.name}/merge.py": Text((PAYLOAD / "merge_copy.py").read_bytes())}
+        program = [_PYTHON, "-IBS", f"{self._place}/{step.name}/merge.py"]
         commands = []
         for index, copy in enumerate(step.entries):
             source = f"{step.name}/{index}"
             files |= _files_of(copy, source)
-            commands.append(
-                [_PYTHON, "-IBS", f"/mnt/{step.name}/merge.py", f"/mnt/{source}", copy.destination, copy.name]
-            )
+            commands.append([*program, f"{self._place}/{source}", copy.destination, copy.name])
         files[f"{step.name}/script"] = _script(commands)
         about = (
             f"Copies to {', '.join(copy.destination for copy in step.entries)}, and keeps the folders that are there"
         )
-        return RunProgram(self._words_for_script(step.name), about, [step.name], files=files)
+        return RunProgram(self._words_for_script(step.name), about, [step.name], self._place, files=files)
 
     def _may_meet_folders(self, copy: Copy) -> bool:
         """No image is read for this, so that the Dockerfile is the same wherever it is rendered."""

@@ -76,7 +76,7 @@ def test_a_folder_that_may_meet_the_images_own_is_merged_and_not_copied(golden, 
     folder = write("folder/file").parent
     dockerfile = dockerfile_of(golden(copy=tuple((folder, place) for place in destinations))).text()
     assert dockerfile.count('COPY ["copy-') == copied
-    assert dockerfile.count('"sh", "-e", "/mnt/copy-') == len(destinations) - copied
+    assert dockerfile.count('"sh", "-e", "/dev/envbuild/copy-') == len(destinations) - copied
 
 
 def test_steps_past_the_twentieth_share_one_layer(golden):
