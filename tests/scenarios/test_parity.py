@@ -153,6 +153,7 @@ def facts_of(site, route):
     image = route(site)
     run = ["docker", "run", "--rm", "--network=none", "--user=0", "--entrypoint=/bin/sh", image, "-c", LIST_FILES]
     facts = set(site.shell(*run).out.splitlines())
+    facts.discard("/run/secrets d 755 0:0 ")  # the empty mount point of apt's secrets, which Docker 20.10 keeps
     config = client(site.env["DOCKER_HOST"]).inspect_image(image)["Config"]
     config["Env"] = sorted(config["Env"])
     config["Labels"].pop("io.buildah.version", None)
