@@ -6,6 +6,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from envbuild.catalog.model import COMPANIONS, TORCH_FAMILY, Base, Build, Catalog, Driver, Need, comes_with_torch
+from envbuild.catalog.modules import Provider
 from envbuild.catalog.tables import BUILD_TABLES, DATA, read_table
 from envbuild.common.platform import LINUX_ARM64
 from envbuild.common.versions import numbers
@@ -19,6 +20,7 @@ __all__ = [
     "Catalog",
     "Driver",
     "Need",
+    "Provider",
     "comes_with_torch",
     "load_catalog",
 ]
@@ -57,8 +59,14 @@ def load_catalog(site_folder: Path | None = None) -> Catalog:
         gpus={row["name"]: row["capability"] for row in gpus},
         arm_only=frozenset(row["name"] for row in gpus if row["platform"] == str(LINUX_ARM64)),
         glibc={row["os"]: row["glibc"] for row in read_table("systems", site_folder)},
+        providers={row["module"]: _provider(row) for row in read_table("modules", site_folder)},
         needs=tuple(
             Need(canonicalize_name(row["package"]), row["versions"], row["program"], row["apt"], row["reason"])
             for row in read_table("needs", site_folder)
         ),
     )
+
+
+def _provider(row: dict[str, str]) -> Provider:
+    others = tuple(canonicalize_name(name) for name in row["others"].split())
+    return Provider(row["module"], canonicalize_name(row["package"]), row["versions"], others, row["repository"])

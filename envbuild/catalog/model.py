@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from envbuild.catalog.modules import Provider, find_provider
 from envbuild.common.platform import LINUX_AMD64, Platform
 from envbuild.common.versions import numbers
 
@@ -114,10 +115,15 @@ class Catalog:
     glibc: Mapping[str, str]
     needs: tuple[Need, ...] = ()
     arm_only: frozenset[str] = frozenset()
+    providers: Mapping[str, Provider] = field(default_factory=dict)
 
     def builds_for(self, platform: Platform) -> list[Build]:
         name = str(platform)
         return [build for build in self.builds if build.platform == name]
+
+    def provider_of(self, module: str) -> Provider | None:
+        """The well-known package that has this module. Pass the whole dotted name, such as `google.protobuf.json`."""
+        return find_provider(module, self.providers)
 
     def driver_for(self, cuda: str) -> Driver:
         """What this CUDA needs, as far as it is known. The releases of one major version share their minimum."""

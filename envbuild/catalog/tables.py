@@ -64,6 +64,16 @@ _TABLES = {
         key=("name",), columns={"name": ".+", "capability": r"\d+\.\d( \d+\.\d)*", "platform": f"({LINUX_ARM64})?"}
     ),
     "systems": _Table(key=("os",), columns={"os": r"[a-z]+[\d.]+", "glibc": _VERSION}),
+    "modules": _Table(
+        key=("module",),
+        columns={
+            "module": r"\w+(\.\w+)*",
+            "package": r"\w[\w.-]*",
+            "versions": r"((<=?|>=?|==|!=)\d+(\.\d+)*)?",
+            "others": r"(\w[\w.-]*( +|$))*",
+            "repository": r"((https|ssh)://\S+)?",
+        },
+    ),
     "needs": _Table(
         key=("package", "program"),
         columns={
