@@ -96,7 +96,7 @@ def _users_files(locked: LockedProfile) -> dict[Path, Local]:
     """All of the user's that a build reads, by where it is."""
     profile = locked.profile
     locations = [requirement.location for requirement in (*profile.packages, *profile.extensions)]
-    named = [*(source for source, _ in profile.copy), *profile.checks]
+    named = [*(source for source, _ in profile.copy), *profile.check_files, *profile.script_files]
     if profile.project:
         named += profile.project.files
     named += [Path(place) for place in (*locations, *profile.find_links) if place and not is_url(place)]

@@ -142,7 +142,7 @@ def _file_findings(profile: Profile) -> Iterator[Finding]:
             problem, fix = "does not exist", "correct the path; it is relative to the file that names it"
         elif not path.is_file() and not path.is_dir():
             problem, fix = "is a FIFO, a socket or a device", "name a file or a folder"
-        elif path in profile.checks and not path.is_file():
+        elif path in (*profile.check_files, *profile.script_files) and not path.is_file():
             problem, fix = "is not a file", "name a Python script"
         else:
             continue
@@ -153,8 +153,10 @@ def _named_paths(profile: Profile) -> Iterator[tuple[Path, str]]:
     """Each path on this host that the profile names, with the FILE:LINE that names it."""
     for source, _ in profile.copy:
         yield source, profile.place("copy")
-    for script in profile.checks:
+    for script in profile.check_files:
         yield script, profile.place("checks")
+    for script in profile.script_files:
+        yield script, profile.place("scripts")
     for location in profile.find_links:
         if not is_url(location):
             yield Path(location), profile.place("find_links")

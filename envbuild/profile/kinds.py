@@ -7,7 +7,7 @@ from typing import Any
 
 from envbuild.common.files import read_document, relative, sha256_of_text
 from envbuild.common.yamltext import Node
-from envbuild.profile import readers, serving
+from envbuild.profile import own_code, readers, serving
 from envbuild.profile.declaration import Merge, ValueKind
 from envbuild.project.choice import ProjectChoice
 from envbuild.project.requirements.model import Requirement, portable
@@ -79,13 +79,16 @@ COMMAND: ValueKind[tuple[str, ...] | None] = ValueKind(
     record=lambda words, folder: words or (),
     may_be_empty=True,
 )
-PATHS: ValueKind[tuple[Path, ...]] = ValueKind(
-    readers.read_paths,
-    LIST_SCHEMA,
+SCRIPTS: ValueKind[tuple[Path | own_code.MainModule, ...]] = ValueKind(
+    own_code.read_scripts, LIST_SCHEMA, (), Merge.ADD, write=own_code.write_scripts
+)
+_CHECK_SCHEMA = {"anyOf": [TEXT_SCHEMA, object_schema({"run": TEXT_SCHEMA})]}
+CHECKS: ValueKind[tuple[Path | own_code.CommandCheck, ...]] = ValueKind(
+    own_code.read_checks,
+    {"anyOf": [_CHECK_SCHEMA, {"type": "array", "items": _CHECK_SCHEMA}]},
     (),
     Merge.ADD,
-    write=lambda paths, folder: [relative(path, folder) for path in paths],
-    record=lambda paths, folder: tuple(relative(path, folder) for path in paths),
+    write=own_code.write_checks,
 )
 # Each source, and its destination in the image.
 COPIES: ValueKind[tuple[tuple[Path, str], ...]] = ValueKind(

@@ -13,6 +13,7 @@ from envbuild.common.files import display_path, sha256_of_text
 from envbuild.profile import kinds, readers, serving
 from envbuild.profile.conda import read_conda
 from envbuild.profile.declaration import InLock, key
+from envbuild.profile.own_code import CommandCheck, MainModule
 from envbuild.project.choice import ProjectChoice
 from envbuild.project.requirements.model import Requirement
 from envbuild.project.requirements.pip_options import read_pip_options
@@ -238,9 +239,15 @@ class Profile:
     )
 
     # Validation.
-    checks: tuple[Path, ...] = key(
-        kinds.PATHS,
-        "Python scripts that validation runs. Each must exit with 0.",
+    scripts: tuple[Path | MainModule, ...] = key(
+        kinds.SCRIPTS,
+        "The project's own entry scripts, as `train.py` or `-m package.module`. Validation runs their imports.",
+        without_repeats=True,
+        see="reference/checks.md#your-own-checks",
+    )
+    checks: tuple[Path | CommandCheck, ...] = key(
+        kinds.CHECKS,
+        "Python scripts that validation runs, and commands, as `{run: COMMAND}`. Each must exit with 0.",
         without_repeats=True,
         see="reference/checks.md#your-own-checks",
     )
@@ -304,6 +311,16 @@ class Profile:
     @property
     def lock_path(self) -> Path:
         return self.folder / f"{self.name}.lock"
+
+    @property
+    def script_files(self) -> list[Path]:
+        """Those of the `scripts` that are named by their files."""
+        return [script for script in self.scripts if isinstance(script, Path)]
+
+    @property
+    def check_files(self) -> list[Path]:
+        """Those of the `checks` that are Python scripts."""
+        return [check for check in self.checks if isinstance(check, Path)]
 
     def is_editable(self, folder: Path) -> bool:
         """Whether `run` and `job` import this local package from its folder. All that `project` brings in is."""

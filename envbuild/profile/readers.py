@@ -175,10 +175,6 @@ def read_name(node: Node) -> str:
     return node.text()
 
 
-def read_paths(node: Node) -> tuple[Path, ...]:
-    return tuple(item.path() for item in node.few_items())
-
-
 def read_repository(node: Node) -> str:
     return node.matching(REPOSITORY, "a repository", "write REGISTRY/NAME in lower case, with no tag")
 

@@ -25,7 +25,7 @@ VALIDATOR = Text(f"#!/bin/sh\n{_START_PROBE}\n".encode(), 0o755)
 
 def own_files(plan: Plan, lock: Lock) -> dict[str, Text | Local]:
     """The files of /opt/envbuild, by their paths below it."""
-    scripts = {f"checks/{index}/{path.name}": path for index, path in enumerate(plan.profile.checks)}
+    scripts = {f"checks/{index}/{path.name}": path for index, path in enumerate(plan.profile.check_files)}
     texts = {
         "expected.json": _expectations(plan, lock, list(scripts)),
         "profile.yaml": dump_profile(plan.profile),
