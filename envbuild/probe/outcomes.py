@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any, Dict, Iterable
 
+from .fixes import Finding, Fix
+
 Json = Dict[str, Any]
 
 LINK_REMEDY = (
@@ -48,6 +50,15 @@ class CheckOutcome(Exception):
 
     status = ""
 
+    def __init__(self, problem: str = "", fix: Fix | None = None, cause: Json | None = None) -> None:
+        super().__init__(problem)
+        self.fix = fix
+        self.cause = cause
+
+    def findings(self, problem: str) -> list[Finding]:
+        """The outcome as findings, if it has a fix. `problem` is its text as the report is to have it."""
+        return [Finding(problem, self.fix, self.status == "fail", self.cause)] if self.fix else []
+
 
 class Failure(CheckOutcome):
     """The image is at fault."""
@@ -85,9 +96,9 @@ class CheckContext:
     def built_by_envbuild(self) -> bool:
         return "packages" in self.expected
 
-    def failure_or_warning(self, problem: str) -> CheckOutcome:
+    def failure_or_warning(self, problem: str, fix: Fix | None = None) -> CheckOutcome:
         """For what envbuild promises of its own images: there it fails. Other images only get a warning."""
-        return Failure(problem) if self.built_by_envbuild else CheckWarning(problem)
+        return Failure(problem, fix) if self.built_by_envbuild else CheckWarning(problem, fix)
 
 
 def require(condition: object, problem: str) -> None:

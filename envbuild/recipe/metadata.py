@@ -64,6 +64,7 @@ def _expectations(plan: Plan, lock: Lock, scripts: list[str]) -> str:
             {
                 "package": need.package,
                 "program": need.program,
+                "apt": need.apt,
                 "problem": describe(need),
                 "fix": fix_for(need, plan.profile),
             }

@@ -3,7 +3,7 @@
 import json
 import socket
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from envbuild.common import documents
 from envbuild.common.enums import TextEnum
 from envbuild.common.files import sha256_of_text
 from envbuild.common.masking import mask
+from envbuild.probe.fixes import Finding, detail_of
 
 
 class Verdict(TextEnum):
@@ -28,9 +29,20 @@ class Status(TextEnum):
 
 @dataclass(frozen=True)
 class Check:
+    """`findings` has each problem with its fix, if the probe gave them. `detail` says the same in one line."""
+
     name: str
     status: Status
     detail: str
+    findings: tuple[Finding, ...] = field(default=(), metadata=documents.OPTIONAL)
+
+    def with_findings(self, findings: Iterable[Finding]) -> "Check":
+        changed = list(findings)
+        return replace(self, findings=tuple(changed), detail=detail_of(changed))
+
+    def masked(self) -> "Check":
+        findings = tuple(replace(finding, problem=mask(finding.problem)) for finding in self.findings)
+        return replace(self, detail=mask(self.detail), findings=findings)
 
 
 @dataclass(frozen=True)
@@ -145,7 +157,7 @@ class Report:
 
     def masked(self) -> "Report":
         """The report without secrets, which the output that a check quotes may hold."""
-        return replace(self, checks=tuple(replace(check, detail=mask(check.detail)) for check in self.checks))
+        return replace(self, checks=tuple(check.masked() for check in self.checks))
 
     def with_gpu_skipped(self, reason: str) -> "Report":
         checks = tuple(Check("gpu", Status.SKIP, reason) if check.name == "gpu" else check for check in self.checks)

@@ -75,7 +75,11 @@ def missing_cuda_libraries(binaries: list[Binary], present: Iterable[str]) -> li
         needed = [name for name in binary.library.needed if is_cuda(name) or name.startswith("libnv")]
         return [name for name in needed if name not in names and not DRIVER.match(name)]
 
-    linked = {name for lacking in unmet_needs(binaries, lacks).values() for name in lacking if is_cuda(name)}
+    # A package picks one of its variants, so only the one that is nearest to loading counts. Of equals, the newest.
+    unmet = unmet_needs(binaries, lacks)
+    ranked = sorted((one for one in binaries if one.path in unmet), key=lambda one: (-len(unmet[one.path]), one.path))
+    nearest = {binary.variant_group: unmet[binary.path] for binary in ranked}
+    linked = {name for lacking in nearest.values() for name in lacking if is_cuda(name)}
     usable = [binary for binary in binaries if not lacks(binary)]
     return sorted(linked | _missing_by_name(opened_by_name(usable), names))
 

@@ -8,16 +8,19 @@ from __future__ import annotations
 
 import os
 import shutil
+from dataclasses import replace
 from typing import Callable
 
-from ..outcomes import CheckContext, host_remedy
+from ..fixes import Fix, add, advice, detail_of
+from ..outcomes import CheckContext, Json, host_remedy
 from ..packages.audit import Audit
 from ..packages.diagnosis import ImportDiagnosis, absent_module, summary, wants_a_gpu, withheld_by_validation
-from ..packages.findings import PackageFinding, few, profile_line
+from ..packages.findings import PackageFinding, few
 from ..packages.imports import Attempt, Importer
 from ..packages.installed import Distribution, canonical, distributions, with_dependencies
 from ..packages.modules import is_main, top_level_modules
 from ..packages.overlaps import Overlap, find_overlaps
+from ..packages.programs import fix_for_program
 from .conda import conda_distributions
 
 # Other checks import these, or they are only there to install things.
@@ -28,12 +31,11 @@ _CUDA_BIN = "/usr/local/cuda/bin"
 class PackageChecks:
     """`cards` is the CUDA_VISIBLE_DEVICES of the healthy cards, and empty if there is none.
 
-    `timeout` is the seconds that one import may take. `record` takes a line of the report: name, status and detail.
+    `timeout` is the seconds that one import may take. `record` takes a line of the report: name, status, detail,
+    and any findings.
     """
 
-    def __init__(
-        self, context: CheckContext, cards: str, timeout: float, record: Callable[[str, str, str], None]
-    ) -> None:
+    def __init__(self, context: CheckContext, cards: str, timeout: float, record: Callable[..., None]) -> None:
         self.context = context
         self.cards = cards
         self.timeout = timeout
@@ -44,7 +46,7 @@ class PackageChecks:
         self.requested = self._requested()
         self.skips = context.expected.get("skip_imports", [])
         self.modules = {name: top_level_modules(package) for name, package in self.installed.items()}
-        self.fixes_given: set[str] = set()
+        self.fixes_given: set[Fix] = set()
 
     def run(self) -> None:
         self._check_imports()
@@ -177,8 +179,8 @@ class PackageChecks:
         if loses_gpu:
             problem += f". {spare.name} has replaced its binaries, so {kept.name} cannot use a GPU"
         # An override whose marker never holds takes a package out, whoever asks for it.
-        line = profile_line("overrides", [f'{spare.name} ; sys_platform == "never"'])
-        finding = PackageFinding(problem, f"leave {spare.name} out with {line}", breaks=bool(loses_gpu))
+        fix = add("overrides", f'{spare.name} ; sys_platform == "never"')
+        finding = PackageFinding(problem, replace(fix, reason=f"which leaves {spare.name} out"), breaks=bool(loses_gpu))
         is_requested = kept.name in self.requested and not self._is_skipped(kept)
         self._report(f"files:{kept.name}+{spare.name}", [finding], kept.name, is_requested=is_requested)
 
@@ -193,19 +195,20 @@ class PackageChecks:
             if found:
                 self.record(check, "pass", f"it has {found}")
             else:
-                finding = PackageFinding(need["problem"], need["fix"], breaks=True)
+                finding = PackageFinding(need["problem"], _fix_for_need(need), breaks=True)
                 self._report(check, [finding], package.name, is_requested=package.name in self.requested)
 
     def _report(self, check: str, findings: list[PackageFinding], subject: str, *, is_requested: bool) -> None:
         """Record findings as one line. `subject` is the name that `skip_imports` would take."""
         fails = self.context.built_by_envbuild and is_requested and any(finding.breaks for finding in findings)
-        sentences = [f"{finding.problem}. Fix: {finding.fix}" for finding in findings]
         if fails:
-            sentences.append(f"To accept it as it is, add {profile_line('skip_imports', [subject])}")
-        self.record(check, "fail" if fails else "warn", ". ".join(sentences))
-        for finding in findings:
-            if check.startswith("import:"):
-                self.fixes_given.add(finding.fix)
-            if finding.cause:
-                causes = self.context.facts.setdefault("causes", [])
-                causes.append(dict(finding.cause, check=check, fix=finding.fix))
+            findings = [replace(finding, accept=subject) for finding in findings]
+        self.record(check, "fail" if fails else "warn", detail_of(findings), findings)
+        if check.startswith("import:"):
+            self.fixes_given.update(finding.fix for finding in findings)
+
+
+def _fix_for_need(need: Json) -> Fix:
+    """The lock's words, as an edit where they say the same. They differ for a profile that has its own base."""
+    known = [fix_for_program(need["program"]), add("apt", need.get("apt", ""))]
+    return next((fix for fix in known if str(fix) == need["fix"]), advice(need["fix"]))

@@ -21,8 +21,9 @@ from ..binary.binaries import (
 from ..binary.elf import read_architectures, read_defined_versions, read_library, read_symbols
 from ..binary.known_libraries import DRIVER, family, is_cuda, nvidia_wheel
 from ..binary.loader import Loader, is_library, own_folders
+from ..fixes import Fix, add, advice, profile_line
 from ..outcomes import CheckContext
-from .findings import PackageFinding, few, fix_for_missing, profile_line
+from .findings import PackageFinding, few, fix_for_missing
 from .installed import Distribution
 from .modules import STRAY
 
@@ -31,16 +32,16 @@ _TORCH_LIBRARY = re.compile(r"lib(torch|c10)\w*\.so")
 _TORCH_SYMBOL = re.compile(r"_Z[A-Z]*(3c10|2at|5torch|6caffe2)|aoti_torch_")
 # These come with torch, and have checks of their own. They also hold most of an image's bytes.
 _TORCHS_OWN = re.compile(r"torch$|(pytorch-)?triton$|nvidia-(cu|nccl|nvjitlink|nvshmem|nvtx|nvvm|npp|nvjpeg)|cuda-")
-NUMPY_1_FIX = f"add {profile_line('constraints', ['numpy<2'])}"
+NUMPY_1_FIX = add("constraints", "numpy<2")
 
 
-def rebuild_fix(package: Distribution) -> str:
+def rebuild_fix(package: Distribution) -> Fix:
     line = profile_line("extensions", [package.name])
-    return f"take a wheel that was built for this image, or compile it here with {line}"
+    return advice(f"take a wheel that was built for this image, or compile it here with {line}")
 
 
-def too_new_fix(package: Distribution) -> str:
-    return (
+def too_new_fix(package: Distribution) -> Fix:
+    return advice(
         f"take a manylinux wheel of {package.name}, list its source so that it is built on this base, "
         "or choose a newer system with `os`"
     )
@@ -164,7 +165,7 @@ class Audit:
         )
         wheels = {nvidia_wheel(name, self.context.facts["cuda"]) for name in missing}
         if not instead and all(wheels):  # it is for this CUDA, but torch does not bring all that it needs
-            yield PackageFinding(problem, f"add {profile_line('packages', sorted(wheels))}", breaks=True)
+            yield PackageFinding(problem, add("packages", *sorted(wheels)), breaks=True)
             return
         yield _other_cuda_finding(problem, package, missing, present)
 
@@ -191,7 +192,7 @@ class Audit:
         if hidden:
             folders = ":".join(sorted({os.path.dirname(path) for path in hidden.values()}))
             problem = f"it opens {few(hidden)} by name, and the loader does not look in the wheel that holds it"
-            yield PackageFinding(problem, f"put {folders} on LD_LIBRARY_PATH")
+            yield PackageFinding(problem, advice(f"put {folders} on LD_LIBRARY_PATH"))
 
     def _other_numpy(self, package: Distribution) -> Iterator[PackageFinding]:
         if package.name == "numpy" or not self.has_numpy_2():
@@ -251,7 +252,7 @@ class Audit:
 
 
 def _other_cuda_finding(problem: str, package: Distribution, missing: list[str], present: list[str]) -> PackageFinding:
-    fix = f"take a release of {package.name} for this CUDA and cuDNN, or change `cuda`"
+    fix = advice(f"take a release of {package.name} for this CUDA and cuDNN, or change `cuda`")
     cause = {"kind": "cuda", "package": package.name, "missing": missing, "present": present}
     return PackageFinding(problem, fix, breaks=True, cause=cause)
 

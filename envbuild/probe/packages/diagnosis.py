@@ -1,17 +1,23 @@
-"""Why an import went wrong, and what would put it right."""
+"""Why an import or other code went wrong, and what would put it right."""
 
 from __future__ import annotations
 
+import builtins
 import os
 import re
+from dataclasses import replace
+from itertools import islice
 from typing import Iterator
 
 from ..binary.known_libraries import DRIVER, apt_package_named_in, is_cuda
+from ..fixes import Fix, add, advice, set_key, set_variable
 from ..outcomes import NO_GPU, Json, last_lines
 from .audit import NUMPY_1_FIX, Audit, rebuild_fix, too_new_fix
-from .findings import PackageFinding, fix_for_missing, profile_line
+from .findings import PackageFinding, fix_for_missing
 from .imports import Attempt
-from .installed import Distribution, required_name
+from .installed import Distribution, canonical, required_name
+from .owners import Owners
+from .programs import fix_for_program, missing_program
 
 _LONGEST_MESSAGE = 400
 _MISSING_LIBRARY = re.compile(r"([\w.+-]+\.so[\d.]*): cannot open shared object file")
@@ -32,24 +38,23 @@ _SAYS_CUDA_IS_OFF = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _OTHER_NUMPY = re.compile(r"numpy\.dtype size changed|_ARRAY_API not found|numpy\.core\.\w+ failed to import")
-_NAMES_A_MODULE = re.compile(r"module '([\w.]+)' has no attribute|cannot import name '\w+' from '([\w.]+)'")
-# Modules that a distribution once had and has dropped, so that no installed file leads to it.
-_FORMER_OWNERS = {"distutils": "setuptools"}
+_PROTOBUF_TOO_NEW = re.compile(r"Descriptors cannot (not )?be created directly")
+_KERAS_TOO_NEW = re.compile(r"Keras 3, but this is not yet supported in Transformers")
+# How Python says that something has been looked for in vain. `owner` is a class or a function.
+_LACKS = [
+    re.compile(r"module '(?P<module>[\w.]+)' has no attribute '(?P<name>\w+)'"),
+    re.compile(r"cannot import name '(?P<name>\w+)' from '(?P<module>[\w.]+)'"),
+    re.compile(r"^No module named '(?P<module>[\w.]+)'"),
+    re.compile(r"^(type object )?'(?P<owner>\w+)'( object)? has no attribute '(?P<name>\w+)'"),
+    re.compile(r"(?P<owner>\w+)(\.\w+)?\(\) got an unexpected keyword argument '(?P<keyword>\w+)'"),
+]
+_SAYS_WHEN_IT_WENT = re.compile(r"(?:removed|expired) (?:in|from|since) (?:the )?(?:[\w-]+ )?v?(\d+\.\d+)")
+_NUMPY_ALIAS = re.compile(r"module 'numpy' has no attribute '(float|int|bool|object|str|complex|long|unicode)'")
+_ANOTHER_RELEASE = "take another release of it"
 # The Python that was the last to have each of these standard modules.
 _LAST_PYTHON = {
     **dict.fromkeys(("imp", "asyncore", "asynchat", "smtpd"), "3.11"),
     **dict.fromkeys(("cgi", "imghdr", "audioop", "aifc", "sunau", "chunk", "pipes", "crypt", "telnetlib"), "3.12"),
-}
-# Modules that are often imported without being declared, and whose packages have other names.
-_PACKAGE_OF_MODULE = {
-    "cv2": "opencv-python-headless",
-    "PIL": "pillow",
-    "yaml": "pyyaml",
-    "sklearn": "scikit-learn",
-    "skimage": "scikit-image",
-    "attr": "attrs",
-    "dateutil": "python-dateutil",
-    "google": "protobuf",
 }
 
 
@@ -90,6 +95,7 @@ class ImportDiagnosis:
     def __init__(self, audit: Audit) -> None:
         self.audit = audit
         self.installed = audit.installed
+        self.owners = Owners(audit.installed)
         self.facts = audit.context.facts
 
     def turned_off(self, attempt: Attempt, package: Distribution | None, *, has_gpu: bool) -> PackageFinding | None:
@@ -100,38 +106,51 @@ class ImportDiagnosis:
             wants = _torch_wanted(package)
             reason = f": it wants {wants}" if wants else _quoted(said)
             problem = f"{attempt.module} imports, but turns torch {self.facts['torch']} off{reason}"
-            fix = f"take an older release of {name}, or a newer `torch`"
+            fix = advice(f"take an older release of {name}, or a newer `torch`")
             return PackageFinding(problem, fix, breaks=True, cause={"kind": "torch", "package": name})
         if attempt.off == "CUDA":
             problem = f"{attempt.module} imports, but hides every GPU by setting CUDA_VISIBLE_DEVICES"
-            return PackageFinding(problem, f"take a release of {name} that leaves that variable alone", breaks=True)
+            fix = advice(f"take a release of {name} that leaves that variable alone")
+            return PackageFinding(problem, fix, breaks=True)
         said = _SAYS_CUDA_IS_OFF.search(attempt.output)
         if said and has_gpu:
             problem = f"{attempt.module} imports, but turns CUDA off{_quoted(said)}"
-            return PackageFinding(problem, f"take a release of {name} for CUDA {self.facts['cuda']}", breaks=True)
+            fix = advice(f"take a release of {name} for CUDA {self.facts['cuda']}")
+            return PackageFinding(problem, fix, breaks=True)
         return None
 
     def failure(self, attempt: Attempt, package: Distribution | None) -> PackageFinding:
         """The finding for an import that failed."""
-        problem = summary(attempt)
-        if attempt.death:
-            fix = "take another release of it. If it is only slow, raise the setting `check_timeout`"
-            return PackageFinding(
-                problem, fix if "no answer" in attempt.death else "take another release of it", breaks=True
-            )
-        # Packages wrap an error in their own, so the first one of the chain says most.
-        for error in reversed(attempt.errors):
-            for fix, cause in self._fixes(error, attempt, package):
-                if error is not attempt.errors[0] and error["message"][:80] not in problem:
-                    problem += f" (after {error['type']}: {last_lines(error['message'], 1)[:200]})"
-                return PackageFinding(problem, fix, breaks=True, cause=cause)
-        return PackageFinding(problem, "take another release of it, or repair what the error names", breaks=True)
+        if not attempt.death:
+            return self.of_errors(summary(attempt), attempt.errors, attempt.output, package)
+        if_slow = ". If it is only slow, raise the setting `check_timeout`" if "no answer" in attempt.death else ""
+        return PackageFinding(summary(attempt), advice(_ANOTHER_RELEASE + if_slow), breaks=True)
 
-    def _fixes(self, error: Json, attempt: Attempt, package: Distribution | None) -> Iterator[tuple[str, Json | None]]:
+    def of_errors(
+        self, problem: str, errors: list[Json], output: str = "", package: Distribution | None = None
+    ) -> PackageFinding:
+        """The finding for any code that failed. `errors` are as an Attempt has them, and may be none.
+
+        `package` is the one that was tried, or None for the user's own code.
+        """
+        # Packages wrap an error in their own, so the first one of the chain says most. But if that gives no edit, and
+        # the wrapper does, it was a mere step on the way.
+        found = [(error, *fix) for error in reversed(errors) for fix in islice(self._fixes(error, output, package), 1)]
+        for error, fix, cause in sorted(found, key=lambda one: not one[1].edits):
+            if error is not errors[0] and error["message"][:80] not in problem:
+                problem += f" (after {error['type']}: {last_lines(error['message'], 1)[:200]})"
+            return PackageFinding(problem, fix, breaks=True, cause=cause)
+        program = "" if errors else missing_program(last_lines(output, 5).replace(" | ", "\n"))
+        if program:
+            return PackageFinding(problem, fix_for_program(program), breaks=True)
+        words = f"{_ANOTHER_RELEASE}, or repair what the error names" if package else "repair what the error names"
+        return PackageFinding(problem, advice(words), breaks=True)
+
+    def _fixes(self, error: Json, output: str, package: Distribution | None) -> Iterator[tuple[Fix, Json | None]]:
         """The fixes that fit one exception, each with its cause. The surest comes first."""
         message = error["message"]
         # Whose code was running, from the outermost to the innermost.
-        running = [owner for owner in map(self._owner_of_file, error["files"]) if owner]
+        running = [owner for owner in map(self.owners.of_file, error["files"]) if owner]
         culprit = running[-1] if running else package
         missing = [name for name in _MISSING_LIBRARY.findall(message) if not DRIVER.match(name)]
         if missing and is_cuda(missing[0]):
@@ -144,54 +163,83 @@ class ImportDiagnosis:
             yield too_new_fix(culprit), None
         if culprit and re.search(r"undefined symbol: _Z\w*(3c10|2at|5torch)", message):
             yield rebuild_fix(culprit), {"kind": "torch", "package": culprit.name}
-        if self.audit.has_numpy_2() and _OTHER_NUMPY.search(message + attempt.output):
+        if self.audit.has_numpy_2() and _OTHER_NUMPY.search(message + output):
             yield NUMPY_1_FIX, None
+        if _NUMPY_ALIAS.search(message):
+            yield add("constraints", "numpy<1.24"), None
+        if _PROTOBUF_TOO_NEW.search(message):
+            yield add("constraints", "protobuf<3.21"), {"kind": "protobuf"}
+        if _KERAS_TOO_NEW.search(message):
+            yield set_variable("USE_TF", "0"), None
         if error["type"] == "ModuleNotFoundError" and error["module"] == "pkg_resources":
-            key = "constraints" if "setuptools" in self.installed else "packages"
-            yield f"add {profile_line(key, ['setuptools<81'])}", None
+            yield add("constraints" if "setuptools" in self.installed else "packages", "setuptools<81"), None
+        was_starting_one = any(os.path.basename(file) == "subprocess.py" for file in error["files"])
+        program = missing_program(message, was_starting_one=was_starting_one)
+        if program:
+            yield fix_for_program(program), None
         apt_package = apt_package_named_in(message)
         if apt_package:
-            yield f"add {profile_line('apt', [apt_package])}", None
+            yield add("apt", apt_package), None
+        yield from self._absent_module_fixes(error, culprit)
         yield from self._dependency_fixes(error, running)
 
-    def _dependency_fixes(self, error: Json, running: list[Distribution]) -> Iterator[tuple[str, Json | None]]:
-        """The fixes for an error between two packages: one uses something that the other lacks."""
-        named = _NAMES_A_MODULE.search(error["message"])
-        module = (named.group(1) or named.group(2)) if named else error["module"]
-        provider = self._owner_of_module(module) if module else None
-        top = (module or "").partition(".")[0]
-        if provider is None and error["type"] == "ModuleNotFoundError" and top:
-            if top in _LAST_PYTHON:
-                yield f"set `python: {_LAST_PYTHON[top]}`, the last that has {top}", None
-            wanted = _PACKAGE_OF_MODULE.get(top, top)
-            yield f"add the package that has {top}, as a rule {profile_line('packages', [wanted])}", None
-        if provider is None and running:  # then the error came from inside a dependency
+    def _absent_module_fixes(self, error: Json, importer: Distribution | None) -> Iterator[tuple[Fix, Json | None]]:
+        module = error["module"] if error["type"] == "ModuleNotFoundError" else None
+        if not module or self.owners.of_module(module):
+            return
+        top = module.partition(".")[0]
+        if top in _LAST_PYTHON:
+            yield replace(set_key("python", _LAST_PYTHON[top]), reason=f"the last that has {top}"), None
+        # A name that the importer declares, if only under an extra, is no guess.
+        for line in importer.requires if importer else ():
+            if required_name(line) == canonical(top):
+                yield add("packages", re.sub(r"[ ()]", "", line.partition(";")[0])), None
+        yield advice(f"add the package that has {module} under `packages`"), {"kind": "module", "module": module}
+
+    def _dependency_fixes(self, error: Json, running: list[Distribution]) -> Iterator[tuple[Fix, Json | None]]:
+        """The fixes for an error between two sides: a package, or the user's code, uses what a package lacks."""
+        lacks = _what_is_lacking(error)
+        provider = self._provider(error, lacks)
+        is_in_users_code = bool(error["files"]) and self.owners.is_the_users(error["files"][-1])
+        if provider is None and running and not is_in_users_code:  # then the error came from inside a dependency
             provider = running[-1]
-        users = [package for package in running if package is not provider]
-        if provider and not users and running:  # a package that fails in its own code, on torch as a rule
-            provider, users = self.installed.get("torch"), running
-            if "torch" not in error["message"].lower():
+        users = [] if is_in_users_code else [package for package in running if package is not provider]
+        if provider is None:
+            return
+        cause = {"kind": "dependency", "package": "", "dependency": provider.name, "lacks": lacks}
+        if not users and any(map(self.owners.is_the_users, error["files"])):
+            if lacks:  # any other error is as likely the code's own, or its data's
+                yield advice(f"your code was written for another release than {provider}: take that one"), cause
+            return
+        if not users and running:  # a package that fails in its own code, on torch as a rule
+            if "torch" not in error["message"].lower() or "torch" not in self.installed:
                 return
-        if provider and users:
-            fix = f"{users[-1]} does not work with {provider}: take releases of the two from the same time"
-            yield fix, {"kind": "dependency", "package": users[-1].name, "dependency": provider.name}
+            provider, users = self.installed["torch"], running
+        if users:
+            words = f"{users[-1]} does not work with {provider}: take releases of the two from the same time"
+            yield advice(words), dict(cause, package=users[-1].name, dependency=provider.name)
 
-    def _owner_of_file(self, path: str) -> Distribution | None:
-        for package in self.installed.values():
-            if path.startswith(package.site + os.sep) and path[len(package.site) + 1 :] in package.hashes():
-                return package
-        return None
+    def _provider(self, error: Json, lacks: Json) -> Distribution | None:
+        """The package in which something was looked for."""
+        module = lacks.get("module") or error["module"]
+        if module:
+            return self.owners.of_module(module)
+        owner = lacks.get("owner")
+        if not owner or not error["files"] or hasattr(builtins, owner) or owner == "NoneType":
+            return None
+        return self.owners.of_definition(owner, error["files"][-1])
 
-    def _owner_of_module(self, module: str) -> Distribution | None:
-        """The package that has this module, or else the nearest one above it."""
-        parts = module.split(".")
-        while parts:
-            stem = "/".join(parts)
-            for package in self.installed.values():
-                if f"{stem}/__init__.py" in package.hashes() or f"{stem}.py" in package.hashes():
-                    return package
-            parts.pop()
-        return self.installed.get(_FORMER_OWNERS.get(module.partition(".")[0], ""))
+
+def _what_is_lacking(error: Json) -> Json:
+    """What the error says was looked for in vain, and `removed_in` which release, as far as it says."""
+    lacks: Json = {}
+    found = next(filter(None, (pattern.search(error["message"]) for pattern in _LACKS)), None)
+    if found:
+        lacks.update(found.groupdict())
+    went = _SAYS_WHEN_IT_WENT.search(error["message"])
+    if went:
+        lacks["removed_in"] = went.group(1)
+    return lacks
 
 
 def _quoted(said: re.Match[str] | None) -> str:

@@ -8,10 +8,12 @@ import os
 import select
 import sys
 import tempfile
-from typing import Generator, Iterator
+from dataclasses import asdict
+from typing import Generator, Iterator, Sequence
 
 from .. import processes
 from ..checks.steps import CheckStep
+from ..fixes import Finding
 from ..outcomes import LINK_REMEDY, Json
 from .worker import ends_its_worker
 
@@ -27,8 +29,11 @@ class Supervisor:
         self.facts: Json = {}
         self.checks: list[Json] = []
 
-    def record(self, name: str, status: str, detail: str) -> None:
-        self.checks.append({"name": name, "status": status, "detail": detail})
+    def record(self, name: str, status: str, detail: str, findings: Sequence[Finding] = ()) -> None:
+        check: Json = {"name": name, "status": status, "detail": detail}
+        if findings:
+            check["findings"] = [asdict(finding) for finding in findings]
+        self.checks.append(check)
 
     def run(self, steps: list[CheckStep], visible: str | None, card: Json | None = None) -> None:
         """Run all the steps, and record their results."""
@@ -47,7 +52,8 @@ class Supervisor:
             with contextlib.closing(self._worker(list(waiting), visible, card)) as results:
                 for result in results:
                     step = waiting.pop(0)
-                    self.record(step.name, result["status"], result["detail"])
+                    findings = [Finding.from_json(fields) for fields in result.get("findings", ())]
+                    self.record(step.name, result["status"], result["detail"], findings)
                     yield step, result
 
     def _worker(self, steps: list[CheckStep], visible: str | None, card: Json | None) -> Generator[Json, None, None]:

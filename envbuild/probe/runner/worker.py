@@ -6,10 +6,12 @@ import faulthandler
 import importlib
 import json
 import os
+from dataclasses import asdict
 from functools import partial
 from typing import Callable
 
 from ..checks.steps import CheckStep
+from ..fixes import detail_of
 from ..outcomes import CheckContext, CheckOutcome, Failure, HostFault, Json, host_remedy
 
 
@@ -25,7 +27,11 @@ def run_check(check: Callable[[], str], on_gpu: bool) -> Json:
     remedy = host_remedy(detail)
     if on_gpu and isinstance(outcome, Failure) and remedy:
         outcome, detail = HostFault(), f"{remedy} ({detail})"
-    return {"status": outcome.status, "detail": detail, "host_fault": isinstance(outcome, HostFault)}
+    result = {"status": outcome.status, "detail": detail, "host_fault": isinstance(outcome, HostFault)}
+    findings = outcome.findings(detail)
+    if findings:
+        result.update(detail=detail_of(findings), findings=[asdict(finding) for finding in findings])
+    return result
 
 
 def ends_its_worker(result: Json, on_gpu: bool) -> bool:

@@ -11,7 +11,7 @@ from envbuild.catalog import TORCH_FAMILY, Build, Catalog
 from envbuild.common.errors import InputError
 from envbuild.plan.alternatives import describe_move, plans_with_other_torch
 from envbuild.plan.model import Plan
-from envbuild.probe.packages.findings import profile_line
+from envbuild.probe.fixes import profile_line
 from envbuild.project.requirements.model import Requirement, admits
 from envbuild.resolve.solving.solver import Solver
 from envbuild.resolve.wheels.uv import NoSolution

@@ -13,7 +13,7 @@ from envbuild.lock.model import Lock
 from envbuild.plan.alternatives import describe_move, plans_with_other_torch
 from envbuild.plan.model import Plan
 from envbuild.probe.binary.known_libraries import CUDA_MAJOR
-from envbuild.probe.packages.findings import profile_line
+from envbuild.probe.fixes import profile_line
 from envbuild.project.requirements.model import Requirement, admits
 from envbuild.resolve.advice.releases import Release, Releases
 from envbuild.resolve.solving.solver import Solver

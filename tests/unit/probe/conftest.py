@@ -15,6 +15,7 @@ class Environment:
         self.root = root
         self.site = root / "site"
         self.names = []
+        self.findings = []
         self.causes = []
 
     def add(self, name, files=None, version="1.0", requires=(), *, requested=True):
@@ -37,8 +38,9 @@ class Environment:
         context = CheckContext(expected, {"torch": "2.4.1", "cuda": "12.1"})
         lines = []
         PackageChecks(context, cards, timeout, lambda *line: lines.append(line)).run()
-        self.causes = context.facts.get("causes", [])
-        return {name: f"{status}: {detail}" for name, status, detail in lines}
+        self.findings = [finding for line in lines for findings in line[3:] for finding in findings]
+        self.causes = [finding.cause for finding in self.findings if finding.cause]
+        return {name: f"{status}: {detail}" for name, status, detail, *_ in lines}
 
     def alarms(self, **options):
         return {name: line for name, line in self.judge(**options).items() if line.startswith(("warn", "fail"))}

@@ -103,7 +103,7 @@ def test_the_dependency_that_broke_a_package_is_found_from_the_traceback(environ
 @pytest.mark.parametrize(
     ("source", "fix"),
     [
-        ("import skimage", "`packages: [scikit-image]`"),
+        ("import skimage", "add the package that has skimage"),
         ("raise ModuleNotFoundError('gone', name='pkg_resources')", "`packages: [setuptools<81]`"),
         ("raise ModuleNotFoundError('gone', name='imp')", "`python: 3.11`"),
         ("raise ValueError('numpy.dtype size changed')", "`constraints: [numpy<2]`"),
