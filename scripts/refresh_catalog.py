@@ -106,7 +106,19 @@ def refresh(rows: list[Row], sources: Sources, pypi_only: bool, platform: Platfo
             if (row and row["architectures"]) or (not row and version.release[:2] < newest):
                 continue
             changes += _merge(rows, version, place, read_wheel(wheels, sources))
+    changes += add_release_days(rows, sources)
     rows.sort(key=lambda row: (numbers(row["torch"]), numbers(row["cuda"])))
+    return changes
+
+
+def add_release_days(rows: list[Row], sources: Sources) -> list[str]:
+    """Every build of a release gets the day on which PyPI got its first file. The torch index gives no dates."""
+    releases, changes = by_version(sources.links(PYPI, "torch"), "torch"), []
+    for row in rows:
+        days = [link.uploaded for link in releases.get(Version(row["torch"]), []) if link.uploaded]
+        if days and not row["released"]:
+            row["released"] = min(days).isoformat()
+            changes.append(f"{row['torch']}+{row['variant']}: released = {row['released']}")
     return changes
 
 

@@ -1,5 +1,6 @@
 """What is known about torch builds, base images, drivers, GPUs and packages. An empty cell means unknown."""
 
+from datetime import date
 from functools import cache
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from packaging.utils import canonicalize_name
 from envbuild.catalog.model import COMPANIONS, TORCH_FAMILY, Base, Build, Catalog, Driver, Need, comes_with_torch
 from envbuild.catalog.modules import Provider
 from envbuild.catalog.tables import BUILD_TABLES, DATA, read_table
+from envbuild.common.errors import InputError
 from envbuild.common.platform import LINUX_ARM64
 from envbuild.common.versions import numbers
 
@@ -43,6 +45,7 @@ def load_catalog(site_folder: Path | None = None) -> Catalog:
             glibc=row["glibc"],
             on_pypi=row["on_pypi"] == "yes",
             platform=str(platform),
+            released=_day(row["released"]),
         )
         for platform, table in BUILD_TABLES.items()
         for row in read_table(table, site_folder)
@@ -70,3 +73,10 @@ def load_catalog(site_folder: Path | None = None) -> Catalog:
 def _provider(row: dict[str, str]) -> Provider:
     others = tuple(canonicalize_name(name) for name in row["others"].split())
     return Provider(row["module"], canonicalize_name(row["package"]), row["versions"], others, row["repository"])
+
+
+def _day(cell: str) -> date | None:
+    try:
+        return date.fromisoformat(cell) if cell else None
+    except ValueError as error:
+        raise InputError(f"the site's catalog has the day {cell}, which never was", "correct that cell") from error

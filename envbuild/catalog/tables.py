@@ -48,6 +48,7 @@ _TABLES = {
             "architectures": r"(\d+\.\d(\+PTX)?( +|$))*",
             "glibc": _VERSIONS,
             "on_pypi": "yes|no|",
+            "released": r"(\d{4}-\d\d-\d\d)?",
         },
     ),
     "bases": _Table(

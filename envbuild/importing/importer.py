@@ -11,6 +11,7 @@ from envbuild.common.versions import numbers
 from envbuild.importing.asking import Index, correct_by_the_index
 from envbuild.importing.choice import Chooser
 from envbuild.importing.found import Found
+from envbuild.importing.history import date_of_the_code
 from envbuild.importing.packages import SortedEntries, sort_requirements
 from envbuild.importing.reading import read_source
 from envbuild.plan.pins import conflicting_pins
@@ -29,6 +30,9 @@ def import_profile(
 ) -> tuple[Profile, list[str]]:
     """The profile, and notes on what was assumed and what was left out. `wishes` come from flags, and win."""
     found = read_source(path, wishes.cuda, platform_of(wishes, catalog))
+    as_of, note = date_of_the_code(path)
+    wishes = replace(wishes, as_of=as_of)
+    found.notes.append(note)
     entries = sort_requirements(found)
     index = None
     if open_index:

@@ -5,6 +5,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from datetime import date
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -102,6 +103,14 @@ class Profile:
     )
 
     # Packages.
+    as_of: str = key(
+        kinds.text(readers.read_as_of),
+        "A date, such as `2023-04-14`: take packages and git branches as they were then. `now` takes the newest of "
+        "everything.",
+        if_unset="the newest releases, but what an old pin needs is of that pin's time",
+        in_lock=InLock.RECORDED,
+        see="concepts/dates.md",
+    )
     project: ProjectChoice | None = key(
         kinds.PROJECT,
         "A folder whose `pyproject.toml` and lock give packages, or `{path, extras, groups}`.",
@@ -321,6 +330,11 @@ class Profile:
     def check_files(self) -> list[Path]:
         """Those of the `checks` that are Python scripts."""
         return [check for check in self.checks if isinstance(check, Path)]
+
+    @property
+    def as_of_day(self) -> date | None:
+        """The date under `as_of`. None if that is `now`, or is not set."""
+        return None if self.as_of in ("", readers.NOW) else date.fromisoformat(self.as_of)
 
     def is_editable(self, folder: Path) -> bool:
         """Whether `run` and `job` import this local package from its folder. All that `project` brings in is."""

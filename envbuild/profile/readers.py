@@ -1,6 +1,7 @@
 """How the text of a profile's keys is checked and converted. serving.py and conda.py have more readers."""
 
 import re
+from datetime import date, timedelta
 from pathlib import Path
 
 from envbuild.common import limits
@@ -18,6 +19,7 @@ from envbuild.project.requirements.requirements_file import RequirementsFile, re
 FLAVORS = ("base", "runtime", "devel", "cudnn-runtime", "cudnn-devel")
 # What a profile may be called. Its lock file gets the same name.
 NAME_PATTERN = r"\w[\w .+-]{0,99}"
+NOW = "now"  # as a value of `as_of`
 
 
 def _read_version(node: Node, pattern: str, what: str, example: str) -> str:
@@ -46,6 +48,24 @@ def read_python(node: Node) -> str:
 
 def read_driver(node: Node) -> str:
     return _read_version(node, r"\d{3}(?:\.\d+){0,2}", "driver", "535.104.05, as nvidia-smi prints it")
+
+
+def read_as_of(node: Node) -> str:
+    """`now`, or a date as YYYY-MM-DD. The year must come first, since 03/04/2023 is another day in each country."""
+    text = node.text().lower().strip("\u201c\u201d\u2018\u2019")
+    if text == NOW:
+        return NOW
+    fix = "write the year, the month and the day, as 2023-04-14; or write `now`"
+    found = re.fullmatch(r"(20\d\d)[-/.](\d\d?)[-/.](\d\d?)", text, re.ASCII)
+    if not found:
+        node.refuse(f"{node.text()!r} is not a date", fix)
+    try:
+        day = date(*map(int, found.groups()))
+    except ValueError:
+        node.refuse(f"there is no such day as {text}", fix)
+    if day > date.today() + timedelta(days=1):  # it may be tomorrow where the profile was written
+        node.refuse(f"{day} is yet to come", "write a day that has been, or `now`")
+    return day.isoformat()
 
 
 def read_platform(node: Node) -> str:

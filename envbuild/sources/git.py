@@ -1,6 +1,7 @@
 """git URLs, as pip writes them: git+URL[@REF][#subdirectory=PATH]."""
 
 import subprocess
+from datetime import date, datetime, timezone
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -18,8 +19,11 @@ def url_and_ref(location: str) -> tuple[str, str]:
     return f"{parts.scheme}://{parts.netloc}{path}", unquote(ref)
 
 
-def check_out(location: str, commit: str, folder: Path, sources: Sources) -> str:
-    """Clone with submodules, at the commit if one is given and else at the URL's ref. Return the commit."""
+def check_out(location: str, commit: str, folder: Path, sources: Sources, *, as_of: date | None = None) -> str:
+    """Clone with submodules, at the commit if one is given and else at the URL's ref. Return the commit.
+
+    With `as_of`, a branch is taken as it was at the end of that day. So is the default one, if the URL has no ref.
+    """
     url, ref = url_and_ref(sources.http.address(location))
     wanted = commit or ref or "HEAD"
 
@@ -51,9 +55,31 @@ def check_out(location: str, commit: str, folder: Path, sources: Sources) -> str
         raise InputError(
             f"{url} has no branch, tag or commit {wanted}", "correct the part after @, or relock with --upgrade"
         )
+    if as_of and not commit and _follows_a_branch(ref, folder):
+        # Only first parents were ever the branch's tip. A merged commit may be older than its merge.
+        then = git("rev-list", "-1", "--first-parent", f"--before={as_of} 23:59:59 +0000", found).stdout.strip()
+        if not then:
+            sources.progress.warn(
+                f"{location} has no commit as old as {as_of}, so its newest is taken",
+                "name a tag or a commit after @",
+            )
+        found = then or found
     git_or_fail("checkout", "--quiet", found)
     git_or_fail("submodule", "--quiet", "update", "--init", "--recursive")
     return found
+
+
+def day_if_pinned(location: str, clone: Path) -> date | None:
+    """The day of the commit that is checked out, if the URL names it or a tag, and not a branch that moves on."""
+    if _follows_a_branch(url_and_ref(location)[1], clone):
+        return None
+    seconds = run_program(["git", "log", "-1", "--no-show-signature", "--format=%ct"], folder=clone).stdout
+    return datetime.fromtimestamp(int(seconds), timezone.utc).date()
+
+
+def _follows_a_branch(ref: str, clone: Path) -> bool:
+    branch = f"refs/remotes/origin/{ref.removeprefix('refs/heads/')}"
+    return not ref or not run_program(["git", "show-ref", "--verify", "--quiet", branch], folder=clone).returncode
 
 
 def store_checkout(folder: Path, sources: Sources) -> str:

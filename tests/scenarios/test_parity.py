@@ -44,6 +44,7 @@ def without_an_engine(site, mirrors, hub):
         "os": "ubuntu22.04",
         "flavor": "base",
         "packages": ["torchvision", "from-links", "from-index", "-e ./lib"],
+        "as_of": "now",
         "project": ".",
         "conda": ["jq"],
         "requirements": ["requirements.txt"],

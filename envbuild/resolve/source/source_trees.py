@@ -15,6 +15,7 @@ from envbuild.common.errors import InputError
 from envbuild.common.files import real_path
 from envbuild.common.urls import at_commit, is_url, redact
 from envbuild.lock.model import Package, SourceBuild, SourceKind
+from envbuild.plan.dates import day_for
 from envbuild.plan.model import Plan
 from envbuild.plan.project import list_folder
 from envbuild.project.declared import Redirect
@@ -82,7 +83,9 @@ class SourceTreeReader:
         self.sources.progress.step(f"cloning {location}")
         with scratch_folder(self.store.cache_dir) as folder:
             clone = folder / "clone"
-            commit = git.check_out(location, commit, clone, self.sources)
+            day = day_for(self.plan, is_compiled_against_torch=extension)
+            commit = git.check_out(location, commit, clone, self.sources, as_of=day)
+            pinned_on = git.day_if_pinned(location, clone)
             sha256 = git.store_checkout(clone, self.sources)
             size = self.store.path(sha256).stat().st_size
             package = replace(unnamed_package(SourceKind.GIT, location, size=size, sha256=sha256), commit=commit)
@@ -91,7 +94,8 @@ class SourceTreeReader:
             package = self.with_metadata(package, metadata, requirement)
             declared = tree.project.redirects(self.platform.satisfies)
             inside = {name: _inside_repository(redirect, clone, package) for name, redirect in declared.items()}
-            return _with_git_answers(self._to_build(package, tree, _subdirectory(requirement), inside), metadata)
+            resolved = replace(self._to_build(package, tree, _subdirectory(requirement), inside), pinned_on=pinned_on)
+            return _with_git_answers(resolved, metadata)
 
     def archive(self, package: Package, url: str, requirement: Requirement, *, extension: bool) -> Resolved:
         """A source archive. Its [tool.uv.sources] are for its developers, and uv ignores them too."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import date
 
 from envbuild.lock.model import Package, SourceBuild
 from envbuild.project.declared import Redirect
@@ -26,3 +27,5 @@ class Resolved:
     tools: tuple[str, ...] = ()
     # The sources that its pyproject.toml names for its dependencies, by their names.
     redirects: Mapping[str, Redirect] = field(default_factory=dict)
+    # The day of its commit, if its git URL names a tag or a commit.
+    pinned_on: date | None = None

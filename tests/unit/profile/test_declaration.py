@@ -24,6 +24,7 @@ SAMPLES = {
     "base": ("a/b:1", "a/b:2"),
     "devel_base": ("a/b:1", "a/b:2"),
     "compiler": (True, False),
+    "as_of": ("2023-04-14", "now"),
     "project": ("./one", "./two"),
     "packages": (["a"], ["b"]),
     "conda": (["a"], ["b"]),
