@@ -150,9 +150,12 @@ def plain_spaces(text: str) -> str:
     return text.translate(_ODD_SPACES)
 
 
-def read_yaml(path: Path, named_at: str = "") -> Node:
-    """Read a YAML file as a tree of nodes. `named_at` is the FILE:LINE that names the file, for errors."""
-    typed = read_text(path, named_at)
+def read_yaml(path: Path, named_at: str = "", *, draft: str | None = None) -> Node:
+    """Read a YAML file as a tree of nodes. `named_at` is the FILE:LINE that names the file, for errors.
+
+    A `draft` is read in place of the file's own text.
+    """
+    typed = read_text(path, named_at) if draft is None else draft
     # Text from a web page has no-break spaces where YAML needs plain ones.
     text = _STRUCTURE.sub(lambda found: plain_spaces(found[0]), typed)
     events = yaml.parse(text, Loader=_LOADER)

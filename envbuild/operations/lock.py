@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import partial
 
 from packaging.utils import canonicalize_name
 
@@ -18,13 +17,11 @@ from envbuild.plan.advice import accepted_plan
 from envbuild.profile.model import Profile
 from envbuild.profile.project_key import follows_the_profile
 from envbuild.recipe.locked import LockedProfile
-from envbuild.resolve.base import lock_base
 from envbuild.resolve.freshness import changed_projects, current_lock, stale_error, still_fits
 from envbuild.resolve.locked_plan import assess_locked
-from envbuild.resolve.locker import make_lock
-from envbuild.resolve.settled import NO_PARENT, Parent
 from envbuild.session.context import Context
-from envbuild.session.parent import read_parent, wanted_platform
+from envbuild.session.locking import next_lock
+from envbuild.session.parent import wanted_platform
 from envbuild.settings import Settings
 
 
@@ -80,16 +77,7 @@ def update_lock(context: Context, request: LockRequest) -> LockResult:
         _require_locked(names, previous)
         if not names and _can_stay(context, profile, previous):
             return LockResult(previous, found)
-    lock = make_lock(
-        profile,
-        context.catalog,
-        context.sources(profile),
-        partial(lock_base, context.bases),
-        previous,
-        names,
-        parent=_parent_of(context, profile, previous, names),
-        apt_snapshot=context.settings.apt_snapshot,
-    )
+    lock = next_lock(context, profile, previous, names)
     # A name may be new in this lock, or have just left it.
     _require_locked(names - set(_upgradable(previous) if previous else ()), lock)
     if request.write:
@@ -119,16 +107,6 @@ def _can_stay(context: Context, profile: Profile, lock: Lock) -> bool:
     plan = accepted_plan(assess_locked(profile, lock, context.catalog), context.progress)
     has_the_snapshot = context.settings.apt_snapshot in ("", lock.apt_snapshot)
     return has_the_snapshot and still_fits(profile, plan, lock, context.catalog, context.sources(profile))
-
-
-def _parent_of(context: Context, profile: Profile, previous: Lock | None, upgrade: Collection[str]) -> Parent:
-    """The parent stays at its locked digest, until it is upgraded or the profile names another."""
-    if not profile.parent:
-        return NO_PARENT
-    is_upgraded = "from" in upgrade or "base" in upgrade
-    if previous and previous.parent and not is_upgraded and "from" not in stale_keys(previous, profile):
-        return Parent.of(previous.parent, previous)
-    return read_parent(context, profile)
 
 
 def check_lock(context: Context, profile: Profile) -> None:

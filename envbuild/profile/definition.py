@@ -1,5 +1,6 @@
 """What one profile file says, together with all that it inherits through `extends`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -36,17 +37,25 @@ class Definition:
         return [key for key in REQUIRED_KEYS if key not in given]
 
 
-def read_definition(path: Path, *, descendants: tuple[Path, ...] = (), named_at: str = "") -> Definition:
-    """Read a file and its ancestors. `descendants` are the files whose `extends` led here, the last at `named_at`."""
+def read_definition(
+    path: Path, *, descendants: tuple[Path, ...] = (), named_at: str = "", drafts: Mapping[Path, str] | None = None
+) -> Definition:
+    """Read a file and its ancestors. `descendants` are the files whose `extends` led here, the last at `named_at`.
+
+    `drafts` has texts to read in place of some files, by their real paths.
+    """
     is_cycle = any(real_path(path) == real_path(descendant) for descendant in descendants)
     if is_cycle or len(descendants) > limits.ANCESTORS:
         chain = " -> ".join(file.name for file in (*descendants, path))
         raise InputError(f"`extends` makes a cycle, or too long a chain: {chain}", "remove one `extends`", named_at)
-    fields = read_yaml(path, named_at).fields([*KEYS, *FAMILY_KEYS], ALIASES)
+    draft = drafts.get(real_path(path)) if drafts else None
+    fields = read_yaml(path, named_at, draft=draft).fields([*KEYS, *FAMILY_KEYS], ALIASES)
     nodes = {key: node for key, node in fields.items() if _says_something(key, node)}
 
     if parent := nodes.get("extends"):
-        definition = read_definition(parent.path(), descendants=(*descendants, path), named_at=parent.place)
+        definition = read_definition(
+            parent.path(), descendants=(*descendants, path), named_at=parent.place, drafts=drafts
+        )
         definition.ancestors.append(definition.path)
         definition.path = path
         definition.values = {key: value for key, value in definition.values.items() if KEYS[key].is_inherited}

@@ -18,6 +18,7 @@ from envbuild.settings import Settings, load_settings
 if TYPE_CHECKING:
     from envbuild.building.routes.choice import Routes
     from envbuild.engine.client import Engine
+    from envbuild.lock.model import Lock
     from envbuild.oci.layer_store import LayerStore
     from envbuild.oci.registry import Repository
     from envbuild.oci.remote import RemoteImage
@@ -126,4 +127,11 @@ class Context:
 
         if profile.lock_path not in self._locked:
             self._locked[profile.lock_path] = read_locked(profile, self.settings, self.catalog, self.progress)
+        return self._locked[profile.lock_path]
+
+    def assume_lock(self, profile: Profile, lock: "Lock") -> "LockedProfile":
+        """From now on, take this profile and this lock for those in the files. They need not be written yet."""
+        from envbuild.session.locked import with_lock
+
+        self._locked[profile.lock_path] = with_lock(profile, lock, self.settings, self.catalog, self.progress)
         return self._locked[profile.lock_path]

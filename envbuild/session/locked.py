@@ -3,6 +3,7 @@
 from envbuild.catalog import Catalog
 from envbuild.common.errors import InputError
 from envbuild.common.progress import SILENT, Progress
+from envbuild.lock.model import Lock
 from envbuild.plan.advice import accepted_plan, assess
 from envbuild.profile.model import Profile
 from envbuild.recipe.locked import LockedProfile
@@ -19,6 +20,10 @@ def read_locked(profile: Profile, settings: Settings, catalog: Catalog, progress
         if not profile.parent:
             accepted_plan(assess(profile, catalog), SILENT)  # a wrong profile is said before its lock
         raise
+    return with_lock(profile, lock, settings, catalog, progress)
+
+
+def with_lock(profile: Profile, lock: Lock, settings: Settings, catalog: Catalog, progress: Progress) -> LockedProfile:
     plan = accepted_plan(assess_locked(profile, lock, catalog), progress)
     listings = list_folders(profile, lock, settings.cache_dir)
     recipe = make_recipe(plan, lock, listings)
