@@ -12,9 +12,9 @@ from envbuild.plan.alternatives import describe_move
 from envbuild.probe.packages.findings import few
 from envbuild.project.requirements.model import admits
 from envbuild.resolve.advice.conflicts import plans_that_meet, unmet_wants
-from envbuild.resolve.advice.releases import Releases
 from envbuild.resolve.solving.solver import Solver
 from envbuild.resolve.wheels.from_indexes import Pins
+from envbuild.resolve.wheels.releases import Releases
 from envbuild.sources.indexes import ask_each
 
 # A release that is this much older than the image's torch was never tried with it.

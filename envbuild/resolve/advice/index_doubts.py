@@ -7,10 +7,10 @@ from collections.abc import Container
 
 from packaging.version import Version
 
-from envbuild.resolve.advice.releases import Releases
 from envbuild.resolve.solving.solver import Solver
 from envbuild.resolve.wheels.default_index import Namesakes, is_exact
 from envbuild.resolve.wheels.from_indexes import Pins
+from envbuild.resolve.wheels.releases import Releases
 from envbuild.resolve.wheels.selection import by_version
 from envbuild.sources.links import Link
 

@@ -12,9 +12,9 @@ from envbuild.catalog import TORCH_FAMILY
 from envbuild.lock.model import Package, SourceKind, with_dependencies
 from envbuild.plan.model import ALWAYS_INSTALLED
 from envbuild.project.requirements.model import admits
-from envbuild.resolve.advice.releases import Releases
 from envbuild.resolve.solving.solver import Solver
 from envbuild.resolve.wheels.dependencies import parse_dependency
+from envbuild.resolve.wheels.releases import Releases
 from envbuild.resolve.wheels.resolved import Resolved
 from envbuild.resolve.wheels.uv import SETUPTOOLS_WITH_PKG_RESOURCES, NoSolution
 from envbuild.resolve.wheels.wheel_contents import imports_pkg_resources, needs_numpy_1

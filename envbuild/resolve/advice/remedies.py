@@ -15,8 +15,8 @@ from envbuild.plan.model import Plan
 from envbuild.probe.binary.known_libraries import CUDA_MAJOR
 from envbuild.probe.fixes import profile_line
 from envbuild.project.requirements.model import Requirement, admits
-from envbuild.resolve.advice.releases import Release, Releases
 from envbuild.resolve.solving.solver import Solver
+from envbuild.resolve.wheels.releases import Release, Releases
 from envbuild.resolve.wheels.selection import WheelPlatform, pin
 from envbuild.resolve.wheels.wheel_contents import runs_on_cuda
 from envbuild.sources.indexes import Sources
