@@ -144,3 +144,7 @@ class Terminal(Progress):
     def check_cancelled(self) -> None:
         if CANCELLED.is_set():
             raise KeyboardInterrupt
+
+
+def is_verbose(progress: Progress) -> bool:
+    return isinstance(progress, Terminal) and progress.verbose

@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 import click
 
-from envbuild.cli.console import show, show_json, show_table
+from envbuild.cli.console import is_verbose, show, show_json, show_table
 from envbuild.cli.options import ALL_SITE_FLAGS, json_option, with_context
 from envbuild.cli.results import Output, show_results
 from envbuild.common.errors import HostError
@@ -32,7 +32,8 @@ def doctor_command(context: Context, python: str | None, no_gpu: bool, offline: 
 
     if python:
         report = validate_environment(context, python, with_gpus=not no_gpu)
-        return show_results([Outcome(python, report)], Output(gpu_wanted=not no_gpu, as_json=as_json))
+        output = Output(gpu_wanted=not no_gpu, as_json=as_json, verbose=is_verbose(context.progress))
+        return show_results([Outcome(python, report)], output)
     found = examine_host(context, offline=offline)
     rows: list[tuple[str, str, str]] = []
     for diagnosis in found:

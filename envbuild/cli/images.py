@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from envbuild.cli.console import Terminal, show
+from envbuild.cli.console import Terminal, is_verbose, show
 from envbuild.cli.options import (
     ALL_SITE_FLAGS,
     FILE,
@@ -30,6 +30,7 @@ from envbuild.session.targets import parse_target
 
 if TYPE_CHECKING:
     from envbuild.operations.build import BuildRequest
+    from envbuild.operations.fix import Fixed
 
 
 @click.command("render")
@@ -55,6 +56,9 @@ def render_command(context: Context, path: str, name: str | None, output: Path |
 @profiles_argument
 @name_option
 @gpu_options
+@click.option(
+    "--fix", is_flag=True, help="Apply the fixes to the profile and build again, until it is green or none is left."
+)
 @click.option("--locked", is_flag=True, help="Refuse to make a missing lock.")
 @click.option("--offline", is_flag=True, help="Use no network. PROFILE may be a bundle.")
 @click.option("--no-validate", is_flag=True, help="Give no verdict. The image can be pushed only with --candidate.")
@@ -84,17 +88,26 @@ def build_command(
     from envbuild.session.bundles import opened_bundle
 
     request = _build_request(**flags)
+    if request.fix and any(map(is_bundle, paths)):
+        raise InputError("--fix cannot change a bundle", "fix the profile that it was made from, and export it again")
     profiles, status = readable_profiles([path for path in paths if not is_bundle(path)], name)
     with ExitStack() as bundles:
         for path in filter(is_bundle, paths):
             profiles.append(bundles.enter_context(opened_bundle(context, Path(path))))
         outcomes = _build_all(context, profiles, request, jobs)
-    output = Output(gpu_wanted=bool(request.gpus), as_json=as_json, junit=junit)
+    output = Output(gpu_wanted=bool(request.gpus), as_json=as_json, junit=junit, verbose=is_verbose(context.progress))
     return worst_status([status, show_results(outcomes, output)])
 
 
 def _build_request(
-    gpus: str | bool, locked: bool, offline: bool, no_validate: bool, tags: tuple[str, ...], push: bool, **of_push: Any
+    gpus: str | bool,
+    locked: bool,
+    offline: bool,
+    no_validate: bool,
+    tags: tuple[str, ...],
+    push: bool,
+    fix: bool,
+    **of_push: Any,
 ) -> "BuildRequest":
     from envbuild.operations.build import BuildRequest
     from envbuild.operations.push import PushRequest
@@ -106,29 +119,31 @@ def _build_request(
         raise InputError("an image that is not validated can be pushed only as a candidate", "add --candidate")
     skip_published, dotenv = of_push.pop("skip_published"), of_push.pop("dotenv")
     push_request = PushRequest(**of_push) if push else None
-    return BuildRequest(gpus, locked, offline, tags, not no_validate, push_request, skip_published, dotenv)
+    return BuildRequest(gpus, locked, offline, tags, not no_validate, push_request, skip_published, dotenv, fix)
 
 
 def _build_all(context: Context, profiles: list[Profile], request: "BuildRequest", jobs: int) -> list[Outcome]:
     from concurrent.futures import ThreadPoolExecutor
 
-    from envbuild.operations.build import build_profile, require_fit_for_several
+    from envbuild.operations.build import build_profile, fixed_profiles, require_fit_for_several
 
     several = len(profiles) > 1
     if several:
         require_fit_for_several(context, profiles, request)
 
-    def build_one(profile: Profile) -> Outcome:
+    def build_one(fixed: "Fixed") -> Outcome:
+        profile = fixed.profile
         context.progress.check_cancelled()
         own = context
         if several and isinstance(context.progress, Terminal):  # its lines say which image they are about
             own = Context(context.settings, Terminal(verbose=context.progress.verbose, name=profile.name))
-        return show_error_of(build_profile(own, profile, request), among_several=several)
+        return show_error_of(build_profile(own, profile, request, fixed), among_several=several)
 
+    to_build = fixed_profiles(context, profiles, request)
     if jobs == 1:
-        return [build_one(profile) for profile in profiles]
+        return [build_one(fixed) for fixed in to_build]
     with ThreadPoolExecutor(jobs) as pool:
-        return list(pool.map(build_one, profiles))
+        return list(pool.map(build_one, to_build))
 
 
 @click.command("reproduce")

@@ -49,7 +49,9 @@ def with_context(*listed: str) -> Callable[[Command], Command]:
             for name, setting in _SITE_FLAGS.items()
         ]
         options.append(
-            click.option("-v", "--verbose", is_flag=True, hidden=not listed, help="Show every tool's output.")
+            click.option(
+                "-v", "--verbose", is_flag=True, hidden=not listed, help="Show every tool's output, and every check."
+            )
         )
         options.append(click.option("--debug", is_flag=True, expose_value=False, hidden=True))
         return with_options(wrapper, options)

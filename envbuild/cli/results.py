@@ -25,6 +25,7 @@ class Output:
     gpu_wanted: bool
     as_json: bool
     junit: Path | None = None
+    verbose: bool = False
 
 
 def show_error_of(outcome: Outcome, *, among_several: bool) -> Outcome:
@@ -42,7 +43,7 @@ def show_results(results: Sequence[Outcome], output: Output, *, with_summary: bo
         write_text(output.junit, junit([{**_as_json(result), "name": result.name} for result in results]))
     if not output.as_json:
         for result in results:
-            _show_result(result)
+            _show_result(result, output)
         if with_summary and len(results) > 1:
             click.echo()
             show_table([("profile", "verdict", "image"), *map(_summary_row, results)])
@@ -62,6 +63,8 @@ def _as_json(result: Outcome) -> dict[str, Any]:
     fields = asdict(result.report) if result.report else _in_place_of_a_report(result, error)
     if result.published:
         fields["published"] = result.published
+    if result.fixed:
+        fields["fixed"] = result.fixed
     if error:
         fields["error"] = error_as_json(error)
     return fields
@@ -82,9 +85,9 @@ def _in_place_of_a_report(result: Outcome, error: EnvbuildError | None) -> dict[
     return {"name": result.name, "image": image, "image_id": image_id, "verdict": verdict, "checks": checks}
 
 
-def _show_result(result: Outcome) -> None:
+def _show_result(result: Outcome, output: Output) -> None:
     if result.report:
-        _show_report(result.report)
+        _show_report(result.report, verbose=output.verbose)
     elif result.image:
         show(f"{result.name}: {result.image} ({result.image_id[7:19]})\nnot validated, so there is no verdict")
     if result.published:
@@ -92,8 +95,8 @@ def _show_result(result: Outcome) -> None:
         show(f"published: {result.published['reference']}  {tags}".rstrip())
 
 
-def _show_report(report: "Report") -> None:
-    from envbuild.probe.output import meaning
+def _show_report(report: "Report", *, verbose: bool) -> None:
+    from envbuild.probe.output import meaning, rows, terminal_width
 
     heading = report.name
     if report.image_id:
@@ -101,7 +104,8 @@ def _show_report(report: "Report") -> None:
     if report.partition:
         heading += f" on {report.partition}"
     show(heading)
-    show_table([(check.status, check.name, check.detail) for check in report.checks], "  ")
+    for status, text in rows(asdict(report), terminal_width(), verbose=verbose):
+        click.echo(f"  {coloured(f'{status:4}')}  {printable(text)}")
     for card in report.gpus:
         on_host = f", the host's {card.host_device}" if card.host_device else ""
         show(f"  gpu{card.index} is {card.name}, {card.uuid}{on_host}")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from envbuild.cli.console import show_table
+from envbuild.cli.console import is_verbose, show_table
 from envbuild.cli.options import (
     FOLDER,
     gpu_options,
@@ -64,7 +64,7 @@ def validate_command(
     if sign is not None and not attach:
         raise InputError("--sign has no effect without --attach", "add --attach")
     request = ValidateRequest(gpus=gpus, attach=attach, reports_folder=folder, sign=sign)
-    output = Output(gpu_wanted=bool(gpus), as_json=as_json, junit=junit)
+    output = Output(gpu_wanted=bool(gpus), as_json=as_json, junit=junit, verbose=is_verbose(context.progress))
     if not slurm:
         if partitions:
             raise InputError("--partition has no effect without --slurm", "add --slurm")

@@ -6,16 +6,19 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from envbuild.building.routes.protocol import LocalImage, OnLayer
+from envbuild.building.routes.protocol import LocalImage, OnLayer, Route
 from envbuild.ci.variables import dotenv_text
 from envbuild.common.arguments import one_or_several
-from envbuild.common.errors import InputError
+from envbuild.common.errors import EnvbuildError, InputError
 from envbuild.common.files import write_text
 from envbuild.common.progress import SILENT, Progress
-from envbuild.engine.gpus import select_gpus
+from envbuild.engine.gpus import GpuSelection, select_gpus
+from envbuild.fixing.failed_steps import fix_for_error, with_fix
+from envbuild.fixing.trials import fresh_lock
 from envbuild.oci.image import Layer
 from envbuild.oci.reference import Reference
 from envbuild.operations.check import check_profile, plan_of
+from envbuild.operations.fix import Fixed, fix_profiles
 from envbuild.operations.lock import lock_if_missing
 from envbuild.operations.outcome import Outcome
 from envbuild.operations.push import PushRequest, push_image, uploads_to
@@ -40,7 +43,7 @@ class BuildRequest:
     """`gpus` is False, True, or text as for `docker run --gpus`. With `locked`, a missing lock is not made.
 
     The last two go with `push`. With `skip_published`, an image that the registry has is not built again. `dotenv` is
-    a file for later CI jobs.
+    a file for later CI jobs. With `fix`, `fixed_profiles` is to be called first.
     """
 
     gpus: str | bool = True
@@ -51,6 +54,13 @@ class BuildRequest:
     push: PushRequest | None = None
     skip_published: bool = False
     dotenv: Path | None = None
+    fix: bool = False
+
+    def __post_init__(self) -> None:
+        others = {"--locked": self.locked, "--offline": self.offline, "--skip-published": self.skip_published}
+        for flag, is_given in others.items():
+            if self.fix and is_given:
+                raise InputError(f"--fix locks and builds anew, which {flag} rules out", "keep one of the two")
 
     @property
     def pushes_tags(self) -> bool:
@@ -66,11 +76,32 @@ def build(
     locked: bool = False,
     offline: bool = False,
     tags: str | Sequence[str] = (),
+    fix: bool = False,
     progress: Progress = SILENT,
 ) -> Report:
-    """Build the profile's image, and validate it. `gpus` is False, True, or text as for `docker run --gpus`."""
-    request = BuildRequest(gpus, locked, offline, one_or_several(tags))
-    return build_profile(Context(settings, progress), profile, request).report_or_error()
+    """Build the profile's image, and validate it. `gpus` is False, True, or text as for `docker run --gpus`.
+
+    With `fix`, the profile's file and its lock may change, as with `build --fix`. Load the profile again afterwards.
+    """
+    request = BuildRequest(gpus, locked, offline, one_or_several(tags), fix=fix)
+    context = Context(settings, progress)
+    (fixed,) = fixed_profiles(context, [profile], request)
+    return build_profile(context, fixed.profile, request, fixed).report_or_error()
+
+
+def fixed_profiles(context: Context, profiles: Sequence[Profile], request: BuildRequest) -> list[Fixed]:
+    """The profiles to build: after their fixes if the request asks for those, and else as they are."""
+    if not request.fix:
+        return [Fixed(profile) for profile in profiles]
+    gpus = _checked_gpus(request)
+
+    def build_unnamed(context: Context, profile: Profile, original: Profile) -> Report | None:
+        route = _route(context, profile, request)
+        locked = lock_if_missing(context, profile) if profile is original else context.locked(profile)
+        with route.build(locked) as local:
+            return validate_local(context, local, gpus, profile, original=original) if request.validate else None
+
+    return fix_profiles(context, profiles, build_unnamed)
 
 
 def require_fit_for_several(context: Context, profiles: Sequence[Profile], request: BuildRequest) -> None:
@@ -82,14 +113,23 @@ def require_fit_for_several(context: Context, profiles: Sequence[Profile], reque
         refuse_shared_tags((plan_of(context, profile) for profile in profiles), push.to)
 
 
-def build_profile(context: Context, profile: Profile, request: BuildRequest) -> Outcome:
+def build_profile(context: Context, profile: Profile, request: BuildRequest, fixed: Fixed | None = None) -> Outcome:
+    """What was found while the profile was `fixed` is not found out again."""
     outcome = Outcome(profile.name)
+    if fixed:
+        outcome.report, outcome.error = fixed.report, fixed.error
+        outcome.fixed = asdict(fixed.change) if fixed.change else {}
+    if outcome.error:
+        return outcome
     with outcome.catching():
         if request.push:
             _build_and_push(context, profile, request, request.push, outcome)
         else:
             with _built(context, profile, request, outcome):
                 pass
+    if isinstance(outcome.error, EnvbuildError) and not (outcome.image or request.offline):
+        fix = fix_for_error(context, outcome.error, profile, fresh_lock(profile))
+        outcome.error = with_fix(outcome.error, fix)
     return outcome
 
 
@@ -97,27 +137,39 @@ def build_profile(context: Context, profile: Profile, request: BuildRequest) -> 
 def _built(
     context: Context, profile: Profile, request: BuildRequest, outcome: Outcome, on_layer: OnLayer | None = None
 ) -> Iterator[LocalImage]:
-    """Build the image, validate it, and note both in the outcome. Its layers can be read until the block ends."""
-    gpus = select_gpus(request.gpus)
-    for tag in request.tags:
-        if Reference.parse(tag).digest:
-            raise InputError(f"{tag} has a digest, so it cannot be a tag", "write NAME:TAG")
+    """Build the image, validate it, and note both in the outcome. Its layers can be read until the block ends.
+
+    If the outcome has a report on this very image already, that stands.
+    """
+    gpus = _checked_gpus(request)
     started = time.monotonic()
-    if not profile.lock_path.exists() and not profile.parent:  # a wrong profile is said before a host's limits
-        accepted_plan(check_profile(context, profile), context.progress)
-    route = route_for(context, profile, () if request.pushes_tags else request.tags, will_probe=request.validate)
+    route = _route(context, profile, request)
     locked = _locked(context, profile, request)
     locked.tell_about_folders(context.progress)
     with route.build(locked, offline=request.offline, on_layer=on_layer) as built:
         seconds = round(time.monotonic() - started, 2)
         local = built.called(request.tags[0]) if request.tags else built
-        report = None
-        if request.validate:
+        report = outcome.report
+        if request.validate and not (report and report.image_id == local.image.id):
             report = validate_local(context, local, gpus, None if request.offline else profile)
         local = _give_names(context, local, request.tags, report)
         outcome.image, outcome.image_id = local.name, local.image.id
         outcome.report = replace(report, image=local.name, build_seconds=seconds) if report else None
         yield local
+
+
+def _checked_gpus(request: BuildRequest) -> GpuSelection | None:
+    """The GPUs that are asked for. What is wrong with them, or with a tag, is said before any work."""
+    for tag in request.tags:
+        if Reference.parse(tag).digest:
+            raise InputError(f"{tag} has a digest, so it cannot be a tag", "write NAME:TAG")
+    return select_gpus(request.gpus)
+
+
+def _route(context: Context, profile: Profile, request: BuildRequest) -> Route:
+    if not profile.lock_path.exists() and not profile.parent:  # a wrong profile is said before a host's limits
+        accepted_plan(check_profile(context, profile), context.progress)
+    return route_for(context, profile, () if request.pushes_tags else request.tags, will_probe=request.validate)
 
 
 def _locked(context: Context, profile: Profile, request: BuildRequest) -> LockedProfile:
@@ -150,7 +202,7 @@ def _build_and_push(
     if request.skip_published:
         _locked(context, profile, request)
         reuse_published(context, profile, destinations, push, request.gpus if request.validate else False, outcome)
-    if outcome.report is None:
+    if outcome.report is None or not request.skip_published:
         _push_while_building(context, profile, request, push, destinations, outcome)
     if outcome.published and request.dotenv:
         published = context.remote_image(Reference.parse(outcome.published["reference"]))

@@ -22,6 +22,8 @@ class Outcome:
     # What was built. A report says the same, if there is one.
     image: str = ""
     image_id: str = ""
+    # What `build --fix` did to the profile's file.
+    fixed: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.name = mask(self.name)  # it may be whatever the user typed

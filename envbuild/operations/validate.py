@@ -12,6 +12,7 @@ from envbuild.common.errors import EnvbuildError
 from envbuild.common.files import write_text
 from envbuild.common.progress import SILENT, Progress
 from envbuild.engine.gpus import GpuSelection, select_gpus
+from envbuild.fixing.exact import with_exact_fixes
 from envbuild.oci.remote import RemoteImage
 from envbuild.operations.export_sif import sif_for
 from envbuild.operations.outcome import Outcome
@@ -19,7 +20,6 @@ from envbuild.profile.model import Profile, image_name
 from envbuild.project.folders.overwriting import require_replaceable
 from envbuild.publish.evidence import attach_report, known_reports
 from envbuild.session.context import Context
-from envbuild.session.exact_fixes import with_exact_fixes
 from envbuild.session.locate import Use, locate, locate_published
 from envbuild.session.targets import SifFile, Target, parse_target
 from envbuild.settings import Settings
@@ -76,12 +76,19 @@ def probe_target(context: Context, target: Target, gpus: GpuSelection | None) ->
     return keep_report(validate_sif(sif, runtime, _options(context, gpus), context.progress), context.cache_dir)
 
 
-def validate_local(context: Context, local: LocalImage, gpus: GpuSelection | None, profile: Profile | None) -> Report:
-    """With the image's `profile`, its indexes are asked for exact fixes."""
+def validate_local(
+    context: Context,
+    local: LocalImage,
+    gpus: GpuSelection | None,
+    profile: Profile | None,
+    *,
+    original: Profile | None = None,
+) -> Report:
+    """With the image's `profile`, its indexes are asked for exact fixes. `original` is that before `--fix` began."""
     context.require_platform(local.name, local.image.architecture)
     report = local.probe(_options(context, gpus))
     if profile:
-        report = with_exact_fixes(context, profile, report)
+        report = with_exact_fixes(context, profile, report, original=original)
     return keep_report(report, context.cache_dir)
 
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import Any, Iterable, Mapping
 
 ADD, REPLACE, SET, REMOVE = "add", "replace", "set", "remove"
-_PLAIN_IN_A_LIST = re.compile(r"\w[\w.+*<>=!~/-]*")
+_PLAIN_IN_A_LIST = re.compile(r"[\w./][\w.+*<>=!~/-]*")
 
 
 @dataclass(frozen=True)
 class Edit:
-    """Add `value` to the list under `key`, replace the entry `old` there with it, set the key to it, or remove the key.
+    """Add `value` to the list under `key`, replace the entry `old` there with it, or set the key to it.
 
-    A variable's key is env.NAME.
+    To remove is to take out the entry `old`, or with none the whole key. A variable's key is env.NAME.
     """
 
     action: str
@@ -65,10 +65,6 @@ def add(key: str, *values: str) -> Fix:
     return Fix(tuple(Edit(ADD, key, value) for value in values))
 
 
-def replace_entry(key: str, old: str, new: str) -> Fix:
-    return Fix((Edit(REPLACE, key, new, old),))
-
-
 def set_key(key: str, value: str) -> Fix:
     return Fix((Edit(SET, key, value),))
 
@@ -104,7 +100,7 @@ def describe_edits(edits: Iterable[Edit]) -> str:
         elif edit.action == REPLACE:
             others.append(f"write `{edit.value}` for `{edit.old}`")
         else:
-            others.append(f"remove `{key}`")
+            others.append(f"take `{edit.old}` out of `{key}`" if edit.old else f"remove `{key}`")
     steps = ["set " + ", ".join(settings)] if settings else []
     steps += others
     if added:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import shutil
+from typing import Callable
 
 from ..fixes import Fix, add, advice, set_key
 
@@ -53,7 +54,9 @@ def fix_for_program(program: str) -> Fix:
     return _OTHERS.get(program) or advice(f"add the system package that has the program {program} under `apt`")
 
 
-def missing_program(message: str, *, was_starting_one: bool = False) -> str:
+def missing_program(
+    message: str, *, was_starting_one: bool = False, is_installed: Callable[[str], object] = shutil.which
+) -> str:
     """The program that a message says is missing, if it is indeed. Else ""."""
     named = _BY_A_SHELL.findall(message)
     if was_starting_one:
@@ -61,4 +64,4 @@ def missing_program(message: str, *, was_starting_one: bool = False) -> str:
     known = {name.lower(): name for name in (*_APT, *_OTHERS)}
     for pattern in _IN_WORDS:
         named += [known[name.lower()] for name in pattern.findall(message) if name.lower() in known]
-    return next((name for name in named if not shutil.which(name)), "")
+    return next((name for name in named if not is_installed(name)), "")

@@ -21,6 +21,7 @@ def main() -> int:
     parser.add_argument("--no-gpu", action="store_true", help="run only the checks that need no GPU")
     parser.add_argument("--quick", action="store_true", help="only a convolution, which must run on every card")
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    parser.add_argument("-v", "--verbose", action="store_true", help="also list the checks that passed")
     parser.add_argument("--report", metavar="FILE", help="also write the JSON report to a file")
     parser.add_argument("--junit", metavar="FILE", help="also write JUnit XML to a file")
     parser.add_argument("--expect", metavar="FILE", help="what the image should hold")
@@ -43,7 +44,11 @@ def main() -> int:
     if options.json:
         print(text)
     else:  # in ASCII, since an image's locale may allow nothing else
-        print(output.table(report).encode("ascii", "backslashreplace").decode())
+        print(
+            output.table(report, output.terminal_width(), verbose=options.verbose)
+            .encode("ascii", "backslashreplace")
+            .decode()
+        )
     return exit_status(report["verdict"], gpu_wanted=not options.no_gpu)
 
 
