@@ -16,7 +16,8 @@ from .audit import NUMPY_1_FIX, Audit, rebuild_fix, too_new_fix
 from .findings import PackageFinding, fix_for_missing
 from .imports import Attempt
 from .installed import Distribution, canonical, required_name
-from .owners import Owners
+from .messages import packages_asked_for, what_is_lacking
+from .owners import Owners, called_with, imported_below
 from .programs import fix_for_program, missing_program
 
 _LONGEST_MESSAGE = 400
@@ -40,16 +41,8 @@ _SAYS_CUDA_IS_OFF = re.compile(
 _OTHER_NUMPY = re.compile(r"numpy\.dtype size changed|_ARRAY_API not found|numpy\.core\.\w+ failed to import")
 _PROTOBUF_TOO_NEW = re.compile(r"Descriptors cannot (not )?be created directly")
 _KERAS_TOO_NEW = re.compile(r"Keras 3, but this is not yet supported in Transformers")
-# How Python says that something has been looked for in vain. `owner` is a class or a function.
-_LACKS = [
-    re.compile(r"module '(?P<module>[\w.]+)' has no attribute '(?P<name>\w+)'"),
-    re.compile(r"cannot import name '(?P<name>\w+)' from '(?P<module>[\w.]+)'"),
-    re.compile(r"^No module named '(?P<module>[\w.]+)'"),
-    re.compile(r"^(type object )?'(?P<owner>\w+)'( object)? has no attribute '(?P<name>\w+)'"),
-    re.compile(r"(?P<owner>\w+)(\.\w+)?\(\) got an unexpected keyword argument '(?P<keyword>\w+)'"),
-]
-_SAYS_WHEN_IT_WENT = re.compile(r"(?:removed|expired) (?:in|from|since) (?:the )?(?:[\w-]+ )?v?(\d+\.\d+)")
 _NUMPY_ALIAS = re.compile(r"module 'numpy' has no attribute '(float|int|bool|object|str|complex|long|unicode)'")
+_OF_TORCH = ("torch", "torchvision", "torchaudio")
 _ANOTHER_RELEASE = "take another release of it"
 # The Python that was the last to have each of these standard modules.
 _LAST_PYTHON = {
@@ -181,6 +174,7 @@ class ImportDiagnosis:
         if apt_package:
             yield add("apt", apt_package), None
         yield from self._absent_module_fixes(error, culprit)
+        yield from self._fixes_asked_for(error, running)
         yield from self._dependency_fixes(error, running)
 
     def _absent_module_fixes(self, error: Json, importer: Distribution | None) -> Iterator[tuple[Fix, Json | None]]:
@@ -190,15 +184,39 @@ class ImportDiagnosis:
         top = module.partition(".")[0]
         if top in _LAST_PYTHON:
             yield replace(set_key("python", _LAST_PYTHON[top]), reason=f"the last that has {top}"), None
-        # A name that the importer declares, if only under an extra, is no guess.
-        for line in importer.requires if importer else ():
-            if required_name(line) == canonical(top):
-                yield add("packages", re.sub(r"[ ()]", "", line.partition(";")[0])), None
-        yield advice(f"add the package that has {module} under `packages`"), {"kind": "module", "module": module}
+        declared = _declared_by([importer] if importer else [], canonical(top))
+        if declared:
+            yield add("packages", declared), None
+        # Python names only the first part that it lacks, and `google` alone says nothing.
+        cause = {"kind": "module", "module": imported_below(module, error["files"][-1]) if error["files"] else module}
+        yield advice(f"add the package that has {module} under `packages`"), cause
+
+    def _fixes_asked_for(self, error: Json, running: list[Distribution]) -> Iterator[tuple[Fix, Json | None]]:
+        """What a library itself asks for, in an error that it raises when it finds a package missing or wrong."""
+        if not running or not error["type"].endswith(("ImportError", "NotFoundError")):
+            return
+        for name, specifier in packages_asked_for(error["message"]):
+            if name in _OF_TORCH:
+                yield (
+                    advice(f"take an older release of {running[-1].name}, or a newer `torch`"),
+                    {"kind": "torch", "package": running[-1].name},
+                )
+            elif name in self.installed:
+                if specifier:
+                    yield add("constraints", name + specifier), None
+            elif _declared_by(running, name):
+                yield add("packages", name + specifier if specifier else _declared_by(running, name)), None
+            else:
+                words = f"add {name} under `packages`, if that is the package which {running[-1].name} means"
+                yield advice(words), {"kind": "module", "module": name.replace("-", "_")}
 
     def _dependency_fixes(self, error: Json, running: list[Distribution]) -> Iterator[tuple[Fix, Json | None]]:
         """The fixes for an error between two sides: a package, or the user's code, uses what a package lacks."""
-        lacks = _what_is_lacking(error)
+        lacks = what_is_lacking(error["message"])
+        if (
+            lacks.get("owner") == "__init__" and lacks.get("keyword") and error["files"]
+        ):  # before 3.10, no class is named
+            lacks["owner"] = called_with(lacks["keyword"], error["files"][-1])
         provider = self._provider(error, lacks)
         is_in_users_code = bool(error["files"]) and self.owners.is_the_users(error["files"][-1])
         if provider is None and running and not is_in_users_code:  # then the error came from inside a dependency
@@ -225,21 +243,15 @@ class ImportDiagnosis:
         if module:
             return self.owners.of_module(module)
         owner = lacks.get("owner")
-        if not owner or not error["files"] or hasattr(builtins, owner) or owner == "NoneType":
+        if not owner or not error["files"] or owner in (*dir(builtins), "NoneType", "__init__"):
             return None
         return self.owners.of_definition(owner, error["files"][-1])
 
 
-def _what_is_lacking(error: Json) -> Json:
-    """What the error says was looked for in vain, and `removed_in` which release, as far as it says."""
-    lacks: Json = {}
-    found = next(filter(None, (pattern.search(error["message"]) for pattern in _LACKS)), None)
-    if found:
-        lacks.update(found.groupdict())
-    went = _SAYS_WHEN_IT_WENT.search(error["message"])
-    if went:
-        lacks["removed_in"] = went.group(1)
-    return lacks
+def _declared_by(packages: list[Distribution], name: str) -> str:
+    """The requirement on this name that one of the packages declares, if only under an extra. So it is no guess."""
+    lines = (line for package in reversed(packages) for line in package.requires if required_name(line) == name)
+    return re.sub(r"[ ()]", "", next(lines, "").partition(";")[0])
 
 
 def _quoted(said: re.Match[str] | None) -> str:

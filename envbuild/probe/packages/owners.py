@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import os
 import re
 import sysconfig
@@ -53,9 +55,35 @@ class Owners:
         for names in (imported, with_dependencies(imported, self.installed) - imported):
             packages = [self.installed[name] for name in sorted(names)]
             defining = [package for package in packages if _holds(package, definition)]
-            if defining:
+            if len(defining) > 1:  # many have a `load`
+                defining = [package for package in defining if package in self._called_through(name, source)]
                 return defining[0] if len(defining) == 1 else None
+            if defining:
+                return defining[0]
         return None
+
+    def _called_through(self, name: str, source: str) -> list[Distribution | None]:
+        """The packages from which this source takes the name: as in `from pkg import name`, or `pkg.name()`."""
+        aliases = {alias: module for module, alias in re.findall(r"import ([\w.]+) as (\w+)", source)}
+        modules = re.findall(rf"from ([\w.]+) import [^\n]*\b{name}\b", source)
+        modules += [aliases.get(head, head) for head in re.findall(rf"\b(\w+)(?:\.\w+)*\.{name}\(", source)]
+        return [self.of_module(module) for module in modules]
+
+
+def imported_below(module: str, path: str) -> str:
+    """The longer name that the file imports, as google.protobuf for google. Else the module itself."""
+    name = re.escape(module)
+    found = re.search(rf"^\s*(?:(?:from|import) ({name}\.[\w.]+)|from {name} import (\w+))", _source(path), re.M)
+    return (found.group(1) or f"{module}.{found.group(2)}") if found else module
+
+
+def called_with(keyword: str, path: str) -> str:
+    """The name of the first thing that the file calls with this keyword, or ""."""
+    with contextlib.suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(_source(path))):
+            if isinstance(node, ast.Call) and any(given.arg == keyword for given in node.keywords):
+                return str(getattr(node.func, "attr", None) or getattr(node.func, "id", ""))
+    return ""
 
 
 def _holds(package: Distribution, definition: re.Pattern[str]) -> bool:

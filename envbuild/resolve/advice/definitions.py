@@ -22,20 +22,26 @@ _LARGEST_MODULE = 5_000_000
 
 @dataclass(frozen=True)
 class Lacks:
-    """What was looked for: a `module`, a `name` in that or in the class `owner`, or a `keyword` that `owner` takes."""
+    """What was looked for: a `module`, a `name` in that or in the class `owner`, or a way to call `owner`.
+
+    That is with a `keyword`, or with this number of `positional` arguments.
+    """
 
     module: str = ""
     name: str = ""
     owner: str = ""
     keyword: str = ""
+    positional: str = ""
 
     @classmethod
     def of(cls, cause: Mapping[str, str]) -> "Lacks":
-        return cls(*(cause.get(field) or "" for field in ("module", "name", "owner", "keyword")))
+        return cls(*(cause.get(field) or "" for field in ("module", "name", "owner", "keyword", "positional")))
 
     def __str__(self) -> str:
         if self.keyword:
             return f"the argument {self.keyword}"
+        if self.positional:
+            return f"{self.positional} positional arguments for {self.owner}"
         return ".".join(part for part in (self.module, self.owner, self.name) if part)
 
 
@@ -73,7 +79,9 @@ def find_boundary(
     for versions in (older, newer):
         if found := _first_having(versions, lambda version: has(version, is_still_somewhere)):
             return found
-    if not is_still_somewhere and wheels[installed].filename.endswith("-any.whl"):  # no binary can hide it
+    if not (is_still_somewhere or lacks.positional) and wheels[installed].filename.endswith(
+        "-any.whl"
+    ):  # no binary can hide it
         raise NeverHad
     return None
 
@@ -96,7 +104,7 @@ def _holds(wheel: Path, lacks: Lacks, *, in_its_place: bool) -> bool:
         as_a_file = f"{module}/{lacks.name}" if lacks.name else module
         if module and any(file.startswith((f"{as_a_file}/", f"{as_a_file}.")) for file in archive.namelist()):
             return True
-        word = lacks.keyword or lacks.name
+        word = lacks.keyword or lacks.name or lacks.owner
         for file, tree in _modules_with(word, archive) if word else ():
             if not in_its_place:
                 scopes: list[ast.AST] = [tree]
@@ -132,6 +140,9 @@ def _defined_by(node: ast.AST) -> str:
 
 def _provides(node: ast.AST, lacks: Lacks, *, is_its_module: bool) -> bool:
     match node:
+        case ast.FunctionDef(name=name, args=args) if lacks.positional:
+            takes_enough = args.vararg or len(args.posonlyargs + args.args) >= int(lacks.positional)
+            return name == lacks.owner and bool(takes_enough)
         case ast.arg(arg=name) | ast.AnnAssign(target=ast.Name(id=name)) if lacks.keyword:  # or a dataclass's field
             return name == lacks.keyword
         case ast.Name(id=name, ctx=ast.Store()) | ast.Attribute(attr=name, ctx=ast.Store()):

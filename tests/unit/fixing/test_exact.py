@@ -193,6 +193,7 @@ AFTER = "class Table: ...\nclass Other:\n    def append(self): ...\ndef read(pat
         ("", {"module": "lib.old"}, "`constraints: [lib<1.3]`"),
         ("", {"owner": "Table", "name": "append"}, "`constraints: [lib<1.3]`"),
         ("", {"owner": "read", "keyword": "gamma"}, "`constraints: [lib<1.3]`"),
+        ("", {"owner": "read", "positional": "2"}, "`constraints: [lib<1.3]`"),
         ("", {"removed_in": "1.5"}, "`constraints: [lib<1.5]`"),
         ("==1.1.0", {"module": "lib", "name": "added"}, "write `lib>=1.3` for `lib==1.1.0`"),
         ("", {"module": "lib", "name": "typo"}, "no release of lib for this Python has lib.typo"),

@@ -145,3 +145,10 @@ def test_shared_files_that_are_the_same_or_no_code_are_no_alarm(environment):
         environment.add(name, {f"{name}.py": "", **shared})
     assert environment.alarms() == {}
     assert "one and two both write README.md" in environment.judge()["files"]
+
+
+def test_of_variants_for_several_cudas_only_the_nearest_says_what_is_missing(environment):
+    ours, older = ["libcudart.so.12", "libcusparse.so.12"], ["libcudart.so.10.2", "libcusparse.so.10"]
+    environment.add_binaries("runtime", {"libcudart.so.12": binary([])}, requested=False)
+    environment.add_binaries("bits", {"libbits_cuda121.so": binary(ours), "libbits_cuda102.so": binary(older)})
+    assert "Fix: add `packages: [nvidia-cusparse-cu12==12.*]`" in environment.alarms()["binaries:bits"]
