@@ -107,12 +107,8 @@ def test_a_rendered_context_builds_with_plain_docker(site):
     site("render", "p.yaml", "-o", "context")
     assert (site.folder / "context/Dockerfile").read_text() == site("render", "p.yaml").out
     site.shell("docker", "build", "--network=none", "--tag=by-hand:1", "context")
-    assert (
-        site.shell("docker", "run", "--rm", "--network=none", "by-hand:1", "envbuild-validate", status=3).out.count(
-            "pass "
-        )
-        > 5
-    )
+    listed = site.shell("docker", "run", "--rm", "--network=none", "by-hand:1", "envbuild-validate", "-v", status=3)
+    assert listed.out.count("pass ") > 5
     assert "not empty" in site("render", "p.yaml", "-o", ".", status=2).err
 
 

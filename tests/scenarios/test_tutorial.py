@@ -1,5 +1,6 @@
 """Runs the commands of docs/tutorial.md, and holds the output that it shows against what they print."""
 
+import json
 import re
 
 import pytest
@@ -23,9 +24,9 @@ def steps():
 
 
 def comparable(line):
-    """Without what differs from run to run: hashes, Python's patch release, and the widths of columns."""
+    """Without what differs from run to run: hashes, Python's patch release, counts, and the widths of columns."""
     line = re.sub(r"^passed: no check failed.*\(gpu\d:compile.*", PASSED, line)  # Triton needs a real driver
-    return " ".join(re.sub(r"[0-9a-f]{12,}|(?<=3\.11)\.\d+", "#", line).split())
+    return " ".join(re.sub(r"[0-9a-f]{12,}|(?<=3\.11)\.\d+|\d+(?= checks)", "#", line).split())
 
 
 @pytest.mark.usefixtures("real_2")  # it has the same stack, so the engine loads that once
@@ -49,4 +50,7 @@ def test_the_tutorial(engine, gpu_host, docker, hub, scratch, quick_apptainer):
             if is_job:
                 wait_until(lambda: not site.shell(*login_node, "squeue", "-h").out, "the job to end", 600)
     assert missing == []
-    assert set(ON_TWO_CARDS) <= set(re.findall(r"^  pass +(\S+)", builds[0], re.MULTILINE))
+    image_id = re.search(r"^train: .* \((\w+)\)$", builds[0], re.MULTILINE)[1]
+    reports = [json.loads(path.read_text()) for path in DEV_CACHE.glob(f"store/reports/{image_id}*/passed-*.json")]
+    passed = {check["name"] for report in reports for check in report["checks"] if check["status"] == "pass"}
+    assert set(ON_TWO_CARDS) <= passed
