@@ -83,6 +83,9 @@ class SetupScript:
         """Any script may have this name."""
         return re.search(rb"\bsetup\s*\(", self._source) is not None
 
+    def mentions(self, word: str) -> bool:
+        return word.encode() in self._source
+
     @cached_property
     def imports(self) -> set[str]:
         """The top-level modules that it imports, but for those that are imported only when a variable asks for it."""

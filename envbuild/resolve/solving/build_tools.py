@@ -8,6 +8,7 @@ from envbuild.lock.model import Package, SourceKind
 from envbuild.plan.model import ALWAYS_INSTALLED
 from envbuild.project.requirements.model import Requirement
 from envbuild.resolve.wheels.default_index import not_in_named_sources
+from envbuild.resolve.wheels.dependencies import parse_dependencies
 from envbuild.resolve.wheels.from_indexes import IndexPackages
 from envbuild.resolve.wheels.hashes import allowed_links, require_hashes
 from envbuild.resolve.wheels.metadata import write_empty_stubs
@@ -40,6 +41,11 @@ class BuildToolResolver:
         from_image = ALWAYS_INSTALLED if is_extension else ()
         requirements = [*to_build.tools, *(line_for_uv(requirement) for requirement in self.build_packages)]
         constraints = [f"{name}=={self.installed[name].version}" for name in from_image]
+        # With no word on their versions, the image's own are right: a module needs the numpy that it was compiled with.
+        asked = parse_dependencies(requirements)
+        open_tools = {tool.name for tool in asked} - {tool.name for tool in asked if tool.specifier}
+        shared = open_tools & {"numpy", "cython"} & set(self.installed)
+        constraints += [f"{name}=={self.installed[name].version}" for name in sorted(shared)]
         with scratch_folder(self.index.sources.store.cache_dir) as folder:
             stubs = write_empty_stubs(self.build, folder)  # in case a tool needs torch
             pins = self.index.solve(Question(self.build, requirements, [*constraints, *stubs]))

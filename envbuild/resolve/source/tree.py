@@ -16,6 +16,7 @@ from envbuild.project.project import Project
 from envbuild.project.pyproject import PYPROJECT
 from envbuild.project.requirements.model import Requirement, only_if
 from envbuild.resolve.source.hooks import BuildHooks
+from envbuild.resolve.source.undeclared_tools import undeclared_tools
 from envbuild.resolve.wheels.dependencies import parse_dependencies
 from envbuild.resolve.wheels.metadata import Metadata, checked_metadata, parse_metadata
 from envbuild.resolve.wheels.uv import BUILDS_WITH_TORCH, MOVE_TO_EXTENSIONS, SETUPTOOLS_WITH_PKG_RESOURCES
@@ -81,10 +82,13 @@ class SourceTree:
             self.progress.warn(f"only its declared tools are locked, since envbuild {error.message}", fix)
             return tools
 
-    @property
+    @cached_property
     def _tools_to_install(self) -> list[str]:
         from_image = _FROM_THE_IMAGE if self.extension else ()
-        tools = [tool.line for tool in self.declared_tools if tool.name not in from_image]
+        declared = {tool.name for tool in self.declared_tools}
+        undeclared = parse_dependencies(undeclared_tools(self.project, self.files))
+        needed = [*self.declared_tools, *(tool for tool in undeclared if tool.name not in declared)]
+        tools = [tool.line for tool in needed if tool.name not in from_image]
         if "pkg_resources" in self.project.setup_imports:
             tools.append(SETUPTOOLS_WITH_PKG_RESOURCES)
         return tools

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from envbuild.catalog import Build
+from envbuild.catalog import TORCH_FAMILY, Build, load_catalog
 from envbuild.common.errors import EnvbuildError, HostError, InputError
 from envbuild.common.processes import run_program
 from envbuild.common.urls import without_login
@@ -159,11 +159,16 @@ def resolve(sources: Sources, platform: WheelPlatform, question: Question) -> di
             raise explain(done.stderr)
         given = build_packages.get(failed[1], ())
         lacking = [*given, *question.build_packages]
-        if "No module named 'pkg_resources'" in done.stderr:
-            lacking.append(SETUPTOOLS_WITH_PKG_RESOURCES)
+        lacking += filter(None, map(tool_for, re.findall(r"No module named '([\w.]+)'", done.stderr)))
         if set(lacking) == set(given):
             raise explain(done.stderr)
         build_packages[failed[1]] = tuple(dict.fromkeys(lacking))
+
+
+def tool_for(module: str) -> str:
+    """The requirement that gives a build this module. Empty unless it is well known, and on PyPI."""
+    provider = load_catalog().provider_of(module)
+    return "" if not provider or provider.repository or provider.package in TORCH_FAMILY else provider.entry
 
 
 def _compile(

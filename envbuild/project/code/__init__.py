@@ -1,0 +1,1 @@
+"""What a folder's Python code imports. The code is parsed, and never run."""
