@@ -7,7 +7,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from envbuild.catalog.model import COMPANIONS, TORCH_FAMILY, Base, Build, Catalog, Driver, Need, comes_with_torch
-from envbuild.catalog.modules import Provider
+from envbuild.catalog.modules import Native, Provider
 from envbuild.catalog.tables import BUILD_TABLES, DATA, read_table
 from envbuild.common.errors import InputError
 from envbuild.common.platform import LINUX_ARM64
@@ -63,6 +63,12 @@ def load_catalog(site_folder: Path | None = None) -> Catalog:
         arm_only=frozenset(row["name"] for row in gpus if row["platform"] == str(LINUX_ARM64)),
         glibc={row["os"]: row["glibc"] for row in read_table("systems", site_folder)},
         providers={row["module"]: _provider(row) for row in read_table("modules", site_folder)},
+        natives={
+            canonicalize_name(row["package"]): Native(
+                row["conda"], tuple(row["apt"].split()), row["wheels_suffice"] != "no"
+            )
+            for row in read_table("natives", site_folder)
+        },
         needs=tuple(
             Need(canonicalize_name(row["package"]), row["versions"], row["program"], row["apt"], row["reason"])
             for row in read_table("needs", site_folder)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
 
-from envbuild.catalog.modules import Provider, find_provider
+from envbuild.catalog.modules import Native, Provider, find_provider
 from envbuild.common.platform import LINUX_AMD64, Platform
 from envbuild.common.versions import numbers
 
@@ -118,6 +118,7 @@ class Catalog:
     needs: tuple[Need, ...] = ()
     arm_only: frozenset[str] = frozenset()
     providers: Mapping[str, Provider] = field(default_factory=dict)
+    natives: Mapping[str, Native] = field(default_factory=dict)
 
     def builds_for(self, platform: Platform) -> list[Build]:
         name = str(platform)

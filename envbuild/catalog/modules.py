@@ -1,4 +1,4 @@
-"""Which package has a module. A name that is not in the table is never guessed, since anyone may own it on PyPI."""
+"""Well-known packages. A name that is not in the tables is never guessed, since anyone may own it on PyPI."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -26,6 +26,18 @@ class Provider:
     def entry(self) -> str:
         """As it is written under `packages`."""
         return f"{self.package} @ git+{self.repository}" if self.repository else self.package + self.versions
+
+
+@dataclass(frozen=True)
+class Native:
+    """A package that needs a system library: conda-forge's build of it, and what apt has to compile and run it.
+
+    If `wheels_suffice`, a release that has a wheel needs neither.
+    """
+
+    conda: str
+    apt: tuple[str, ...]
+    wheels_suffice: bool
 
 
 def find_provider(module: str, providers: Mapping[str, Provider]) -> Provider | None:

@@ -75,6 +75,15 @@ _TABLES = {
             "repository": r"((https|ssh)://\S+)?",
         },
     ),
+    "natives": _Table(
+        key=("package",),
+        columns={
+            "package": r"\w[\w.-]*",
+            "conda": r"(\w[\w.-]*)?",
+            "apt": r"([a-z0-9][a-z0-9+.-]+( +|$))*",
+            "wheels_suffice": "yes|no|",
+        },
+    ),
     "needs": _Table(
         key=("package", "program"),
         columns={

@@ -1,6 +1,7 @@
 """Commands that need only the catalog: check, list, init and schema."""
 
 import functools
+import sys
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -135,10 +136,16 @@ def init_command(context: Context, wishes: "Wishes", source: Path | None, output
 
     if output and output.is_file() and not force:
         raise InputError(f"{output} exists", "name another file, or pass --force")
-    result = init(context, InitRequest(wishes, source, output or InitRequest.path))
+    ask = _ask if sys.stdin.isatty() and sys.stderr.isatty() else None
+    result = init(context, InitRequest(wishes, source, output or InitRequest.path, ask))
     for finding in result.findings:
         context.progress.warn(finding.message, finding.fix)
     print_or_write(result.text, output)
+
+
+def _ask(question: str) -> str:
+    click.echo(f"{printable(question)}: ", nl=False, err=True)  # stdout may be where the profile goes
+    return sys.stdin.readline()
 
 
 @click.command("schema")

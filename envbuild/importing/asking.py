@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from envbuild.catalog import COMPANIONS
+from envbuild.catalog import COMPANIONS, Catalog
+from envbuild.common.urls import redact
 from envbuild.importing.found import Found
 from envbuild.importing.packages import SortedEntries
 from envbuild.plan.conda import second_copy_of
@@ -25,6 +26,22 @@ class Index(Protocol):
         """What the releases that these pin require of torch and its companions."""
 
 
+class Contents(Protocol):
+    """What packages hold and bring along. Each method raises HostError if an index does not answer."""
+
+    def brought_by(self, requirements: Sequence[Requirement]) -> set[str]:
+        """The names of all that these surely install."""
+
+    def modules_of(self, requirements: Sequence[Requirement]) -> set[str]:
+        """The top-level modules in their wheels, as far as those are small enough to fetch."""
+
+    def has_wheels(self, requirement: Requirement) -> bool:
+        """Whether the release that would be taken has a wheel for Linux."""
+
+    def is_dead(self, page: str) -> bool:
+        """Whether this page of wheels does not answer, although the default index does."""
+
+
 def correct_by_the_index(index: Index, result: SortedEntries, found: Found) -> None:
     """Mend the entries that no release meets, where there is a way. Name the others."""
     packages = []
@@ -38,6 +55,20 @@ def correct_by_the_index(index: Index, result: SortedEntries, found: Found) -> N
     result.of_torch += index.limits_on_torch([*packages, *found.declared])
 
 
+def drop_dead_pages(contents: Contents, found: Found, catalog: Catalog) -> None:
+    """Old READMEs link to pages that are gone. What only such a page had must not come from a stranger on PyPI."""
+    well_known = {package for provider in catalog.providers.values() for package in provider.packages}
+    for page in dict.fromkeys(page for offer in found.offers if offer.is_taken for page in offer.pages):
+        if contents.is_dead(page):
+            from_there = [offer.requirement for offer in found.offers if page in offer.pages]
+            lost = [entry for entry in from_there if entry.name not in well_known]
+            found.find_links = [other for other in found.find_links if other != page]
+            found.packages = [entry for entry in found.packages if entry not in lost]
+            found.offers = [offer for offer in found.offers if offer.requirement not in lost]
+            names = "".join(f"; nor {entry.name}" for entry in lost)
+            found.notes.append(f"not carried over: the page {redact(page)}, which does not answer{names}")
+
+
 def _corrected(requirement: Requirement, index: Index, found: Found) -> Requirement | None:
     name, written = requirement.name, requirement.name + requirement.specifier
     has_other_releases = index.has_release(Requirement(name))
@@ -48,6 +79,10 @@ def _corrected(requirement: Requirement, index: Index, found: Found) -> Requirem
         found.notes.append(f"assumed: {name} is under `conda`, since the index has nothing of that name")
         found.conda.append(found.conda_entries[name])
         return None
+    if any(offer.requirement == requirement for offer in found.offers):  # a README is seldom tested
+        outcome = f"any {name} is taken" if has_other_releases else "it is left out"
+        found.notes.append(f"assumed: {outcome}, since the index has no {written} ({requirement.place})")
+        return replace(requirement, specifier="") if has_other_releases else None
     # `pip freeze` writes these on Ubuntu and in conda's environments, and no index has them.
     if re.fullmatch(r"pkg-resources==0\.0\.0|mkl-(fft|random|service)==.*|conda.*", written):
         found.notes.append(f"not carried over: {requirement.place}: {written} is on no index")

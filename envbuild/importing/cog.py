@@ -5,6 +5,7 @@ from pathlib import Path
 
 from envbuild.common.versions import major_minor
 from envbuild.common.yamltext import Node, read_yaml
+from envbuild.importing.apt import read_apt_packages
 from envbuild.importing.found import Found
 from envbuild.importing.shell import read_shell
 from envbuild.profile.readers import read_apt, read_python
@@ -33,7 +34,7 @@ def _read_key(key: str, node: Node, found: Found) -> None:
     elif key == "python_requirements":
         found.add_file(read_requirements(node, lenient=True))
     elif key == "system_packages":
-        found.apt += read_apt(node)
+        read_apt_packages([node.with_value(name) for name in read_apt(node)], found)
     elif key in ("run", "pre_install"):
         for step in node.items():
             read_shell(step.mapping().get("command", step) if isinstance(step.value, dict) else step, found)

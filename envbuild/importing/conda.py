@@ -7,6 +7,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from envbuild.common.versions import numbers
 from envbuild.common.yamltext import Node, read_yaml
 from envbuild.importing import conda_names
 from envbuild.importing.found import Found
@@ -104,6 +105,8 @@ def read_conda_lines(lines: Iterable[Node], found: Found) -> None:
         else:
             name = conda_names.PYPI_NAMES.get(dependency.name, dependency.name)
             pip_lines.append(dependency.line.with_value(name + dependency.specifier))
+            if name == "torch-geometric" and dependency.release and numbers(dependency.release) < (2, 3):
+                pip_lines += map(dependency.line.with_value, conda_names.WITH_OLD_PYG)
             if dependency.build != "pypi_0":
                 found.conda_entries[name] = _entry(dependency, with_version=not is_export)
     found.add_file(read_lines(pip_lines, lenient=True))

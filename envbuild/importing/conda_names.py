@@ -31,6 +31,8 @@ PYPI_NAMES = {
     "brotli-python": "brotli",
     "pyqt": "pyqt5",
 }
+# Before 2.3, it cannot be imported without these. conda's package brings them, and PyPI's does not.
+WITH_OLD_PYG = ("torch-scatter", "torch-sparse")
 CUDA_OF_TORCH = ("cudatoolkit", "pytorch-cuda", "cuda-version")
 WITH_NVCC = ("cudatoolkit-dev", "cuda", "cuda-toolkit", "cuda-nvcc", "cuda-compiler", "nvcc-linux-64")
 # Nobody lists these by hand.

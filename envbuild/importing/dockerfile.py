@@ -1,4 +1,4 @@
-"""Reads what can safely be taken from a Dockerfile: the versions in its FROM, and its `pip install` commands."""
+"""Reads what can safely be taken from a Dockerfile: the versions in its FROM, and its install commands."""
 
 import json
 import re
@@ -12,14 +12,11 @@ from envbuild.common import limits
 from envbuild.common.errors import InputError
 from envbuild.common.files import display_path, read_text
 from envbuild.common.yamltext import Node
+from envbuild.importing.commands import here_document, heredoc_ends, joined_lines, script_lines
 from envbuild.importing.found import Found
 from envbuild.importing.shell import read_shell
 
 _VARIABLE = re.compile(r"\$(?:(?P<bare>\w+)|\{(?P<name>\w+)(?::?-(?P<default>[^}]*))?\})")
-# As for Docker, a here-document opens with a whole word, outside quotes: <<END, <<-END, <<"END" or 2<<END.
-_WORD = re.compile(r"""(?:<<-?[ \t]+|\\.|"(?:\\.|[^"\\])*"|'[^']*'|\S)+""")
-_HEREDOC = re.compile(r"\d*<<-?\s*(?P<end>[^<]+)")
-_ARITHMETIC = re.compile(r"\(\((?:[^()]|\([^()]*\))*\)\)")
 _SCRIPT = re.compile(r"((\S*/)?(ba)?sh (-\w+ )*)?<<-? *\S+( (\S*/)?(ba)?sh( -\w+)*)?")
 _WITHOUT_EFFECT = ("ARG", "LABEL", "MAINTAINER", "SHELL")
 
@@ -79,65 +76,17 @@ def _instructions(path: Path) -> Iterator[tuple[str, Node]]:
     text = read_text(path)
     escape = "`" if re.match(r"(#\s*\w+\s*=.*\n)*#\s*escape\s*=\s*`", text, re.IGNORECASE) else "\\"
     lines = (Node(line, path, number) for number, line in enumerate(text.split("\n"), 1))
-    for line in _joined(lines, escape):
+    for line in joined_lines(lines, escape):
         first, *rest = line.raw().split(None, 1)
         keyword, text = first.upper(), "".join(rest)
         if keyword == "RUN":
             text = re.sub(r"^(--\S+\s+)+", "", text)
         may_have_one = keyword in ("RUN", "COPY", "ADD", "ONBUILD") and _as_shell(text) == text
-        documents = [_document(end, lines, line) for end in (_heredoc_ends(text) if may_have_one else ())]
+        documents = [here_document(end, lines, line) for end in (heredoc_ends(text) if may_have_one else ())]
         if keyword == "RUN" and documents and _SCRIPT.fullmatch(text):
-            yield from (("RUN", command) for command in _commands(documents[0]))
+            yield from (("RUN", command) for command in script_lines(documents[0]))
         else:  # any other document is some program's input
             yield keyword, line.with_value(_as_shell(text) if keyword == "RUN" else text)
-
-
-def _joined(lines: Iterator[Node], escape: str) -> Iterator[Node]:
-    """The lines without comments, and with continued lines joined. It reads no further than it has to."""
-    pending: list[Node] = []
-    for line in lines:
-        text = line.raw().strip()
-        if not text or text.startswith("#"):
-            continue
-        pending.append(line.with_value(text.removesuffix(escape)))
-        if not text.endswith(escape):
-            yield pending[0].with_value(" ".join(part.raw() for part in pending).strip())
-            pending = []
-    if last := " ".join(part.raw() for part in pending).strip():
-        yield pending[0].with_value(last)
-
-
-def _commands(script: list[Node]) -> Iterator[Node]:
-    """A script's commands. A condition or a loop that spans lines is given as one, and other programs' input is not."""
-    lines = iter(script)
-    block: list[Node] = []
-    depth = 0
-    for line in _joined(lines, "\\"):
-        for end in _heredoc_ends(line.raw()):
-            _document(end, lines, line)
-        block.append(line)
-        words = re.findall(r"(?:^|[;&|]|\b(?:then|do|else))\s*(if|for|while|case|fi|done|esac)(?=[\s;]|$)", line.raw())
-        depth += sum(-1 if word in ("fi", "done", "esac") else 1 for word in words)
-        if depth <= 0:
-            yield block[0].with_value(" ; ".join(part.raw() for part in block))
-            block, depth = [], 0
-    if block:
-        yield block[0].with_value(" ; ".join(part.raw() for part in block))
-
-
-def _heredoc_ends(text: str) -> list[str]:
-    """The words that end the here-documents which this instruction opens."""
-    words = _WORD.findall(_ARITHMETIC.sub("", text))
-    return [re.sub(r"""["'\\]""", "", found["end"]) for found in map(_HEREDOC.fullmatch, words) if found]
-
-
-def _document(end: str, lines: Iterator[Node], opening: Node) -> list[Node]:
-    document: list[Node] = []
-    for line in lines:
-        if line.raw().strip() == end:
-            return document
-        document.append(line)
-    opening.refuse(f"the here-document that starts here has no line `{end}`", "end it with that line")
 
 
 def _as_shell(text: str) -> str:

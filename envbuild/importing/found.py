@@ -1,6 +1,7 @@
 """What has been read from a project's files so far. Every reader adds to one of these."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from envbuild.common.errors import InputError
 from envbuild.common.masking import mask
@@ -8,7 +9,9 @@ from envbuild.common.platform import LINUX_AMD64, Platform
 from envbuild.common.urls import is_torch_index
 from envbuild.common.versions import cuda_named_in, numbers
 from envbuild.common.yamltext import Node
+from envbuild.profile.own_code import MainModule
 from envbuild.project.choice import ProjectChoice
+from envbuild.project.code.files import CodeFiles
 from envbuild.project.project import Project
 from envbuild.project.requirements.model import Requirement
 from envbuild.project.requirements.requirements_file import RequirementsFile
@@ -23,12 +26,23 @@ class Statement:
     where: str
 
 
+@dataclass(frozen=True)
+class Offer:
+    """A package that the README installs, from these `pages` of wheels. If not taken, it is there for an import."""
+
+    requirement: Requirement
+    pages: tuple[str, ...]
+    is_taken: bool
+
+
 @dataclass
 class Found:
     """A `hint` is followed only if some build fits it. What is `stated` must hold.
 
     `packages` are for the profile to list. `declared` are those that a local project brings along itself: they only
     help to choose torch and Python. `conda_entries` has conda's own entry for each package that came from conda.
+    `own_extras` are those that the README installs the project with. It runs the `scripts`, with the
+    `python_path`. `code` is the repository's, if one is being read.
     """
 
     stated: dict[str, Statement] = field(default_factory=dict)
@@ -47,6 +61,12 @@ class Found:
     project: ProjectChoice | None = None
     needs_nvcc: bool = False
     needs_compiler: bool = False
+    has_other_apt_sources: bool = False
+    own_extras: tuple[str, ...] = ()
+    offers: list[Offer] = field(default_factory=list)
+    code: CodeFiles | None = None
+    scripts: list[Path | MainModule] = field(default_factory=list)
+    python_path: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     platform: Platform = LINUX_AMD64
 

@@ -1,6 +1,7 @@
 """`init --from`: a project's files as a profile."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,12 +9,14 @@ from envbuild.catalog import TORCH_FAMILY, Build, Catalog
 from envbuild.common.errors import HostError
 from envbuild.common.urls import redact
 from envbuild.common.versions import numbers
-from envbuild.importing.asking import Index, correct_by_the_index
+from envbuild.importing.asking import Contents, Index, correct_by_the_index, drop_dead_pages
 from envbuild.importing.choice import Chooser
 from envbuild.importing.found import Found
 from envbuild.importing.history import date_of_the_code
+from envbuild.importing.native import settle_native
 from envbuild.importing.packages import SortedEntries, sort_requirements
 from envbuild.importing.reading import read_source
+from envbuild.importing.undeclared import Ask, add_undeclared
 from envbuild.plan.pins import conflicting_pins
 from envbuild.plan.platforms import platform_of
 from envbuild.plan.resolve import resolve
@@ -23,17 +26,35 @@ from envbuild.project.requirements.model import Requirement
 
 # Given a profile and its requirements, it reads their pages. It raises HostError if an index does not answer.
 OpenIndex = Callable[[Profile, list[Requirement]], Index]
+OpenContents = Callable[[Profile], Contents]
 
 
 def import_profile(
-    path: Path, wishes: Profile, catalog: Catalog, open_index: OpenIndex | None = None
+    path: Path,
+    wishes: Profile,
+    catalog: Catalog,
+    open_index: OpenIndex | None = None,
+    *,
+    open_contents: OpenContents | None = None,
+    ask: Ask | None = None,
 ) -> tuple[Profile, list[str]]:
-    """The profile, and notes on what was assumed and what was left out. `wishes` come from flags, and win."""
+    """The profile, and notes on what was assumed and what was left out. `wishes` come from flags, and win.
+
+    `ask` is for the modules whose package is not known.
+    """
     found = read_source(path, wishes.cuda, platform_of(wishes, catalog))
     as_of, note = date_of_the_code(path)
     wishes = replace(wishes, as_of=as_of)
     found.notes.append(note)
+    if open_contents:
+        with suppress(HostError):  # then nothing answers, which is told below
+            drop_dead_pages(open_contents(wishes), found, catalog)
     entries = sort_requirements(found)
+    contents = open_contents(_draft(wishes, entries, found)) if open_contents else None
+    runnable = add_undeclared(entries, found, catalog, contents, ask)
+    settle_native(entries, found, catalog, contents)
+    env = {"PYTHONPATH": runnable.python_path} if runnable.python_path else {}
+    wishes = replace(wishes, scripts=tuple(runnable.scripts), env=env)
     index = None
     if open_index:
         try:
@@ -53,7 +74,8 @@ def import_profile(
         build = resolve(profile, catalog)[0].build
         profile = replace(profile, overrides=_overrides(profile, build, found))
     _tell_of_logins(profile, found)
-    return profile, list(dict.fromkeys(found.notes))
+    warnings_last = sorted(dict.fromkeys(found.notes), key=lambda note: note.startswith("warning: "))
+    return profile, warnings_last
 
 
 def _draft(wishes: Profile, entries: SortedEntries, found: Found) -> Profile:

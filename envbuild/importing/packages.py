@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote
 
+from packaging.utils import canonicalize_name
+
 from envbuild.catalog import COMPANIONS, TORCH_FAMILY, comes_with_torch
 from envbuild.common.errors import InputError
 from envbuild.common.files import display_path
@@ -12,6 +14,7 @@ from envbuild.common.markers import may_hold
 from envbuild.common.urls import is_url
 from envbuild.common.versions import cuda_named_in, major_minor
 from envbuild.importing.found import Found
+from envbuild.project.code.standard_library import is_standard, pythons_with
 from envbuild.project.folders.recognition import is_unfetched_submodule
 from envbuild.project.project import Project
 from envbuild.project.requirements.model import Requirement, portable
@@ -19,10 +22,20 @@ from envbuild.project.requirements.model import Requirement, portable
 _WHEEL_FOR_ONE_PYTHON = re.compile(r"-(?P<version>\d[^-]*)-cp(?P<major>\d)(?P<minor>\d+)-cp\w+-[^/]+\.whl")
 _COMPILED_AGAINST_TORCH = (
     *("flash-attn", "mmcv-full", "detectron2", "pcdet", "pytorch3d", "mamba-ssm", "causal-conv1d"),
-    *("diff-gaussian-rasterization", "simple-knn", "tiny-cuda-nn", "tinycudann"),
+    *("diff-gaussian-rasterization", "simple-knn", "tiny-cuda-nn", "tinycudann", "apex"),
 )
 # They have wheels only on their makers' own pages.
 _COMPILED_UNLESS_LINKED = ("torch-scatter", "torch-sparse", "torch-cluster", "torch-spline-conv")
+
+# Modules that people list in place of their packages. PyPI has nothing of these names that installs.
+_MISNAMED = {
+    "pytorch": "torch",
+    "sklearn": "scikit-learn",
+    "skimage": "scikit-image",
+    "pil": "pillow",
+    "cv2": "opencv-python-headless",
+    "yaml": "pyyaml",
+}
 
 
 @dataclass
@@ -38,16 +51,11 @@ def sort_requirements(found: Found) -> SortedEntries:
     result = SortedEntries()
     dropped = []
     for requirement in _for_the_image(found.packages, found):
-        of_torch = _read_versions(requirement, found)
-        result.of_torch += of_torch
-        if requirement.name in COMPANIONS:
-            result.packages.append(Requirement(requirement.name, place=requirement.place))
-        elif comes_with_torch(requirement.name):
+        if comes_with_torch(requirement.name):
             dropped.append(requirement.name)
-        elif requirement.name != "torch":
-            _add(requirement, result, found)
+        add_requirement(requirement, result, found)
     for requirement in _for_the_image([*found.declared, *found.constraints], found):
-        result.of_torch += _read_versions(requirement, found)
+        result.of_torch += read_versions(requirement, found)
     if found.project:
         _add_extensions_of_the_project(result, found)
     for page in found.find_links:
@@ -56,6 +64,40 @@ def sort_requirements(found: Found) -> SortedEntries:
         found.notes.append(f"dropped, since torch brings its own: {', '.join(dropped)}")
     result.packages = list(dict.fromkeys(result.packages))
     return result
+
+
+def add_requirement(requirement: Requirement, result: SortedEntries, found: Found) -> None:
+    if requirement.name in _MISNAMED and not requirement.location:
+        meant = _MISNAMED[requirement.name]
+        found.notes.append(f"assumed: {requirement.place} means {meant} by {requirement.name}")
+        requirement = Requirement(meant, place=requirement.place)
+    result.of_torch += read_versions(requirement, found)
+    if requirement.name in COMPANIONS:
+        result.packages.append(Requirement(requirement.name, place=requirement.place))
+    elif _is_part_of_python(requirement):
+        found.notes.append(f"dropped, since Python has it: {requirement.name} ({requirement.place})")
+    elif requirement.name != "torch" and not comes_with_torch(requirement.name):
+        _add(requirement, result, found)
+
+
+def known_name(requirement: Requirement) -> str:
+    """Its name, or else that of its repository or folder, which is the same as a rule."""
+    last = re.search(r"/([\w.-]+?)(\.git)?/?(@[^#]*)?(#.*)?$", requirement.location)
+    return requirement.name or (canonicalize_name(last[1]) if last else "")
+
+
+def is_compiled_against_torch(requirement: Requirement) -> bool:
+    """As far as its name or its folder tells."""
+    if requirement.local_path and requirement.local_path.is_dir():
+        return Project(requirement.local_path).builds_with_torch
+    return known_name(requirement) in _COMPILED_AGAINST_TORCH and not requirement.location.endswith(".whl")
+
+
+def _is_part_of_python(requirement: Requirement) -> bool:
+    """People list `os` and `pickle`. On PyPI such a name is a stranger's, or a copy for Python 2."""
+    name = requirement.name
+    is_plain = name.isidentifier() and not (requirement.location or requirement.hashes)
+    return is_plain and is_standard(name) and not pythons_with(name)
 
 
 def _for_the_image(requirements: list[Requirement], found: Found) -> list[Requirement]:
@@ -106,8 +148,7 @@ def _add_extensions_of_the_project(result: SortedEntries, found: Found) -> None:
 def _is_known_extension(requirement: Requirement, found: Found) -> bool:
     if requirement.location.endswith(".whl"):
         return False
-    repository = re.search(r"/([\w-]+?)(\.git)?/?(@[^#]*)?(#.*)?$", requirement.location)
-    name = requirement.name or (repository[1].lower() if repository else "")
+    name = known_name(requirement)
     has_pages = found.find_links or (found.project and found.project.find_links)
     return name in _COMPILED_AGAINST_TORCH or (name in _COMPILED_UNLESS_LINKED and not has_pages)
 
@@ -118,7 +159,7 @@ def _refuse_unfetched(path: Path, requirement: Requirement) -> None:
         raise InputError(message, "run `git submodule update --init --recursive`", requirement.place)
 
 
-def _read_versions(requirement: Requirement, found: Found) -> list[Requirement]:
+def read_versions(requirement: Requirement, found: Found) -> list[Requirement]:
     """Record what a requirement says of torch, CUDA and Python. Return the limit that is left to meet, if any."""
     where = f"{requirement.place} ({requirement.text(Path.cwd())[-90:]})"
     specifier = requirement.specifier

@@ -25,7 +25,18 @@ _PYTHONS_NEWEST_FIRST = [f"3.{minor}" for minor in range(14, 6, -1)]
 
 def read_as_project(project: Project, found: Found, cuda: str) -> None:
     """`cuda` is what the user asked for, if anything."""
-    chosen = found.project = _with_extra_for_torch(project, found, cuda)
+    chosen = _with_extra_for_torch(project, found, cuda)
+    known = [canonicalize_name(extra) for extra in project.extras]
+    plain = choose(project)
+    wanted = [
+        extra
+        for extra in found.own_extras
+        if extra in known and choose(project, (extra,)).torch_index == plain.torch_index
+    ]
+    if wanted:
+        found.notes.append(f"assumed: the extras {', '.join(wanted)}, as in the install instructions")
+        chosen = choose(project, tuple(dict.fromkeys((*chosen.extras, *wanted))))
+    found.project = chosen
     found.python_limits.append(chosen.requires_python)
     pins = []
     if project.lock_file:

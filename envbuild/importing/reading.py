@@ -1,12 +1,15 @@
-"""Reads a file by its format, or finds the files of a folder and reads those."""
+"""Reads a file by its format, or reads all that a folder says of what it needs."""
 
+import os
+import re
 from pathlib import Path
 
 from envbuild.common.errors import InputError
-from envbuild.common.files import display_path, read_text
+from envbuild.common.files import display_path
 from envbuild.common.platform import Platform
 from envbuild.common.tomltext import read_toml
 from envbuild.common.yamltext import Node
+from envbuild.importing.candidates import Candidates
 from envbuild.importing.cog import read_cog
 from envbuild.importing.conda import read_conda_list, read_environment
 from envbuild.importing.dockerfile import read_dockerfile
@@ -14,18 +17,13 @@ from envbuild.importing.formats import READABLE, Format, format_of
 from envbuild.importing.found import Found
 from envbuild.importing.pixi import read_pixi
 from envbuild.importing.projects import read_as_pins, read_as_project
+from envbuild.importing.readme.installs import add_installs, named_files, own_extras
+from envbuild.importing.readme.instructions import Instructions, read_instructions
+from envbuild.project.code.files import CodeFiles
 from envbuild.project.locks import UV_LOCK
 from envbuild.project.project import Project
-from envbuild.project.pyproject import PYPROJECT
 from envbuild.project.requirements.model import Requirement
 from envbuild.project.requirements.requirements_file import read_requirements
-
-# What a folder is searched for. The files that say the most come first.
-_USUAL_FILES = (
-    *(PYPROJECT, "pixi.toml", "cog.yaml", "environment.y*ml", "env.y*ml", "conda.y*ml", "requirements.txt"),
-    *("pylock.toml", "poetry.lock", "pdm.lock", "environment*.y*ml", "conda*env*.y*ml", "requirements.in"),
-    *("setup.py", "setup.cfg", "requirements*.txt", "requirements/*.txt", "Dockerfile", "docker/Dockerfile"),
-)
 
 
 def read_source(path: Path, cuda: str, platform: Platform) -> Found:
@@ -36,53 +34,61 @@ def read_source(path: Path, cuda: str, platform: Platform) -> Found:
     project = Project(path if path.is_dir() else path.parent)
     if project.python_version:
         found.hint("python", project.python_version, display_path(project.folder / ".python-version"))
+    # A file that lies in no checkout may have any neighbours.
+    checkouts = [folder for folder in path.parents[:2] if os.path.exists(folder / ".git")]
+    if path.is_dir() or checkouts:
+        found.code = CodeFiles(path if path.is_dir() else checkouts[0])
+    instructions = read_instructions(found.code) if found.code else Instructions()
+    found.scripts, found.python_path = instructions.scripts, instructions.python_path
     if path.is_dir():
-        _read_folder(project, found, cuda)
+        _read_folder(project, instructions, found, cuda)
     else:
         _read_file(path, project, found, cuda)
     return found
 
 
-def _read_folder(project: Project, found: Found, cuda: str) -> None:
+def _read_folder(project: Project, instructions: Instructions, found: Found, cuda: str) -> None:
     folder = project.folder
-    candidates = [sorted(folder.glob(pattern)) for pattern in _USUAL_FILES]
-    by_pattern = [[path for path in paths if _says_something(path, project)] for paths in candidates]
-    best = next((paths for paths in by_pattern if paths), [])
-    if not best:
-        raise InputError(f"{display_path(folder)} has no file that says what it needs", READABLE)
-    if len(best) > 1:
-        names = ", ".join(display_path(path) for path in best)
-        raise InputError(f"{display_path(folder)} has several files that may be meant: {names}", "name one of them")
-    found.notes.append(f"reading {display_path(best[0])}")
-    _read_file(best[0], project, found, cuda)
+    found.own_extras = own_extras(instructions, folder)
+    candidates = Candidates(project, named_files(instructions))
+    best, reason = candidates.best()
+    has_code = found.code and any(path.suffix != ".sh" for path in found.code.paths)
+    if best:
+        found.notes.append(f"reading {display_path(best)}{reason}")
+        _read_file(best, project, found, cuda)
+    elif not (has_code or instructions.installs):
+        raise InputError(f"{display_path(folder)} has no code, and no file that says what it needs", READABLE)
     if project.is_package and not found.project and all(entry.local_path != folder for entry in found.packages):
         _add_own_package(folder, found)
-    text = _text_of(best[0], project)
-    used = ("setup.py", "setup.cfg", PYPROJECT, *(path.name for path in (found.project.files if found.project else ())))
-    others = [path for paths in by_pattern for path in paths if path.name not in (*used, best[0].name)]
-    if unread := [display_path(path) for path in dict.fromkeys(others) if path.name not in text]:
-        found.notes.append(f"not read (name one after --from to start from it): {', '.join(unread)}")
+    unread = candidates.unread(best, found)
+    add_installs(instructions, project, found, candidates.rivals_of(best))
+    for path in unread:
+        _add_system_packages(path, project, found)
+    if unread:
+        names = ", ".join(map(display_path, unread))
+        found.notes.append(f"not read for Python packages (name one after --from to start from it): {names}")
 
 
-def _text_of(path: Path, project: Project) -> str:
-    """A file that is named in this text counts as read. A lock names no such file."""
-    if path.name == PYPROJECT:
-        return project.pyproject_text
-    return "" if path.suffix == ".lock" else read_text(path)
-
-
-def _says_something(path: Path, project: Project) -> bool:
-    if path.name == PYPROJECT:
-        return project.lists_dependencies or bool(project.pixi.values)
-    if path.name in ("setup.py", "setup.cfg"):
-        return project.has_setup_files
-    if path.is_file() and path.suffix in (".yml", ".yaml") and path.name != "cog.yaml":
-        return "dependencies" in read_text(path).lower()  # a profile may have such a name too
-    return path.is_file() and path.stat().st_size > 0
+def _add_system_packages(path: Path, project: Project, found: Found) -> None:
+    """A requirements file cannot say which the code needs, so a Dockerfile or a cog.yaml beside it is asked."""
+    if path.suffix == ".txt" or format_of(path) not in (Format.DOCKERFILE, Format.COG):
+        return
+    said = Found(platform=found.platform)
+    try:
+        _read_file(path, project, said, "")
+    except InputError as error:
+        found.notes.append(f"not carried over: the system packages of {display_path(path)}: {error.message}")
+        return
+    found.notes += [note for note in said.notes if re.search(r"\bapt\b", note)]
+    found.needs_compiler |= said.needs_compiler
+    if said.apt:
+        found.notes.append(f"taking the system packages from {display_path(path)}")
+        found.apt += said.apt
 
 
 def _add_own_package(folder: Path, found: Found) -> None:
-    found.packages.append(Requirement("", location=str(folder), editable=True, place=display_path(folder)))
+    entry = Requirement("", extras=found.own_extras, location=str(folder), editable=True, place=display_path(folder))
+    found.packages.append(entry)
 
 
 def _read_file(path: Path, project: Project, found: Found, cuda: str) -> None:

@@ -1,5 +1,6 @@
 """`init` and `list`: the builds that fit some wishes, and a profile for the newest."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -22,7 +23,7 @@ from envbuild.project.requirements.model import Requirement
 from envbuild.session.context import Context
 
 if TYPE_CHECKING:
-    from envbuild.importing.asking import Index
+    from envbuild.importing.asking import Contents, Index
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,15 @@ def list_builds(context: Context, wishes: Wishes) -> list[Choice]:
 
 @dataclass(frozen=True)
 class InitRequest:
-    """`source` is a project's folder or file. `path` is where the profile is to be saved; its paths start there."""
+    """`source` is a project's folder or file. `path` is where the profile is to be saved; its paths start there.
+
+    `ask` puts a question to the user, and returns the answer.
+    """
 
     wishes: Wishes = Wishes()
     source: Path | None = None
     path: Path = Path("profile.yaml")
+    ask: Callable[[str], str] | None = None
 
 
 @dataclass(frozen=True)
@@ -86,10 +91,19 @@ def init(context: Context, request: InitRequest) -> InitResult:
         from envbuild.importing.importer import import_profile  # slow to import, and only --from needs it
 
         source = absolute(request.source)
-        profile, notes = import_profile(source, wanted, context.catalog, partial(_open_index, context))
+        if not (wanted.gpus or wanted.driver or wanted.platform):
+            wanted = _targeting_this_host(context, wanted)
+        open_index, open_contents = partial(_open_index, context), partial(_open_contents, context)
+        profile, notes = import_profile(
+            source, wanted, context.catalog, open_index, open_contents=open_contents, ask=request.ask
+        )
     else:
         if request.wishes == Wishes():
             wanted = _targeting_this_host(context, wanted)
+            if not wanted.gpus:
+                context.progress.step(
+                    "this host has no GPU, so this is the newest build; name your targets with --gpu and --driver"
+                )
         profile, notes = newest_profile(wanted, context.catalog)
     if (platform := platform_of(profile, context.catalog)) != LINUX_AMD64:
         profile = replace(profile, platform=str(platform))
@@ -104,12 +118,15 @@ def _open_index(context: Context, profile: Profile, requirements: list[Requireme
     return IndexQuestions(context.sources(profile), requirements)
 
 
+def _open_contents(context: Context, profile: Profile) -> "Contents":
+    from envbuild.resolve.advice.index_contents import IndexContents  # as above
+
+    return IndexContents(context.sources(profile), profile.as_of_day, platform_of(profile, context.catalog).machine)
+
+
 def _targeting_this_host(context: Context, wanted: Profile) -> Profile:
     gpus = host_gpus()
     if not gpus:
-        context.progress.step(
-            "this host has no GPU, so this is the newest build; name your targets with --gpu and --driver"
-        )
         return wanted
     names = []
     for gpu in gpus:

@@ -241,7 +241,7 @@ COG = """
       gpu: true
       cuda: "11.8"
       python_version: 3.10
-      system_packages: [libgl1]
+      system_packages: [libsndfile1]
       python_packages: [torch==2.1.0, tiny==1.0]
       run:
         - curl -o /usr/bin/tool https://tools.invalid/tool && pip install other
@@ -293,7 +293,7 @@ ONLY_TOOLS = "[build-system]\nrequires = ['setuptools']\n"
         ({"poetry.lock": POETRY_LOCK, "pyproject.toml": POETRY_PROJECT}, "2.1.1 11.8 3.10", {"project": "."}),
         ({"poetry.lock": POETRY_LOCK}, "2.1.1 11.8 3.10", {"packages": ["tiny==1.0"]}),
         ({"pylock.toml": PYLOCK}, "2.4.1 12.1 3.10", {"packages": ["tiny==1.0"]}),
-        ({"cog.yaml": COG}, "2.1.0 11.8 3.10", {"packages": ["tiny==1.0", "other"], "apt": ["libgl1"]}),
+        ({"cog.yaml": COG}, "2.1.0 11.8 3.10", {"packages": ["tiny==1.0", "other"], "apt": ["libsndfile1"]}),
         ({"pixi.toml": PIXI}, "2.1.2 11.8 3.10", {"packages": ["tiny[fast]>=1"], "conda": ["ffmpeg>=6,<7"]}),
         ({"Dockerfile": DOCKERFILE}, "2.1.0 11.8 3.10", {"packages": ["tiny>=1", "other"]}),
         ({"Dockerfile": "FROM pytorch/pytorch:2.1.0-cuda11.8-cudnn8-runtime"}, "2.1.0 11.8 3.10", {}),
@@ -332,9 +332,9 @@ def test_a_folder_gives_its_requirements_and_its_own_package(write, tmp_path):
 
 
 def test_a_folder_with_several_likely_files_is_refused(write, tmp_path):
-    for name in ("requirements-cpu.txt", "requirements-gpu.txt"):
+    for name in ("requirements-a.txt", "requirements-b.txt"):
         write(name, "torch")
-    with pytest.raises(InputError, match=r"several files .* requirements-cpu\.txt, requirements-gpu\.txt"):
+    with pytest.raises(InputError, match=r"several files .* requirements-a\.txt, requirements-b\.txt"):
         import_profile(tmp_path, Profile(tmp_path / "p.yaml", "p", torch="", cuda="", python=""), load_catalog())
 
 

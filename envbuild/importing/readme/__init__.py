@@ -1,0 +1,1 @@
+"""What a repository's README, its install guides and its shell scripts tell people to do."""
