@@ -16,5 +16,9 @@ IGNORE_PATTERNS = 10_000
 PATTERN_STARS = 12
 FOLDER_ENTRIES = 1_000_000
 FOLDER_DEPTH = 200
+# What validation copies of a project's folder. The rest stays where it is.
+PROJECT_ENTRIES = 200_000
+PROJECT_CODE_BYTES = 200_000_000
+PROJECT_OTHER_BYTES = 20_000_000
 SCANNED_BYTES = 16_000_000  # of a text file, for a private key
 LAYERS = 105  # an engine holds about 125, and the base needs some

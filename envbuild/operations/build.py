@@ -151,7 +151,7 @@ def _built(
         local = built.called(request.tags[0]) if request.tags else built
         report = outcome.report
         if request.validate and not (report and report.image_id == local.image.id):
-            report = validate_local(context, local, gpus, None if request.offline else profile)
+            report = validate_local(context, local, gpus, profile, offline=request.offline)
         local = _give_names(context, local, request.tags, report)
         outcome.image, outcome.image_id = local.name, local.image.id
         outcome.report = replace(report, image=local.name, build_seconds=seconds) if report else None

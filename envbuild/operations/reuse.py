@@ -35,7 +35,7 @@ def reuse_published(
     images = _published(context, profile, destinations, signer)
     if not images:
         return
-    report = outcome.report = _judge(context, images, gpus, signer)
+    report = outcome.report = _judge(context, profile, images, gpus, signer)
     if report.has_failed:
         return
     pushed = []
@@ -64,13 +64,15 @@ def _published(
     return images
 
 
-def _judge(context: Context, images: list[RemoteImage], gpus: str | bool, signer: Signer | None) -> Report:
+def _judge(
+    context: Context, profile: Profile, images: list[RemoteImage], gpus: str | bool, signer: Signer | None
+) -> Report:
     """The report that decides. An image that has yet to pass is validated now, if a GPU is wanted."""
     known = known_reports(images[0], context.cache_dir, signer)
     verdict = overall_verdict(known)
     if verdict == Verdict.PASSED or not gpus:
         return [report for report in current_reports(known) if report.verdict == verdict][-1]
-    report = with_retests(probe_target(context, images[0].reference, select_gpus(gpus)), known)
+    report = with_retests(probe_target(context, images[0].reference, select_gpus(gpus), profile), known)
     for image in images:
         if report.image_id in image.ids:
             attach_report(image, report, signer)

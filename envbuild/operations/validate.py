@@ -27,6 +27,7 @@ from envbuild.validation.environment import validate_python
 from envbuild.validation.failures import with_retests
 from envbuild.validation.kept import keep_report
 from envbuild.validation.options import ProbeOptions
+from envbuild.validation.project import project_files
 from envbuild.validation.report import Report
 from envbuild.validation.sif import validate_on_slurm, validate_sif
 
@@ -59,18 +60,19 @@ def validate_target(context: Context, target: Target, name: str, request: Valida
     outcome = Outcome(name)
     with outcome.catching():
         delivery = _Delivery(context, target, request)
+        profile = target if isinstance(target, Profile) else None
         if delivery.published and not isinstance(target, SifFile):
             # A tag may have moved since this engine pulled it, so the registry's own digest is what gets validated.
             target = delivery.published.reference
-        delivery.deliver(probe_target(context, target, select_gpus(request.gpus)), outcome)
+        delivery.deliver(probe_target(context, target, select_gpus(request.gpus), profile), outcome)
     return outcome
 
 
-def probe_target(context: Context, target: Target, gpus: GpuSelection | None) -> Report:
-    """Run the probe in the target's image, and keep its report on this host."""
+def probe_target(context: Context, target: Target, gpus: GpuSelection | None, profile: Profile | None) -> Report:
+    """Run the probe in the target's image, and keep its report on this host. `profile` is that image's, if known."""
     if not isinstance(target, SifFile):
         with locate(context, target, Use.PROBE) as local:
-            return validate_local(context, local, gpus, target if isinstance(target, Profile) else None)
+            return validate_local(context, local, gpus, profile)
     sif = Sif(target.path, read_record(target.path, verify=True))
     runtime = find_runtime(context.settings.cluster.runtime)
     return keep_report(validate_sif(sif, runtime, _options(context, gpus), context.progress), context.cache_dir)
@@ -83,11 +85,15 @@ def validate_local(
     profile: Profile | None,
     *,
     original: Profile | None = None,
+    offline: bool = False,
 ) -> Report:
-    """With the image's `profile`, its indexes are asked for exact fixes. `original` is that before `--fix` began."""
+    """With the image's `profile`, its own code is checked too, and its indexes are asked for exact fixes.
+
+    `original` is that profile before `--fix` began.
+    """
     context.require_platform(local.name, local.image.architecture)
-    report = local.probe(_options(context, gpus))
-    if profile:
+    report = local.probe(_options(context, gpus, profile))
+    if profile and not offline:
         report = with_exact_fixes(context, profile, report, original=original)
     return keep_report(report, context.cache_dir)
 
@@ -102,7 +108,8 @@ def validate_on_partitions(
 ) -> list[Outcome]:
     """Validate in one Slurm job for each partition, with one GPU unless the request asks for more."""
     delivery = _Delivery(context, target, request)
-    options = _options(context, select_gpus("1" if request.gpus is True else request.gpus))
+    gpus = select_gpus("1" if request.gpus is True else request.gpus)
+    options = _options(context, gpus, target if isinstance(target, Profile) else None)
     sif = sif_for(context, target, verify=True)
     results = validate_on_slurm(sif, partitions, context.settings.cluster, options, context.progress)
     outcomes = []
@@ -116,8 +123,10 @@ def validate_on_partitions(
     return outcomes
 
 
-def _options(context: Context, gpus: GpuSelection | None) -> ProbeOptions:
-    return ProbeOptions(gpus, context.settings.check_timeout)
+def _options(context: Context, gpus: GpuSelection | None, profile: Profile | None = None) -> ProbeOptions:
+    has_its_code = profile and profile.path not in context.from_bundles
+    project = project_files(profile, context.locked(profile).checkouts) if profile and has_its_code else None
+    return ProbeOptions(gpus, context.settings.check_timeout, project)
 
 
 class _Delivery:

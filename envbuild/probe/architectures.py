@@ -22,6 +22,12 @@ def release(text: str) -> tuple[int, ...]:
     return tuple(int(part) for part in found.group().split(".")) if found else ()
 
 
+def cudnn_release(number: int) -> tuple[int, int, int]:
+    """8902 is 8.9.2. From cuDNN 9 on there is one more digit: 90100 is 9.1.0."""
+    major, rest = divmod(number, 10000 if number >= 90000 else 1000)
+    return major, rest // 100, rest % 100
+
+
 def from_flags(flags: Iterable[str]) -> list[str]:
     """`sm_86 compute_86` becomes `8.6+PTX`, as TORCH_CUDA_ARCH_LIST spells it."""
     has_ptx: dict[str, bool] = {}

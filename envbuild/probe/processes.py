@@ -6,11 +6,19 @@ import contextlib
 import os
 import signal
 import subprocess
-from typing import IO, Any
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO, Any, Callable, Iterable, NamedTuple, TypeVar
 
 from .outcomes import last_lines
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+PROBE = os.path.dirname(__file__)
 _SECONDS_TO_DIE = 10
+_MOST_AT_ONCE = 4  # each may take a gigabyte of memory
+_OUTPUT_BYTES = 40_000
 
 
 def run(command: list[str], **options: Any) -> tuple[int, str]:
@@ -52,3 +60,52 @@ def describe_death(status: int, log: str) -> str:
     before, _, trace = log.partition("Fatal Python error")
     frames = [line.strip() for line in trace.splitlines() if line.strip().startswith("File")]
     return " ".join(filter(None, [f"{how}.", last_lines(before), *frames[:1]]))
+
+
+class Ended(NamedTuple):
+    """`status` is None if the process did not end by itself. `death` says in words how it ended."""
+
+    status: int | None
+    output: str
+    death: str
+
+
+class Runner:
+    """Runs programs that may crash or hang. `cards` is their CUDA_VISIBLE_DEVICES, or None to leave it alone."""
+
+    def __init__(self, cards: str | None, timeout: float) -> None:
+        self.cards = cards
+        self.timeout = timeout
+        self.env = dict(environment_for(cards), PYTHONFAULTHANDLER="1")
+        self.running: set[subprocess.Popen[bytes]] = set()
+        self.is_stopping = False
+
+    def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Call a function that uses `run` for each item, a few at a time."""
+        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE)) as pool:
+            try:
+                return list(pool.map(function, items))
+            except BaseException:  # the probe has been told to stop
+                self.is_stopping = True
+                for process in list(self.running):
+                    kill(process)
+                raise
+
+    def run(self, command: list[str], folder: str) -> Ended:
+        if self.is_stopping:
+            return Ended(None, "", "was stopped")
+        with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile() as log:
+            # Many modules make a cache when they are imported, and validation may have no home to write in.
+            env = self.env if os.access(os.path.expanduser("~"), os.W_OK) else dict(self.env, HOME=home)
+            process = start(command, log, cwd=folder, env=env)
+            self.running.add(process)
+            try:
+                status = process.wait(self.timeout)
+            except subprocess.TimeoutExpired:
+                return Ended(None, "", f"gave no answer after {self.timeout:g} s")
+            finally:
+                kill(process)
+                self.running.discard(process)
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
+            output = log.read().decode(errors="replace")
+        return Ended(status, output, describe_death(status, output))

@@ -14,7 +14,7 @@ from envbuild.common.files import display_path, sha256_of_text
 from envbuild.profile import kinds, readers, serving
 from envbuild.profile.conda import read_conda
 from envbuild.profile.declaration import InLock, key
-from envbuild.profile.own_code import CommandCheck, MainModule
+from envbuild.profile.own_code import CommandCheck, MainModule, folder_of_code
 from envbuild.project.choice import ProjectChoice
 from envbuild.project.requirements.model import Requirement
 from envbuild.project.requirements.pip_options import read_pip_options
@@ -335,6 +335,15 @@ class Profile:
     def as_of_day(self) -> date | None:
         """The date under `as_of`. None if that is `now`, or is not set."""
         return None if self.as_of in ("", readers.NOW) else date.fromisoformat(self.as_of)
+
+    @property
+    def check_commands(self) -> list[str]:
+        return [check.command for check in self.checks if isinstance(check, CommandCheck)]
+
+    @property
+    def code_folder(self) -> Path:
+        """The project's folder: where `scripts` and the commands under `checks` are started from."""
+        return folder_of_code(self.folder, [*self.script_files, *([self.project.path] if self.project else [])])
 
     def is_editable(self, folder: Path) -> bool:
         """Whether `run` and `job` import this local package from its folder. All that `project` brings in is."""

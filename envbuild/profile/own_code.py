@@ -1,5 +1,6 @@
 """The keys that name the user's own code for validation: `scripts` and `checks`."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,8 @@ from envbuild.common.yamltext import Node, plain_spaces
 from envbuild.profile.values import names_of
 
 _PYTHON = re.compile(r"python[\d.]*\s+(-u\s+)?")
+# What the top of a project has. The first are surer signs.
+_MARKS_OF_A_TOP = ((".git", "pyproject.toml", "setup.py"), ("requirements.txt", "README.md"))
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,11 @@ def write_scripts(scripts: tuple[Path | MainModule, ...], folder: Path) -> list[
     return [relative(script, folder) if isinstance(script, Path) else f"-m {script.name}" for script in scripts]
 
 
+def script_name(script: Path | MainModule, folder: Path) -> str:
+    """What a report calls the script."""
+    return write_scripts((script,), folder)[0].removeprefix("./")
+
+
 def read_checks(node: Node) -> tuple[Path | CommandCheck, ...]:
     return tuple(_read_command(item) if isinstance(item.value, dict) else item.path() for item in node.few_items())
 
@@ -73,3 +81,17 @@ def _read_command(node: Node) -> CommandCheck:
 
 def write_checks(checks: tuple[Path | CommandCheck, ...], folder: Path) -> list[str | dict[str, str]]:
     return [relative(check, folder) if isinstance(check, Path) else {"run": check.command} for check in checks]
+
+
+def folder_of_code(profiles_folder: Path, paths: list[Path]) -> Path:
+    """The profile's folder, if it holds these scripts and projects. Else the top of the project that does."""
+    if all(path.is_relative_to(profiles_folder) for path in paths):
+        return profiles_folder
+    shared = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths]))
+    # A home may be a checkout too, of its owner's settings.
+    folders = [shared, *(folder for folder in shared.parents if not Path.home().is_relative_to(folder))]
+    for marks in _MARKS_OF_A_TOP:
+        for folder in folders:
+            if any((folder / mark).exists() for mark in marks):
+                return folder
+    return shared

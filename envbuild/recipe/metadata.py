@@ -13,6 +13,7 @@ from envbuild.plan.model import Plan, undeclared_constraints
 from envbuild.plan.needs import describe, fix_for
 from envbuild.profile.conda import conda_name
 from envbuild.profile.model import Profile
+from envbuild.profile.own_code import script_name
 from envbuild.profile.writer import dump_profile
 from envbuild.project.requirements.model import portable
 from envbuild.recipe.driver import keeps_compat
@@ -75,6 +76,12 @@ def _expectations(plan: Plan, lock: Lock, scripts: list[str]) -> str:
     profile = plan.profile
     if projects := _projects(profile, lock):
         expected["projects"] = projects
+    if profile.scripts:
+        expected["scripts"] = [script_name(script, profile.folder) for script in profile.scripts]
+    if profile.check_commands:
+        expected["commands"] = profile.check_commands
+    if lock.local_builds:
+        expected["local"] = [build.package.name for build in lock.local_builds]
     if lock.all_rdma:
         expected["rdma"] = True
     if lock.conda:

@@ -45,6 +45,7 @@ def opened_bundle(context: Context, path: Path) -> Iterator[Profile]:
                 stages.adopt(locked.recipe, Stage(stage), bundled.tag)
         except (tarfile.TarError, KeyError, EOFError, FileNotFoundError, ValueError) as error:
             raise InputError(f"{display_path(path)} is not a whole bundle ({error})", _FIX) from error
+        context.from_bundles.add(profile.path)
         yield profile
 
 

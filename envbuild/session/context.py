@@ -37,6 +37,8 @@ class Context:
         self.progress = progress
         # What the command was asked for, where a name may stand for an image for each platform.
         self.platform: Platform | None = None
+        # The profiles that came out of bundles, which hold no more of a project than its image needs.
+        self.from_bundles: set[Path] = set()
         self._repositories: dict[str, Repository] = {}
         self._signers: dict[str, Signer] = {}
         self._sources: dict[Path, Sources] = {}

@@ -10,7 +10,7 @@ from envbuild.oci.reference import Reference
 from envbuild.oci.remote import RemoteImage
 from envbuild.publish.evidence import known_reports
 from envbuild.session.context import Context
-from envbuild.validation.failures import describe, open_failures
+from envbuild.validation.failures import describe, failures_of_the_image
 from envbuild.validation.kept import kept_reports
 from envbuild.validation.report import Report
 
@@ -61,5 +61,5 @@ def _reports(context: Context, image_id: str, places: Iterable[str]) -> list[Rep
 
 
 def _failure(reports: Iterable[Report]) -> str:
-    failures = open_failures(reports)
+    failures = failures_of_the_image(reports)
     return describe(failures) if failures else ""

@@ -1,11 +1,15 @@
 """Runs the probe in an image, through the engine."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
+from docker.types import Mount
+
 from envbuild.common.emulation import cannot_run
-from envbuild.common.errors import HostError
+from envbuild.common.errors import EnvbuildError, HostError
 from envbuild.common.platform import Platform, platform_named
 from envbuild.common.progress import Progress
 from envbuild.engine.containers import StartFailed, container
@@ -24,6 +28,7 @@ _EXCHANGE = PurePosixPath("/envbuild-exchange")
 # The probe limits each check itself. This many such limits bound a probe that is itself stuck.
 _TIMEOUTS_IN_ALL = 12
 _KILLED = (137, 143)
+_MOUNT_REFUSED = re.compile(r"bind source path|mounts denied|mount source|statfs ", re.IGNORECASE)
 
 
 class _GpuRefused(HostError):
@@ -65,6 +70,16 @@ def _run_with_gpus(image: EngineImage, gpus: GpuSelection, options: ProbeOptions
 
 
 def _run(image: EngineImage, request: GpuRequest | None, options: ProbeOptions, progress: Progress) -> Report:
+    try:
+        return _run_once(image, request, options, progress)
+    except EnvbuildError as error:
+        # An engine behind a local socket may still be in a virtual machine, or outside this container.
+        if not (options.project and _originals(image, options) and _MOUNT_REFUSED.search(error.message)):
+            raise
+        return _run_once(image, request, replace(options, project=replace(options.project, originals={})), progress)
+
+
+def _run_once(image: EngineImage, request: GpuRequest | None, options: ProbeOptions, progress: Progress) -> Report:
     has_own_probe = Identity.of(image.labels).is_envbuilds
     command = probe_command(_EXCHANGE, options, has_own_probe=has_own_probe)
     # Without a request, an engine whose default runtime is nvidia would add the GPUs anyway.
@@ -73,12 +88,12 @@ def _run(image: EngineImage, request: GpuRequest | None, options: ProbeOptions, 
         image.engine,
         image.id,
         command,
-        _host_configuration(image, request),
+        _host_configuration(image, request, options),
         environment={**env, **request.env} if request else env,
         volumes=[str(_EXCHANGE)],
         user="0" if has_own_probe else None,
     ) as running:
-        running.put(str(_EXCHANGE), exchange_files(with_probe=not has_own_probe))
+        running.put(str(_EXCHANGE), exchange_files(options, with_probe=not has_own_probe))
         try:
             running.start()
         except StartFailed as error:
@@ -96,10 +111,19 @@ def _run(image: EngineImage, request: GpuRequest | None, options: ProbeOptions, 
     return read_report(written, log, f"{ending}, with no report", surely_started=True)
 
 
-def _host_configuration(image: EngineImage, request: GpuRequest | None) -> dict[str, Any]:
+def _originals(image: EngineImage, options: ProbeOptions) -> Mapping[str, Path]:
+    """The user's folders to mount. An engine on another machine does not have them."""
+    is_here = image.engine.endpoint.host.startswith("unix:")
+    return options.project.originals if options.project and is_here else {}
+
+
+def _host_configuration(image: EngineImage, request: GpuRequest | None, options: ProbeOptions) -> dict[str, Any]:
     host: dict[str, Any] = {"network_mode": "none", "shm_size": 1 << 30}
     if request:
         host |= request.host_configuration
+        host["security_opt"] = security_options(image.engine)
+    if originals := _originals(image, options):
+        host["mounts"] = [Mount(place, str(folder), type="bind", read_only=True) for place, folder in originals.items()]
         host["security_opt"] = security_options(image.engine)
     if Identity.of(image.labels).is_envbuilds:  # only these promise to work on a read-only root
         host["tmpfs"] = {"/tmp": "rw,exec,mode=1777"}

@@ -23,7 +23,7 @@ def validate_python(typed: str, options: ProbeOptions) -> Report:
         raise InputError(f"{typed} is not a Python", fix)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        fill_exchange(folder, with_probe=False)  # this host has it where envbuild is installed
+        fill_exchange(folder, options, with_probe=False)  # this host has it where envbuild is installed
         expected = folder / "expected.json"
         expected.write_text(json.dumps({"container": False}))
         done = run_program([python, PROBE, f"--expect={expected}", *options.arguments(report_path(folder))])

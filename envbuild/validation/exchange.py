@@ -6,24 +6,28 @@ from envbuild.common import layout
 from envbuild.common.errors import HostError
 from envbuild.common.shipped import probe_files
 from envbuild.probe.outcomes import last_lines
+from envbuild.probe.scripts.project import ARCHIVE_VARIABLE
 from envbuild.validation.options import ProbeOptions
 from envbuild.validation.report import Report, parse_report, probe_failure
 
 _REPORT = "out/report.json"
+_PROJECT = "out/project.tar"
 _LAUNCHER = "probe/launch.sh"
 # Starts the image's own probe, or else the one that its first argument names.
 _EITHER_PROBE = f'probe=$1; shift; [ -x {layout.VALIDATOR} ] && exec {layout.VALIDATOR} "$@"; exec sh "$probe" "$@"'
 
 
-def exchange_files(*, with_probe: bool) -> dict[str, bytes]:
+def exchange_files(options: ProbeOptions, *, with_probe: bool) -> dict[str, bytes]:
     """What the folder must hold before the probe starts, by the paths in it."""
     files = {"out/.keep": b""}
+    if options.project:
+        files[_PROJECT] = options.project.archive
     return files | probe_files() if with_probe else files
 
 
-def fill_exchange(folder: Path, *, with_probe: bool) -> None:
+def fill_exchange(folder: Path, options: ProbeOptions, *, with_probe: bool) -> None:
     """The same, for a folder of this host."""
-    for name, content in exchange_files(with_probe=with_probe).items():
+    for name, content in exchange_files(options, with_probe=with_probe).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
 
@@ -44,6 +48,8 @@ def probe_command(folder: PurePath, options: ProbeOptions, *, has_own_probe: boo
         launcher = [layout.VALIDATOR]
     else:
         launcher = ["/bin/sh", str(folder / _LAUNCHER)]
+    if options.project:
+        launcher = ["/usr/bin/env", f"{ARCHIVE_VARIABLE}={folder / _PROJECT}", *launcher]
     return [*launcher, *options.arguments(report_path(folder))]
 
 

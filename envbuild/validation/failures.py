@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from envbuild.probe.checks.steps import ACROSS_CARDS, ON_EACH_CARD
+from envbuild.probe.checks.steps import ACROSS_CARDS, OF_THE_PROJECT, ON_EACH_CARD
 from envbuild.validation.report import Check, Report, Status, Verdict
 
 _CHECKS_SHOWN = 3
@@ -34,6 +34,15 @@ def open_failures(reports: Iterable[Report]) -> list[Report]:
     return list(failures.values())
 
 
+def failures_of_the_image(reports: Iterable[Report]) -> list[Report]:
+    """The open failures, without those that only a project's code had. That code is not in the image."""
+    return [
+        failure
+        for failure in open_failures(reports)
+        if not all(check.name.startswith(OF_THE_PROJECT) for check in failure.failed_checks)
+    ]
+
+
 def with_retests(report: Report, earlier: Iterable[Report]) -> Report:
     """Mark a run that has just ended with those of the earlier failures that it has answered."""
     answered = {failure.identity for failure in earlier if failure.has_failed and _answers(report, failure)}
@@ -46,6 +55,10 @@ def _answers(report: Report, failure: Report) -> bool:
         return False
     held = _on_cards(report, filter(_has_held, report.checks))
     for check in _on_cards(failure, failure.failed_checks):
+        if check.name.startswith(OF_THE_PROJECT):  # the code may have been repaired since, on any host
+            if not report.facts.get("had_project"):
+                return False
+            continue
         if check not in held and check.name != "probe":  # that one has held if there is a report at all
             return False
         if not check.card and not _ran_alike(report, failure):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from envbuild.engine.gpus import GpuSelection
+from envbuild.validation.project import ProjectFiles
 from envbuild.validation.report import Report
 
 _EMULATION_SLOWS = 10
@@ -10,10 +11,14 @@ _EMULATION_SLOWS = 10
 
 @dataclass(frozen=True)
 class ProbeOptions:
-    """`gpus` is None to run without any. `timeout` is the seconds that one check may take."""
+    """`gpus` is None to run without any. `timeout` is the seconds that one check may take.
+
+    Without the `project`, the probe says that it could not check the user's own code.
+    """
 
     gpus: GpuSelection | None
     timeout: int
+    project: ProjectFiles | None = None
 
     def arguments(self, report_path: str) -> list[str]:
         arguments = ["--report", report_path, "--timeout", str(self.timeout)]

@@ -28,7 +28,7 @@ _JOB_MINUTES = "30"
 
 def _prepare_probe(folder: Path, options: ProbeOptions) -> list[str]:
     """Put a probe in the folder, and return the command. A SIF's record does not say whether it has its own."""
-    fill_exchange(folder, with_probe=True)
+    fill_exchange(folder, options, with_probe=True)
     return probe_command(folder, options, has_own_probe=None)
 
 
@@ -62,13 +62,23 @@ def _run(sif: Sif, runtime: str, options: ProbeOptions, progress: Progress) -> R
     progress.step(f"validating {display_path(sif.path)}")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        command += ["--bind", name, "--pwd", name]
+        command += ["--bind", name, "--pwd", name, *_around_the_project(options, folder)]
         inside = [str(sif.path), *_prepare_probe(folder, options)]
         done = run_program([*command, *inside], folder=folder, env=env)
         if "squashfuse" in done.stderr and not written_in(folder):
             # A CI runner with no privileges has no /dev/fuse to mount with. Unpacking is slower, but needs nothing.
             done = run_program([*command, "--unsquash", *inside], folder=folder, env=env)
         return options.with_host_devices(_read_report(folder, done.stdout + done.stderr, sif))
+
+
+def _around_the_project(options: ProbeOptions, folder: Path) -> list[str]:
+    """The user's code gets no folder of this host to write in, where Apptainer would share /tmp and the site's."""
+    if options.project is None:
+        return []
+    (folder / "work").mkdir()
+    originals = [f"{source}:{place}:ro" for place, source in options.project.originals.items()]
+    plain = [bind for bind in originals if bind.count(":") == 2 and "," not in bind]  # --bind has no way to quote
+    return ["--contain", f"--workdir={folder / 'work'}", *(f"--bind={bind}" for bind in plain)]
 
 
 def validate_on_slurm(

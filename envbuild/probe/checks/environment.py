@@ -1,4 +1,4 @@
-"""Checks of what surrounds torch: PATH, the compiler, other users and the team's scripts."""
+"""Checks of what surrounds torch: PATH, the compiler and other users."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import sysconfig
 import tempfile
 
 from ..architectures import release
-from ..outcomes import NO_GPU, CheckContext, Failure, NotApplicable, last_lines, require
+from ..outcomes import CheckContext, Failure, NotApplicable, last_lines
 from ..processes import run
 
 _UNKNOWN_UID = 54321
@@ -21,7 +21,6 @@ cache = os.path.expanduser("~/.cache")
 os.makedirs(cache, exist_ok=True)
 tempfile.TemporaryFile(dir=cache).close()
 """
-_SKIP_STATUS = 77
 _WHICH_TORCH = "import importlib.util as u, sys; s = u.find_spec('torch'); print(sys.version, s and s.origin)"
 
 
@@ -83,24 +82,3 @@ def check_any_user(context: CheckContext) -> str:
     if os.statvfs("/").f_flag & os.ST_RDONLY:
         return f"works for {who}, on a read-only root"
     return f"works for {who}"
-
-
-def check_script(context: CheckContext, path: str) -> str:
-    """One of the profile's `checks` scripts exits 0. It is skipped if it exits 77, or needs a GPU that is hidden."""
-    with tempfile.TemporaryDirectory() as folder:
-        # Unbuffered, so that what it printed comes before the error that ended it.
-        status, output = run([sys.executable, "-u", path], cwd=folder)
-    if status == _SKIP_STATUS:
-        raise NotApplicable(last_lines(output, 1) or "the script skipped itself")
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") == ""
-    if status == 1 and hidden and NO_GPU.match(_final_exception(output)):
-        raise NotApplicable(f"it needs a GPU: {_final_exception(output)}")
-    require(status == 0, f"exit status {status}: {last_lines(output)}")
-    return last_lines(output, 1) or "exit status 0"
-
-
-def _final_exception(output: str) -> str:
-    """The line that names the exception of the last traceback, or ""."""
-    _, found, traceback = output.rpartition("Traceback (most recent call last):\n")
-    lines = [line for line in traceback.splitlines() if line and not line[0].isspace()]
-    return lines[0] if found and lines else ""

@@ -11,14 +11,17 @@ import shutil
 from dataclasses import replace
 from typing import Callable
 
-from ..fixes import Fix, add, advice, detail_of
-from ..outcomes import CheckContext, Json, host_remedy
+from ..fixes import Finding, Fix, add, advice, detail_of
+from ..outcomes import CheckContext, Json, last_lines
 from ..packages.audit import Audit
-from ..packages.diagnosis import ImportDiagnosis, absent_module, summary, wants_a_gpu, withheld_by_validation
-from ..packages.findings import PackageFinding, few
+from ..packages.commands import commands_of
+from ..packages.diagnosis import ImportDiagnosis, summary
+from ..packages.excuses import only_adds_a_package, optional_need, reason_to_wait
+from ..packages.findings import few
 from ..packages.imports import Attempt, Importer
 from ..packages.installed import Distribution, canonical, distributions, with_dependencies
-from ..packages.modules import is_main, top_level_modules
+from ..packages.modules import top_level_modules
+from ..packages.nvidia_extras import unmet_extras
 from ..packages.overlaps import Overlap, find_overlaps
 from ..packages.programs import fix_for_program
 from .conda import conda_distributions
@@ -38,7 +41,6 @@ class PackageChecks:
     def __init__(self, context: CheckContext, cards: str, timeout: float, record: Callable[..., None]) -> None:
         self.context = context
         self.cards = cards
-        self.timeout = timeout
         self.record = record
         self.installed = distributions()
         self.audit = Audit(self.context, self.installed)
@@ -47,9 +49,14 @@ class PackageChecks:
         self.skips = context.expected.get("skip_imports", [])
         self.modules = {name: top_level_modules(package) for name, package in self.installed.items()}
         self.fixes_given: set[Fix] = set()
+        self.working: list[Distribution] = []  # the requested packages that import
+        # Where there is no driver, nothing needs hiding, and a module that hides the cards itself can be seen.
+        self.importer = Importer(cards if self.audit.loader.by_name("libcuda.so.1") else None, timeout)
 
     def run(self) -> None:
         self._check_imports()
+        if self.context.built_by_envbuild:  # any other may be this host's own Python, where a program can do harm
+            self._check_commands()
         self._check_binaries()
         self._check_overlaps()
         self._check_programs()
@@ -82,10 +89,7 @@ class PackageChecks:
             if not self._is_skipped(package)
         }
         added = [module for module in self.context.expected.get("imports", ()) if module not in self.skips]
-        # Where there is no driver, nothing needs hiding, and a module that hides the cards itself can be seen.
-        visible = self.cards if self.audit.loader.by_name("libcuda.so.1") else None
-        importer = Importer(visible, self.timeout)
-        attempts = importer.attempts([*(module for modules in wanted.values() for module in modules), *added])
+        attempts = self.importer.attempts([*(module for modules in wanted.values() for module in modules), *added])
         for package in packages:
             check = f"import:{package.name}"
             if package.name not in wanted:
@@ -110,15 +114,16 @@ class PackageChecks:
     def _judge(self, check: str, attempts: list[Attempt], package: Distribution | None) -> None:
         """Record one line for the imports of one package, or for one entry of `imports`."""
         imported = [attempt.module for attempt in attempts if not attempt.failed]
-        main_works = package and any(is_main(module.partition(".")[0], package) for module in imported)
         findings, postponed, notes = [], [], []
         for attempt in attempts:
+            reason = reason_to_wait(attempt, has_gpu=bool(self.cards)) if attempt.failed else ""
             if not attempt.failed:
                 findings.append(self.diagnosis.turned_off(attempt, package, has_gpu=bool(self.cards)))
-            elif self._reason_to_wait(attempt):
-                postponed.append(f"{self._reason_to_wait(attempt)}: {summary(attempt)}")
-            elif main_works and absent_module(attempt):  # a side module, for users who have that other package
-                notes.append(f"{attempt.module} also needs {absent_module(attempt)}")
+                findings += [self._unless_optional(late, f"loading {late.module}", package) for late in attempt.late]
+            elif reason:
+                postponed.append(f"{reason}: {summary(attempt)}")
+            elif package and optional_need(attempt, package, imported):
+                notes.append(f"{attempt.module} also needs {optional_need(attempt, package, imported)}")
             else:
                 findings.append(self.diagnosis.failure(attempt, package))
         found = [finding for finding in findings if finding]
@@ -127,22 +132,44 @@ class PackageChecks:
         elif postponed:
             self.record(check, "skip", postponed[0])
         else:
+            self.working.extend([package] if package else [])
             version = f"{package.version}; " if package else ""
             self.record(check, "pass", "; ".join([f"{version}imported {few(imported)}", *notes]))
 
-    def _reason_to_wait(self, attempt: Attempt) -> str:
-        """Why a failed import says nothing about the image, or "" if it does."""
-        if not self.cards and wants_a_gpu(attempt):
-            return "waiting for a GPU"
-        if self.cards and host_remedy(attempt.messages):
-            return host_remedy(attempt.messages)
-        withheld = withheld_by_validation(attempt)
-        return f"it needs {withheld}, which validation does not give" if withheld else ""
+    def _unless_optional(self, attempt: Attempt, what: str, package: Distribution | None) -> Finding | None:
+        """The finding for one part of a package, unless that only lacks a package which it may do without."""
+        if not attempt.errors or reason_to_wait(attempt, has_gpu=bool(self.cards)):
+            return None
+        error = attempt.errors[0]
+        problem = f"{what} fails with {error['type']}: {last_lines(error['message'], 2)[:300].rstrip('.')}"
+        finding = self.diagnosis.of_errors(problem, attempt.errors, attempt.output, package)
+        return None if only_adds_a_package(finding) else finding
+
+    def _check_commands(self) -> None:
+        """Start the console scripts of the packages that import. Only a main one can fail the image."""
+        commands = {package: commands_of(package) for package in self.working}
+        # The user's own may know no --help, and start a training run.
+        own = self.context.expected.get("local", ())
+        only_loaded = [command for package in commands if package.name in own for command in commands[package]]
+        attempts = self.importer.started([command for each in commands.values() for command in each], only_loaded)
+        for package in filter(commands.get, commands):
+            findings = []
+            for command in commands[package]:
+                finding = self._unless_optional(attempts[command], f"starting `{command.name}`", package)
+                findings += [replace(finding, breaks=command.is_main)] if finding else []
+            check = f"command:{package.name}"
+            started = [command.name for command in commands[package] if not attempts[command].errors]
+            if findings:
+                self._report(check, findings[:1], package.name, is_requested=True)
+            elif started:
+                self.record(check, "pass", f"{'loaded' if package.name in own else 'started'} {few(started)}")
+            else:
+                self.record(check, "skip", "its commands need an optional package, a GPU or the network")
 
     def _check_binaries(self) -> None:
         troubled = []
         for name, package in sorted(self.installed.items()):
-            findings = [] if self._is_skipped(package) else self.audit.findings(package)
+            findings = [] if self._is_skipped(package) else self._audit(package)
             if findings:
                 troubled.append(name)
             # An import that failed for this very reason has said it all.
@@ -156,6 +183,17 @@ class PackageChecks:
             self.record("binaries", "pass", detail)
         else:
             self.record("binaries", "skip", f"no{others} package has a shared library")
+
+    def _audit(self, package: Distribution) -> list[Finding]:
+        findings = self.audit.findings(package)
+        # The extras of a package with no CUDA code are there for another, which may be absent.
+        if (
+            not any(finding.breaks for finding in findings)
+            and package.name != "torch"
+            and self.audit.uses_cuda(package)
+        ):
+            findings += filter(None, [unmet_extras(package, self.context.facts)])
+        return findings
 
     def _check_overlaps(self) -> None:
         overlaps = find_overlaps(self.installed.values())
@@ -180,7 +218,7 @@ class PackageChecks:
             problem += f". {spare.name} has replaced its binaries, so {kept.name} cannot use a GPU"
         # An override whose marker never holds takes a package out, whoever asks for it.
         fix = add("overrides", f'{spare.name} ; sys_platform == "never"')
-        finding = PackageFinding(problem, replace(fix, reason=f"which leaves {spare.name} out"), breaks=bool(loses_gpu))
+        finding = Finding(problem, replace(fix, reason=f"which leaves {spare.name} out"), breaks=bool(loses_gpu))
         is_requested = kept.name in self.requested and not self._is_skipped(kept)
         self._report(f"files:{kept.name}+{spare.name}", [finding], kept.name, is_requested=is_requested)
 
@@ -195,10 +233,10 @@ class PackageChecks:
             if found:
                 self.record(check, "pass", f"it has {found}")
             else:
-                finding = PackageFinding(need["problem"], _fix_for_need(need), breaks=True)
+                finding = Finding(need["problem"], _fix_for_need(need), breaks=True)
                 self._report(check, [finding], package.name, is_requested=package.name in self.requested)
 
-    def _report(self, check: str, findings: list[PackageFinding], subject: str, *, is_requested: bool) -> None:
+    def _report(self, check: str, findings: list[Finding], subject: str, *, is_requested: bool) -> None:
         """Record findings as one line. `subject` is the name that `skip_imports` would take."""
         fails = self.context.built_by_envbuild and is_requested and any(finding.breaks for finding in findings)
         if fails:

@@ -6,7 +6,6 @@ them: they load torch, which may crash.
 
 from __future__ import annotations
 
-import os
 from typing import NamedTuple
 
 from ..outcomes import COMPILE_REMEDY, NCCL_REMEDY, Json
@@ -50,6 +49,14 @@ WITHOUT_TORCH = [
     CheckStep("requirements", "locked.check_requirements"),
     CheckStep("compiler", "environment.check_compiler"),
 ]
+# These come last in their process, since they load packages that the other checks must not meet.
+_FIRST_USE = [
+    CheckStep("images", "first_use.check_images"),
+    CheckStep("audio", "first_use.check_audio"),
+    CheckStep("video", "first_use.check_video"),
+    CheckStep("extension-loader", "first_use.check_extension_loader"),
+    CheckStep("tensorboard", "first_use.check_tensorboard"),
+]
 NVRTC = CheckStep("nvrtc", "nvrtc.check_nvrtc")
 DRIVER = CheckStep("gpu", "driver.check_driver", is_quick=True)
 DRIVER_LINK = CheckStep("driver-link", "driver.check_driver_link", is_quick=True)
@@ -70,6 +77,8 @@ ACROSS_CARDS = [
     CheckStep("set-device", "cards.check_set_device"),
     CheckStep("nccl", "cards.check_nccl", host_remedy=NCCL_REMEDY),
 ]
+# How the names start of the checks that judge the user's folder together with the image. own_code.py has those.
+OF_THE_PROJECT = ("script:", "run:")
 
 
 def static_steps(expected: Json) -> list[CheckStep]:
@@ -86,10 +95,4 @@ def static_steps(expected: Json) -> list[CheckStep]:
         steps.append(CheckStep("start", "start.check_start"))
     if expected.get("container", True):
         steps.append(CheckStep("any-user", "environment.check_any_user"))
-    return steps
-
-
-def script_steps(expected: Json) -> list[CheckStep]:
-    """The profile's `checks` scripts."""
-    paths = expected.get("checks", [])
-    return [CheckStep(f"check:{os.path.basename(path)}", "environment.check_script", (path,)) for path in paths]
+    return steps + _FIRST_USE

@@ -8,7 +8,7 @@ import platform
 import sys
 from typing import Any
 
-from ..architectures import from_flags, missed_targets, release
+from ..architectures import cudnn_release, from_flags, missed_targets, release
 from ..outcomes import CheckContext, CheckWarning, Failure, NotApplicable, require
 from .libraries import shadowing_hint
 
@@ -62,9 +62,7 @@ def check_cudnn(context: CheckContext) -> str:
         raise Failure(f"{error}{shadowing_hint()}") from error
     require(found, "cuDNN does not load")
     context.facts["cudnn"] = found
-    # 8902 is 8.9.2. From cuDNN 9 on there is one more digit: 90100 is 9.1.0.
-    major, rest = divmod(found, 10000 if found >= 90000 else 1000)
-    dotted = f"{major}.{rest // 100}.{rest % 100}"
+    dotted = ".".join(map(str, cudnn_release(found)))
     listed = context.expected.get("cudnn")
     if listed and release(listed)[:2] != release(dotted)[:2]:
         raise CheckWarning(f"{found} ({dotted}) loads, but the catalog lists {listed} for this build")

@@ -1,6 +1,7 @@
-"""Imports one module, and writes what happened to a file as JSON. It runs as a script, in a process of its own.
+"""Imports one module, or starts one console script, and writes what happened to a file as JSON.
 
-It imports next to nothing beforehand, so that the module meets the same Python as under `python -c`.
+It runs as a script, in a process of its own. It imports next to nothing beforehand, so that the module meets the same
+Python as under `python -c`.
 """
 
 from __future__ import annotations
@@ -9,21 +10,25 @@ import os
 import sys
 
 _CARDS = "CUDA_VISIBLE_DEVICES"
+# The first word of an order that is about a console script: whether it is also started, or only loaded.
+START, LOAD = "--start", "--load"
+_SECONDS_FOR_HELP = 10
 
 
-def _describe(error: BaseException) -> list[dict[str, object]]:
+def describe(error: BaseException) -> list[dict[str, object]]:
     """The exception and those that led to it, the last one first."""
     import traceback
 
     chain: list[dict[str, object]] = []
     current: BaseException | None = error
     while current is not None and len(chain) < 10:
+        frames = [frame.f_code for frame, _ in traceback.walk_tb(current.__traceback__)]
         chain.append(
             {
                 "type": type(current).__name__,
                 "message": str(current),
                 "module": getattr(current, "name", None) if isinstance(current, ImportError) else None,
-                "files": [frame.f_code.co_filename for frame, _ in traceback.walk_tb(current.__traceback__)],
+                "files": [code.co_filename for code in frames],
             }
         )
         current = current.__cause__ or current.__context__
@@ -43,18 +48,88 @@ def _what_is_off(name: str, cards_before: str | None) -> str:
     return ""
 
 
-def main() -> None:
-    result_path, *names = sys.argv[1:]
-    del sys.argv[1:]  # some modules parse the arguments
-    sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(os.path.realpath(__file__))]
+def _late_classes(name: str) -> list[str]:
+    """The classes that a package offers, but imports only when they are first used.
+
+    There may be thousands. Its main ones are those with a file of their own at its top, as Trainer has trainer.py.
+    """
+    names = vars(sys.modules[name]) if name in sys.modules else {}
+    offered = names.get("__all__")
+    if not isinstance(offered, (list, tuple)) or not isinstance(names.get("__file__"), str):
+        return []
+    files = {file.replace("_", "") for file in os.listdir(os.path.dirname(names["__file__"]))}
+    late = [one for one in offered if isinstance(one, str) and one[:1].isupper() and one not in names]
+    return sorted(one for one in late if f"{one.lower()}.py" in files)
+
+
+def _import(names: list[str]) -> dict[str, object]:
     cards_before = os.environ.get(_CARDS)
-    result: dict[str, object]
     try:
         for name in names:
             __import__(name)
-        result = {"off": _what_is_off(names[-1], cards_before)}
+        off = _what_is_off(names[-1], cards_before)
     except BaseException as error:
-        result = {"errors": _describe(error)}
+        return {"errors": describe(error)}
+    late = {}
+    for name in [] if off else _late_classes(names[-1]):
+        try:
+            getattr(sys.modules[names[-1]], name)
+        except BaseException as error:
+            late[name] = describe(error)
+    return {"off": off, "late": late}
+
+
+def _cut_off_the_network() -> None:
+    """An engine has done so already, but Apptainer shares the host's network."""
+    import errno
+    import socket
+
+    def refuse(*arguments: object, **options: object) -> None:
+        raise OSError(errno.ENETUNREACH, os.strerror(errno.ENETUNREACH))
+
+    for method in ("connect", "connect_ex", "sendto", "listen"):
+        setattr(socket.socket, method, refuse)
+    vars(socket).update(getaddrinfo=refuse, gethostbyname=refuse)
+
+
+def _is_from_an_import(error: BaseException) -> bool:
+    import traceback
+
+    in_a_module = any(frame.f_code.co_name == "<module>" for frame, _ in traceback.walk_tb(error.__traceback__))
+    return in_a_module or isinstance(error, ImportError)
+
+
+def _start(mode: str, command: str, target: str) -> dict[str, object]:
+    """Do what the console script does, with --help. Only a failed import counts: not every program knows that flag."""
+    import importlib
+    import signal
+
+    _cut_off_the_network()
+    sys.argv[:] = [command, "--help"]
+    module, _, attributes = target.partition(":")
+    try:
+        function = importlib.import_module(module)
+        for name in filter(None, attributes.split(".")):
+            function = getattr(function, name)
+    except SystemExit:
+        return {}
+    except BaseException as error:
+        return {"errors": describe(error)}
+    if mode == START and callable(function):
+        signal.alarm(_SECONDS_FOR_HELP)  # it ends a program that goes to work instead
+        try:
+            function()
+        except BaseException as error:
+            if _is_from_an_import(error) and not isinstance(error, SystemExit):
+                return {"errors": describe(error)}
+    return {}
+
+
+def main() -> None:
+    result_path, *order = sys.argv[1:]
+    del sys.argv[1:]  # some modules parse the arguments
+    sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(os.path.realpath(__file__))]
+    result = _start(*order) if order[0] in (START, LOAD) else _import(order)
     import json
 
     with open(result_path, "w") as stream:

@@ -5,25 +5,24 @@ from __future__ import annotations
 import json
 import os
 import re
-import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from typing import Iterable, NamedTuple
 
-from .. import processes
 from ..outcomes import Json
+from ..processes import Runner
+from .commands import Command
+from .import_one import LOAD, START
 
 _SCRIPT = os.path.join(os.path.dirname(__file__), "import_one.py")
-_MOST_AT_ONCE = 4  # each may take a gigabyte of memory
-_OUTPUT_BYTES = 20_000
 _TORCH_NOT_LOADED = re.compile(r"lib(c10|torch)\w*\.so: cannot open")
 
 
 class Attempt(NamedTuple):
     """How one import went. `errors` has its exceptions, the last one first, as import_one.py describes them.
 
-    `death` says how its process ended if that gave no result. `off` is what the module turned off, if it imported.
+    `death` says how its process ended if that gave no result. `off` is what the module turned off, if it imported,
+    and `late` has an attempt for each of its classes that then did not load.
     """
 
     module: str
@@ -31,6 +30,7 @@ class Attempt(NamedTuple):
     errors: list[Json]
     death: str = ""
     off: str = ""
+    late: tuple[Attempt, ...] = ()
 
     @property
     def failed(self) -> bool:
@@ -46,52 +46,33 @@ class Importer:
     """`visible` is the imports' CUDA_VISIBLE_DEVICES, or None to leave it alone."""
 
     def __init__(self, visible: str | None, timeout: float) -> None:
-        self.timeout = timeout
-        self.env = dict(processes.environment_for(visible), PYTHONFAULTHANDLER="1")
-        self.running: set[subprocess.Popen[bytes]] = set()
-        self.is_stopping = False
+        self.runner = Runner(visible, timeout)
 
     def attempts(self, modules: Iterable[str]) -> dict[str, Attempt]:
-        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE)) as pool:
-            try:
-                return {attempt.module: attempt for attempt in pool.map(self._attempt, dict.fromkeys(modules))}
-            finally:  # the probe may have been told to stop
-                self.is_stopping = True
-                for process in list(self.running):
-                    processes.kill(process)
+        return {attempt.module: attempt for attempt in self.runner.each(self._attempt, dict.fromkeys(modules))}
+
+    def started(self, commands: list[Command], only_loaded: list[Command]) -> dict[Command, Attempt]:
+        """Start each console script with --help, unless it is to be `only_loaded`."""
+
+        def start(command: Command) -> Attempt:
+            mode = LOAD if command in only_loaded else START
+            return self._run(command.target.partition(":")[0], [mode, command.name, command.target])
+
+        return dict(zip(commands, self.runner.each(start, commands)))
 
     def _attempt(self, module: str) -> Attempt:
-        if self.is_stopping:
-            return Attempt(module, "", [], death="was stopped")
-        attempt = self._run([module])
+        attempt = self._run(module, [module])
         if _TORCH_NOT_LOADED.search(attempt.messages):  # torch's extensions count on being imported after it
-            return self._run(["torch", module])
+            return self._run(module, ["torch", module])
         return attempt
 
-    def _run(self, modules: list[str]) -> Attempt:
-        module = modules[-1]
-        with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
+    def _run(self, module: str, order: list[str]) -> Attempt:
+        with tempfile.TemporaryDirectory() as folder:
             result_path = os.path.join(folder, "result.json")
-            command = [sys.executable, _SCRIPT, result_path, *modules]
-            process = processes.start(command, log, cwd=folder, env=self._with_writable_home(folder))
-            self.running.add(process)
-            try:
-                status = process.wait(self.timeout)
-            except subprocess.TimeoutExpired:
-                return Attempt(module, "", [], death=f"gave no answer after {self.timeout:g} s")
-            finally:
-                processes.kill(process)
-                self.running.discard(process)
-            log.seek(max(0, log.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
-            output = log.read().decode(errors="replace")
-            if status or not os.path.exists(result_path):
-                return Attempt(module, output, [], death=processes.describe_death(status, output))
+            ended = self.runner.run([sys.executable, _SCRIPT, result_path, *order], folder)
+            if ended.status != 0 or not os.path.exists(result_path):
+                return Attempt(module, ended.output, [], death=ended.death)
             with open(result_path) as stream:
                 result = json.load(stream)
-        return Attempt(module, output, result.get("errors", []), off=result.get("off", ""))
-
-    def _with_writable_home(self, folder: str) -> dict[str, str]:
-        """Many modules make a cache when they are imported, and validation may have no home to write in."""
-        if os.access(os.path.expanduser("~"), os.W_OK):
-            return self.env
-        return dict(self.env, HOME=folder)
+        late = tuple(Attempt(f"{module}.{name}", "", errors) for name, errors in result.get("late", {}).items())
+        return Attempt(module, ended.output, result.get("errors", []), off=result.get("off", ""), late=late)

@@ -10,6 +10,7 @@ import sys
 
 from .. import output
 from ..outcomes import exit_status
+from ..scripts import read_one
 from . import worker
 from .suite import run_suite
 
@@ -27,7 +28,10 @@ def main() -> int:
     parser.add_argument("--expect", metavar="FILE", help="what the image should hold")
     parser.add_argument("--timeout", type=float, default=300, metavar="SECONDS", help="the limit for each check")
     parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--read", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if options.read:
+        read_one.serve(*options.read)
     if options.worker:
         worker.serve(options.worker[0], int(options.worker[1]))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that the worker is stopped too

@@ -9,6 +9,7 @@ import time
 from ..architectures import kernels_for
 from ..checks import steps
 from ..checks.every_package import PackageChecks
+from ..checks.own_code import OwnCodeChecks
 from ..checks.steps import CheckStep
 from ..outcomes import CheckContext, Json, verdict_of
 from .supervisor import Supervisor
@@ -43,7 +44,7 @@ def run_suite(expected: Json, gpu: bool, quick: bool, timeout: float) -> Json:
     if supervisor.facts.get("cuda") and not quick:
         _package_checks(supervisor, validated)
     if "torch" in supervisor.facts and not quick:
-        _scripts(supervisor, validated)
+        _own_code(supervisor, validated)
     # A job needs every card that it was given.
     kernels_ran = bool(validated) and (not quick or len(validated) == len(cards))
     return {
@@ -122,8 +123,12 @@ def _package_checks(supervisor: Supervisor, cards: list[Json]) -> None:
         supervisor.record("imports", status, f"the packages could not be judged: {type(error).__name__}: {error}")
 
 
-def _scripts(supervisor: Supervisor, cards: list[Json]) -> None:
-    """Run the profile's `checks` scripts, on those cards that every extension has kernels for."""
+def _own_code(supervisor: Supervisor, cards: list[Json]) -> None:
+    """Run the user's own code, on those cards that every extension has kernels for."""
     extensions = supervisor.facts.get("extensions", {}).values()
     cards = [card for card in cards if all(kernels_for(kernels, card["capability"]) for kernels in extensions)]
-    supervisor.run(steps.script_steps(supervisor.expected), _visible(cards))
+    context = CheckContext(supervisor.expected, supervisor.facts)
+    try:
+        OwnCodeChecks(context, _visible(cards), supervisor.timeout, supervisor.record).run()
+    except Exception as error:
+        supervisor.record("own-code", "fail", f"your code could not be judged: {type(error).__name__}: {error}")

@@ -17,8 +17,6 @@ from ..fixes import Finding
 from ..outcomes import LINK_REMEDY, Json
 from .worker import ends_its_worker
 
-_PROBE = os.path.dirname(os.path.dirname(__file__))
-
 
 class Supervisor:
     """Runs steps, and collects their results in `checks` and what they found out in `facts`."""
@@ -59,7 +57,7 @@ class Supervisor:
     def _worker(self, steps: list[CheckStep], visible: str | None, card: Json | None) -> Generator[Json, None, None]:
         """Yield results from one worker process. It ends early after a crash, a hang, or trouble on a card."""
         env = processes.environment_for(visible)
-        env.pop("PYTHONOPTIMIZE", None)  # it would turn off the assertions of torch and of the `checks` scripts
+        env.pop("PYTHONOPTIMIZE", None)  # it would turn off the assertions of torch
         order = {
             "expected": self.expected,
             "facts": self.facts,
@@ -70,7 +68,7 @@ class Supervisor:
         with tempfile.NamedTemporaryFile("w") as orders, tempfile.TemporaryFile() as log, open(reader, "rb", 0) as pipe:
             json.dump(order, orders)
             orders.flush()
-            command = [sys.executable, _PROBE, "--worker", orders.name, str(writer)]
+            command = [sys.executable, processes.PROBE, "--worker", orders.name, str(writer)]
             process = processes.start(command, log, env=env, pass_fds=[writer])
             os.close(writer)
             try:

@@ -126,3 +126,45 @@ def test_a_program_that_the_catalog_lists_is_looked_for(environment):
     need = {"package": "trainer", "problem": "it needs one", "fix": "add it"}
     assert environment.alarms(needs=[{**need, "program": "sh"}]) == {}
     assert environment.alarms(needs=[{**need, "program": "no-such-cc"}])["program:trainer"].startswith("fail")
+
+
+@pytest.mark.parametrize(
+    "side",
+    [
+        "try: import server\nexcept ImportError: raise ImportError('use the extra') from None",
+        "import sys; sys.exit('run: pip install fmt[d]')",
+    ],
+)
+def test_a_side_module_may_word_its_need_itself(environment, side):
+    environment.add("fmt", {"fmt/__init__.py": "", "fmtd/__init__.py": side})
+    assert environment.alarms() == {}
+
+
+def test_where_no_module_has_the_packages_name_its_extras_tell_a_side_module(environment):
+    files = {"core.py": "", "web.py": "import server"}
+    environment.add("with-extra", files, requires=["server; extra == 'web'"])
+    environment.add("without", {"other_core.py": "", "other_web.py": "import server"})
+    assert list(environment.alarms()) == ["import:without"]
+
+
+def test_a_side_module_that_is_broken_still_fails(environment):
+    environment.add("fmt", {"fmt/__init__.py": "", "fmtd/__init__.py": "from fmt import gone"})
+    assert list(environment.alarms()) == ["import:fmt"]
+
+
+LAZY = """
+import importlib
+__all__ = ["Trainer"]
+def __getattr__(name):
+    if name not in __all__: raise AttributeError(name)
+    return importlib.import_module(".trainer", __name__).Trainer
+"""
+
+
+@pytest.mark.parametrize(
+    ("trainer", "alarms"), [("Trainer = 1", []), ("import optional", []), ("from hub import gone", ["import:models"])]
+)
+def test_a_main_class_that_is_loaded_late_is_loaded(environment, trainer, alarms):
+    environment.add("hub", requested=False)
+    environment.add("models", {"models/__init__.py": LAZY, "models/trainer.py": trainer})
+    assert list(environment.alarms()) == alarms

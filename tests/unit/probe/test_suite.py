@@ -58,10 +58,9 @@ def test_the_verdict_follows_from_each_card(monkeypatch, trouble, quick, verdict
 
 
 def test_each_check_is_declared_once():
-    expected = {"extensions": ["a"], "conda": ["b"], "rdma": True, "start": {}, "checks": ["c.py"]}
+    expected = {"extensions": ["a"], "conda": ["b"], "rdma": True, "start": {}}
     alone = [steps.NVRTC, steps.DRIVER, steps.DRIVER_LINK]
     declared = steps.static_steps(expected) + alone + steps.ON_EACH_CARD + steps.ACROSS_CARDS
-    declared += steps.script_steps(expected)
     written = [
         f"{path.stem}.{function}"
         for path in (PROBE / "checks").glob("*.py")

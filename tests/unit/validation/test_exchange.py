@@ -30,11 +30,11 @@ def program(write):
 def test_an_images_own_probe_gets_only_the_arguments_that_every_release_knows():
     command = probe_command(PurePosixPath("/x"), NO_GPU, has_own_probe=True)
     assert command == [layout.VALIDATOR, "--report", "/x/out/report.json", "--timeout", "60", "--no-gpu"]
-    assert list(exchange_files(with_probe=False)) == ["out/.keep"]
+    assert list(exchange_files(NO_GPU, with_probe=False)) == ["out/.keep"]
 
 
 def test_the_probe_that_is_put_in_the_folder_runs_from_there(tmp_path):
-    fill_exchange(tmp_path, with_probe=True)
+    fill_exchange(tmp_path, NO_GPU, with_probe=True)
     subprocess.run([*probe_command(tmp_path, NO_GPU, has_own_probe=False), "--quick"], capture_output=True)
     first = read_report(written_in(tmp_path), "", "ended", surely_started=False).checks[0]
     assert (first.name, first.status) == ("python", "pass")
