@@ -1,6 +1,7 @@
 """Finds the release in which a package lost, or gained, what some code looks for. It reads wheels, and runs nothing."""
 
 import ast
+import re
 import warnings
 import zipfile
 from bisect import bisect_left
@@ -16,7 +17,8 @@ from envbuild.resolve.wheels.releases import Release
 from envbuild.resolve.wheels.selection import pin
 from envbuild.sources.indexes import Sources
 
-_LARGEST_WHEEL = 100_000_000  # about ten are downloaded
+_LARGEST_WHEEL = 100_000_000  # ten or twenty are downloaded
+_MOST_SERIES = 12
 _LARGEST_MODULE = 5_000_000
 
 
@@ -54,7 +56,7 @@ class Boundary:
 
 
 class NeverHad(Exception):
-    """No release that was read has the thing, so the code is wrong."""
+    """No release that was read has the thing, so the code is likely wrong."""
 
 
 def find_boundary(
@@ -87,14 +89,17 @@ def find_boundary(
 
 
 def _first_having(versions: list[Version], has: Callable[[Version], bool]) -> Boundary | None:
-    """The first version lacks it. The steps double until one has it, and a binary search does the rest."""
-    lacking, step = 0, 1
-    while lacking < len(versions) - 1:
-        tried = min(lacking + step, len(versions) - 1)
-        if has(versions[tried]):
+    """The first version lacks it. The steps double until one has it, and a binary search does the rest.
+
+    Those steps may leap over all the releases that had it, so some of each series are tried next.
+    """
+    doubling = [min(2**power - 1, len(versions) - 1) for power in range(1, len(versions).bit_length() + 1)]
+    series = list({version.release[:2]: index for index, version in enumerate(versions)}.values())
+    for tried in (*doubling, *series[:: len(series) // _MOST_SERIES + 1]):
+        if tried and has(versions[tried]):
+            lacking = max(index for index in (0, *doubling) if index < tried)
             first = bisect_left(versions, True, lacking + 1, tried, key=has)
             return Boundary(versions[first], versions[first - 1])
-        lacking, step = tried, step * 2
     return None
 
 
@@ -105,25 +110,24 @@ def _holds(wheel: Path, lacks: Lacks, *, in_its_place: bool) -> bool:
         if module and any(file.startswith((f"{as_a_file}/", f"{as_a_file}.")) for file in archive.namelist()):
             return True
         word = lacks.keyword or lacks.name or lacks.owner
-        for file, tree in _modules_with(word, archive) if word else ():
-            if not in_its_place:
-                scopes: list[ast.AST] = [tree]
-            elif module:
-                scopes = [tree] if file in (f"{module}.py", f"{module}/__init__.py") else []
-            else:
+        for file, source in _sources_with(word, archive) if word else ():
+            is_its_module = file in (f"{module}.py", f"{module}/__init__.py")
+            has_its_owner = lacks.owner and re.search(rf"(class|def) {lacks.owner}\b".encode(), source)
+            tree = _parsed(source) if not in_its_place or is_its_module or has_its_owner else None
+            scopes: list[ast.AST] = [tree] if tree else []
+            if tree and in_its_place and lacks.owner:
                 scopes = [node for node in ast.walk(tree) if _defined_by(node) == lacks.owner]
-            nodes = (node for scope in scopes for node in ast.walk(scope))
-            if any(_provides(node, lacks, is_its_module=in_its_place and bool(module)) for node in nodes):
+            if any(_provides(node, lacks, is_its_module=is_its_module) for scope in scopes for node in ast.walk(scope)):
                 return True
     return False
 
 
-def _modules_with(word: str, archive: zipfile.ZipFile) -> Iterator[tuple[str, ast.Module]]:
+def _sources_with(word: str, archive: zipfile.ZipFile) -> Iterator[tuple[str, bytes]]:
     for member in archive.infolist():
         if member.filename.endswith(".py") and member.file_size < _LARGEST_MODULE and "/tests/" not in member.filename:
             source = archive.read(member)
-            if word.encode() in source and (tree := _parsed(source)):
-                yield member.filename, tree
+            if word.encode() in source:
+                yield member.filename, source
 
 
 def _parsed(source: bytes) -> ast.Module | None:

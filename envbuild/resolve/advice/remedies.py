@@ -146,9 +146,7 @@ class Remedies:
         try:
             is_shown = yield from self._where_it_is(name, lacks)
         except NeverHad:
-            yield advice(
-                f"no release of {name} for this Python has {Lacks.of(lacks)}, so look for a mistake in the code"
-            )
+            yield advice(f"no release of {name} with {Lacks.of(lacks)} was found for this Python: is the name right?")
             return
         if users_day and day and day < users_day:
             yield from self._back_to(user, day, name)
@@ -168,9 +166,7 @@ class Remedies:
         wanted = Lacks.of(lacks)
         boundary = find_boundary(name, installed, self.releases.usable(name), wanted, self.sources)
         if boundary and boundary.having < installed:
-            yield self._limit(
-                name, f"<{_short(boundary.lacking)}", f"since {boundary.having} is the last with {wanted}"
-            )
+            yield self._limit(name, f"<{_short(boundary.lacking)}", f"since {boundary.lacking} dropped {wanted}")
         elif boundary:
             yield self._limit(name, f">={_short(boundary.having)}", f"the first with {wanted}")
         return bool(boundary)

@@ -189,19 +189,22 @@ AFTER = "class Table: ...\nclass Other:\n    def append(self): ...\ndef read(pat
 @pytest.mark.parametrize(
     ("pin", "lacks", "expected"),
     [
-        ("", {"module": "lib", "name": "thing"}, "`constraints: [lib<1.3]`, since 1.2.0 is the last with lib.thing"),
+        ("", {"module": "lib", "name": "thing"}, "`constraints: [lib<1.3]`, since 1.3.0 dropped lib.thing"),
         ("", {"module": "lib.old"}, "`constraints: [lib<1.3]`"),
         ("", {"owner": "Table", "name": "append"}, "`constraints: [lib<1.3]`"),
         ("", {"owner": "read", "keyword": "gamma"}, "`constraints: [lib<1.3]`"),
         ("", {"owner": "read", "positional": "2"}, "`constraints: [lib<1.3]`"),
+        ("", {"module": "lib.brief"}, "`constraints: [lib<1.5]`"),
         ("", {"removed_in": "1.5"}, "`constraints: [lib<1.5]`"),
         ("==1.1.0", {"module": "lib", "name": "added"}, "write `lib>=1.3` for `lib==1.1.0`"),
-        ("", {"module": "lib", "name": "typo"}, "no release of lib for this Python has lib.typo"),
+        ("", {"module": "lib", "name": "typo"}, "no release of lib with lib.typo was found"),
         ("", {"module": "lib", "name": "read"}, "`constraints: [lib<1.9]`, as a first step back"),
     ],
 )
 def test_the_release_that_the_users_code_needs_is_found_in_the_wheels(site, pin, lacks, expected):
     for minor in range(10):
         files = {"lib/__init__.py": BEFORE, "lib/old.py": "thing = 1"} if minor < 3 else {"lib/__init__.py": AFTER}
+        if minor == 4:
+            files["lib/brief.py"] = ""
         site.public.add("lib", f"1.{minor}.0", day=f"{2010 + minor}-01-01", files=files)
     assert expected in fix(site, f"packages: [lib{pin}]", "dependency", dependency="lib", lacks=lacks)
