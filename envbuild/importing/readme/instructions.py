@@ -233,7 +233,7 @@ class _Reader:
             self._add_other(words, line, place)
 
     def _add_install(self, words: list[str], line: Node, place: _Place) -> None:
-        if _ENGLISH.intersection(words):
+        if _ENGLISH.intersection(words) or not "".join(words).isascii():  # prose goes on after the command
             self.result.others.append(line)
             return
         aside = place.aside

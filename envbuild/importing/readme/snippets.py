@@ -33,7 +33,7 @@ class Snippet:
 
 def text_of(path: Path) -> str:
     """Commands are ASCII, so a document in any encoding can be read."""
-    data = head_of(path, limits.TEXT_FILE_BYTES)
+    data = head_of(path, limits.DOCUMENT_BYTES)
     text = data.decode(json.detect_encoding(data), errors="replace")
     return re.sub(r"\r+\n?", "\n", text).translate({0xA0: " ", 0x201C: '"', 0x201D: '"', 0x200B: ""})
 
@@ -75,7 +75,7 @@ class _Markdown:
                 heading_level = int(token.tag[1]) if token.type == "heading_open" else 0
             elif heading_level:
                 self.headings = [one for one in self.headings if one[0] < heading_level]
-                self.headings.append((heading_level, token.content))
+                self.headings.append((heading_level, token.content[:_LONGEST_LEAD]))
                 self.lead = ""
             elif token.type == "inline":
                 yield from self._paragraph(token, start)
@@ -88,14 +88,14 @@ class _Markdown:
 
     def _snippet(self, code: str, start: int, *, is_inline: bool = False) -> Snippet:
         lines = tuple(Node(line, self.path, number) for number, line in enumerate(code.split("\n"), start))
-        headings = (*(text for _, text in self.headings), *self.folded)
+        headings = (*(text for _, text in self.headings), *self.folded[-3:])
         return Snippet(lines, headings, self.lead[-_LONGEST_LEAD:], is_inline)
 
     def _paragraph(self, paragraph: Token, start: int) -> Iterator[Snippet]:
         before, sentence, line = self.lead, "", start
         is_optional = False
         for token in paragraph.children or ():
-            if token.type == "code_inline":
+            if token.type == "code_inline" and re.search(r" |==|\.sh$", token.content):  # a lone word is a name
                 self.lead = _lead(sentence, is_optional) or before
                 yield self._snippet(token.content, line, is_inline=True)
             elif token.type in ("softbreak", "hardbreak"):
@@ -117,7 +117,7 @@ class _Markdown:
             if mark[1] is not None:
                 self.folded.append(re.sub(r"<[^<>]*>", "", mark[1]))
             elif mark[0] == "</details>":
-                self.folded = self.folded[:-1]
+                del self.folded[-1:]
             elif is_code and mark[0].startswith(("</", "```")):
                 is_code = False
                 yield self._snippet(html.unescape(block[code_start : mark.start()]), start)

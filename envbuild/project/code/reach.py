@@ -60,9 +60,9 @@ def reach_of(script: Path, surroundings: Surroundings, *, module: str = "") -> R
     while True:
         walk = _Walk(surroundings, [first_folder, *added])
         walk.follow(script, module)
-        if set(walk.added) <= set(added):
+        if not walk.added:
             return walk.reach
-        added = list(dict.fromkeys([*added, *walk.added]))  # sys.path has grown, so earlier imports may be own ones
+        added += walk.added  # sys.path has grown, so earlier imports may be own ones
 
 
 def module_file(folder: Path, module: str) -> Path | None:
@@ -89,7 +89,11 @@ class _Walk:
             if source.defect:
                 self.reach.obstacles.append(f"{display_path(path)} {source.defect}")
             for change in source.path_changes:
-                self.added += self._folders_of(change, path)
+                new = [
+                    folder for folder in dict.fromkeys(self._folders_of(change, path)) if folder not in self.searched
+                ]
+                self.added += new
+                self.searched += new
             if source.loads_by_name and path.name == "__init__.py":
                 self._add_modules_in(path.parent)
             for statement in source.imports:

@@ -64,14 +64,16 @@ class SourceFile:
 
 def read_source_file(path: Path) -> SourceFile:
     """Never fails: of a file that cannot be parsed, the lines that look like imports count."""
-    source = head_of(path, limits.DOCUMENT_BYTES if path.suffix == ".ipynb" else limits.TEXT_FILE_BYTES)
+    source = head_of(path, limits.DOCUMENT_BYTES)
     if path.suffix == ".ipynb":
         source = "\n".join(re.sub(r"(?m)^(\s*)[!%].*", r"\1pass", cell) for cell in code_cells(source)).encode()
+    if len(source) > limits.TEXT_FILE_BYTES:  # it holds data, whose tree would take gigabytes
+        return _from_lines(source)
     try:
         return _Reader(_parse(source)).result
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        # It may only be newer than this host's Python, or longer than what was read.
-        result = _from_lines(source.decode(json.detect_encoding(source), errors="replace"))
+        # It may only be newer than this host's Python.
+        result = _from_lines(source)
         if _SAYS_PYTHON_2.search(str(error)):
             result.defect = "is written for Python 2"
         elif b"\0" in source or "codec can't decode" in str(error):
@@ -93,7 +95,8 @@ def _parse(source: bytes | str) -> ast.Module:
         return ast.parse(source)
 
 
-def _from_lines(text: str) -> SourceFile:
+def _from_lines(source: bytes) -> SourceFile:
+    text = source.decode(json.detect_encoding(source), errors="replace")
     result = SourceFile(is_script="__main__" in text)
     line, position = 1, 0
     for found in _IMPORT_LINE.finditer(text):

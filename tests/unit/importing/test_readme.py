@@ -41,6 +41,7 @@ def test_an_install_command_is_found_however_it_is_written(repository, name, tex
         "You can pip install stranger at any time.",
         "pip install works best, as we found.",
         "pip install stranger or use the mirror",
+        "```\npip install one \u5373\u53ef stranger\n```",
         "<!-- pip install stranger -->",
         "```dockerfile\npip install stranger\n```",
         "```\n# pip install stranger\n```",
