@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import date
 from typing import Protocol
 
 from envbuild.catalog import COMPANIONS, Catalog
@@ -21,6 +22,9 @@ class Index(Protocol):
         self, requirements: Sequence[Requirement], python: str, glibc: str, machine: str
     ) -> list[Requirement]:
         """Those that could not be installed on this Python, or only by compiling what others get as a wheel."""
+
+    def day_of_oldest_limit(self, requirements: Sequence[Requirement]) -> date | None:
+        """Of those that rule out their newest release: the earliest day on which one's last allowed release came."""
 
     def limits_on_torch(self, requirements: Sequence[Requirement]) -> list[Requirement]:
         """What the releases that these pin require of torch and its companions."""

@@ -1,21 +1,27 @@
-"""Chooses torch, CUDA and Python: from the flags, then from the files, then from the catalog and the index."""
+"""Chooses torch, CUDA and Python: from the flags, then from the files, then by date, the catalog and the index."""
 
 import re
 from dataclasses import replace
+from datetime import date, timedelta
 from pathlib import Path
 
-from envbuild.catalog import COMPANIONS, Catalog
+from envbuild.catalog import COMPANIONS, TORCH_FAMILY, Catalog
 from envbuild.common.errors import InputError
 from envbuild.common.files import display_path
 from envbuild.common.versions import major_minor, numbers
 from envbuild.importing.asking import Index
 from envbuild.importing.found import Found
 from envbuild.plan.choose import Choice, better_than_pypis, builds_to_choose_from, matching_builds, newest_profile
-from envbuild.plan.compatibility import current_gpus_of
+from envbuild.plan.compatibility import OLDEST_PYTHON, current_gpus_of
+from envbuild.plan.dates import python_released, torch_released
 from envbuild.profile.model import Profile
 from envbuild.project.requirements.model import Requirement, admits_python
 
 _KEYS = ("torch", "cuda", "python")
+# What gives way when the files ask for a build that cannot be had, the least first.
+_CONCESSIONS = (("cuda",), ("python",), ("torch",), ("torch", "cuda"), ("cuda", "python"), _KEYS)
+# People, and the wheels of their packages, take about this long to move to a new Python.
+_TIME_TO_ADOPT_A_PYTHON = timedelta(days=365)
 
 
 class Chooser:
@@ -36,21 +42,25 @@ class Chooser:
             packages=tuple(limits),
             constraints=(),
         )
+        # The torch of this day is the best, and the first one after it the next best. With none, the newest is.
+        self.day = draft.as_of_day
+        self.given_up: dict[str, str] = {}  # why the files' word on a key is not followed
 
     def choose(self, source: Path, index: Index | None, requirements: list[Requirement]) -> Profile:
         """A profile with the three versions. `requirements` are those that should have wheels for its Python."""
         self._correct_companions()
-        if not self._builds(self.wanted):
+        if not self._builds(self.wanted) and not self._give_way():
             raise self._no_such_build(source)
         self._follow_hints()
-        builds = self._in_order_of_preference()
-        options = [(choice, python) for choice in builds for python in self._pythons(choice)]
+        builds = self._nearest_in_time(self.day) if self.day else self._in_order_of_preference()
+        limited_on = index.day_of_oldest_limit(requirements) if index else None
+        options = [(choice, python) for choice in builds for python in self._pythons(choice, limited_on)]
         choice, python = options[0]
         lacking: list[Requirement] = []
         if index:
             (choice, python), lacking = self._with_most_wheels(options, index, requirements)
         profile = replace(choice.plan.profile, python=python)
-        self._tell_of_assumptions(profile, choice, is_first_option=(choice, python) == options[0])
+        self._tell_of_assumptions(profile, choice, first=options[0])
         if lacking:
             names = ", ".join(entry.name + entry.specifier for entry in lacking)
             self.found.notes.append(f"no wheel for Python {python}, so they are compiled or cannot be locked: {names}")
@@ -89,6 +99,67 @@ class Chooser:
             else:
                 limits.append(limit)
         self.wanted = replace(self.wanted, packages=tuple(limits))
+
+    def _give_way(self) -> bool:
+        """Drop what the files ask for, if it is older than the catalog or cannot run on the targets.
+
+        A flag never gives way, and neither do files that contradict each other. Return whether a build fits then.
+        """
+        wanted = self.wanted
+        reasons = dict.fromkeys(self._too_old(), "is older than any that envbuild has")
+        if anywhere := self._builds(replace(wanted, gpus=(), driver="")):
+            day = max(torch_released(choice.plan.build) for choice in anywhere)
+            reasons = dict.fromkeys(_KEYS, f"has no build that runs on {self._targets}")
+        else:
+            day = date.min
+        for keys in _CONCESSIONS:
+            if not any(key in reasons for key in keys) or ("torch" in keys and "torch" not in reasons):
+                continue
+            open_keys = [key for key in keys if not self.flags[key]]
+            values = {key: "" if key in open_keys else getattr(wanted, key) for key in _KEYS}
+            limits = [one for one in wanted.packages if "torch" not in open_keys or one.name not in TORCH_FAMILY]
+            looser = replace(
+                wanted, torch=values["torch"], cuda=values["cuda"], python=values["python"], packages=tuple(limits)
+            )
+            if any(choice.plan.base for choice in self._builds(looser)):
+                self.given_up = {
+                    key: f"{demand} {reasons.get(key, 'does not go with it')}"
+                    for key in open_keys
+                    if (demand := self._demand_on(key))
+                }
+                self.day = day if "torch" in self.given_up else self.day
+                self.wanted = looser
+                return True
+        return False
+
+    def _too_old(self) -> list[str]:
+        """The keys for which the files want something from before the catalog's first build."""
+        builds = self.catalog.builds_for(self.found.platform)
+        oldest = {
+            "torch": numbers(builds[0].torch)[:2],
+            "cuda": min(numbers(build.cuda) for build in builds),
+            "python": OLDEST_PYTHON,
+        }
+        keys = [key for key in _KEYS if getattr(self.wanted, key) and numbers(getattr(self.wanted, key)) < oldest[key]]
+        for limit in self.wanted.packages:
+            if limit.name in TORCH_FAMILY:
+                listed = [build.version_of(limit.name) for build in builds if build.version_of(limit.name)]
+                is_earlier = all(numbers(named)[:2] <= numbers(listed[0])[:2] for named in limit.named_releases)
+                if is_earlier and not any(map(limit.admits, listed)):
+                    keys.append("torch")
+        return keys
+
+    def _demand_on(self, key: str) -> str:
+        """What the files ask of this key, and where."""
+        if value := self.found.value(key):
+            return f"{key} {value} ({self.found.stated[key].where})"
+        limits = [limit for limit in self.wanted.packages if key == "torch" and limit.name in TORCH_FAMILY]
+        return " with ".join(f"{limit.name}{limit.specifier} ({limit.place})" for limit in limits)
+
+    @property
+    def _targets(self) -> str:
+        driver = [f"driver {self.wanted.driver}"] if self.wanted.driver else []
+        return ", ".join([*self.wanted.gpus, *driver])
 
     def _follow_hints(self) -> None:
         for hint in self.found.hints:
@@ -129,11 +200,36 @@ class Chooser:
         choices.reverse()
         return sorted(choices, key=lambda choice: choice.plan.profile != best)
 
-    def _pythons(self, choice: Choice) -> list[str]:
-        """The build's usual Python first, then the older ones, and the newest last."""
+    def _nearest_in_time(self, day: date) -> list[Choice]:
+        """One build of each release: those that were out by that day, newest first, and then the later ones."""
+        choices = [choice for choice in self._builds(self.wanted) if choice.plan.base]
+        if self.wanted.gpus:  # whether the others run there is unknown
+            choices = [choice for choice in choices if choice.plan.build.architectures] or choices
+        if not choices:
+            return self._in_order_of_preference()  # it says why there is none
+        usual = {}
+        for choice in sorted(choices, key=lambda choice: choice.plan.build.on_pypi):  # PyPI's, or else the last
+            usual[choice.plan.build.torch] = choice
+        best = [better_than_pypis(usual[torch], choices) for torch in sorted(usual, key=numbers)]
+        out_by_then = [choice for choice in best if torch_released(choice.plan.build) <= day]
+        return [*reversed(out_by_then), *(choice for choice in best if choice not in out_by_then)]
+
+    def _usual_python(self, choice: Choice, limited_on: date | None) -> str:
+        """The build's usual Python, or an older one if the code, or a release that it is limited to, is older."""
+        days = [limited_on] if limited_on else []
+        if as_of := self.wanted.as_of_day:
+            days.append(as_of - _TIME_TO_ADOPT_A_PYTHON)
+        if "python" in self.given_up:
+            days.append(date.min)
+        pythons = [python for python in _known_pythons(choice) if numbers(python) <= numbers(choice.plan.python)]
+        in_time = [python for python in pythons if all(python_released(python) <= day for day in days)]
+        return in_time[-1] if in_time else _known_pythons(choice)[0]
+
+    def _pythons(self, choice: Choice, limited_on: date | None) -> list[str]:
+        """The usual Python first, then the older ones, and the newest last."""
         if self.wanted.python:
             return [major_minor(self.wanted.python)]
-        usual = choice.plan.python
+        usual = self._usual_python(choice, limited_on)
         older = [python for python in _known_pythons(choice)[::-1] if numbers(python) <= numbers(usual)]
         newer = [python for python in _known_pythons(choice) if python not in older]
         allowed = [python for python in (*older, *newer) if self._is_allowed(python)]
@@ -153,15 +249,40 @@ class Chooser:
         choice, python = min(options, key=lambda option: len(lacking[option[1], option[0].plan.glibc]))
         return (choice, python), lacking[python, choice.plan.glibc]
 
-    def _tell_of_assumptions(self, profile: Profile, choice: Choice, *, is_first_option: bool) -> None:
+    def _tell_of_assumptions(self, profile: Profile, choice: Choice, *, first: tuple[Choice, str]) -> None:
+        """`first` is the build and the Python that would have been chosen, if all packages had wheels for them."""
         reasons = {
-            "torch": "the newest that fits",
+            "torch": self._why_this_torch(choice, first[0]),
             "cuda": self._why_this_cuda(choice),
-            "python": "which this torch supports" if is_first_option else "for which the packages have wheels",
+            "python": self._why_this_python(choice, profile.python, first),
         }
         for key, reason in reasons.items():
+            if key in self.given_up:
+                reason = f"the nearest that will do, since {self.given_up[key]}"
             if not getattr(self.wanted, key):
                 self.found.notes.append(f"assumed: {key} {getattr(profile, key)}, {reason}")
+
+    def _why_this_torch(self, choice: Choice, first: Choice) -> str:
+        day = self.day
+        if day is None:
+            return "the newest that fits"
+        if choice != first:
+            return f"the nearest to {day} with a Python for which the packages have wheels"
+        if torch_released(choice.plan.build) <= day:
+            return f"the newest that fits, as of {day}"
+        anywhere = self._builds(replace(self.wanted, gpus=(), driver=""))
+        if any(numbers(other.plan.build.torch) < numbers(choice.plan.build.torch) for other in anywhere):
+            return f"the oldest that runs on {self._targets}; the torch of {day} does not"
+        return f"the oldest that fits, and so the nearest to {day}"
+
+    def _why_this_python(self, choice: Choice, python: str, first: tuple[Choice, str]) -> str:
+        if (choice, python) != first:
+            return "for which the packages have wheels"
+        if self.wanted.as_of_day:
+            return "the nearest to the code's time that this torch supports"
+        if numbers(python) < numbers(self._usual_python(choice, None)):
+            return "since later ones are newer than the releases that the project is limited to"
+        return "which this torch supports"
 
     def _why_this_cuda(self, choice: Choice) -> str:
         build = choice.plan.build
@@ -177,7 +298,7 @@ class Chooser:
                 f"since PyPI's wheel, for CUDA {pypis.cuda}, cannot run on {', '.join(lacking)}; "
                 "--gpu or --cuda chooses another"
             )
-        return "the newest that fits"
+        return "the best that fits" if self.day else "the newest that fits"
 
     def _no_such_build(self, source: Path) -> InputError:
         """The error that lists every demand on the build, each with its source."""
@@ -196,4 +317,5 @@ class Chooser:
 
 
 def _known_pythons(choice: Choice) -> tuple[str, ...]:
-    return choice.plan.build.pythons or (choice.plan.python,)
+    usable = tuple(python for python in choice.plan.build.pythons if numbers(python) >= OLDEST_PYTHON)
+    return usable or (choice.plan.python,)

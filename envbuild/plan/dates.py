@@ -2,6 +2,7 @@
 
 from datetime import date, timedelta
 
+from envbuild.catalog import Build
 from envbuild.common.versions import numbers
 from envbuild.plan.model import Plan
 
@@ -17,9 +18,15 @@ def python_released(python: str) -> date:
 def day_for(plan: Plan, *, is_compiled_against_torch: bool) -> date | None:
     """The day as of which a package is taken, if the profile has one."""
     day = plan.profile.as_of_day
-    return in_time_for_torch(day, plan.build.released) if day and is_compiled_against_torch else day
+    return in_time_for_torch(day, plan.build) if day and is_compiled_against_torch else day
 
 
-def in_time_for_torch(day: date, torch_released: date | None) -> date:
+def in_time_for_torch(day: date, build: Build) -> date:
     """The day for what is compiled against torch. It is a later one if that torch did not exist yet."""
-    return torch_released + _TIME_TO_CATCH_UP if torch_released and torch_released > day else day
+    released = torch_released(build)
+    return released + _TIME_TO_CATCH_UP if released > day else day
+
+
+def torch_released(build: Build) -> date:
+    """A release that the catalog lacks is taken to be a new one."""
+    return build.released or date.today()

@@ -56,6 +56,8 @@ def _build(profile: Profile, catalog: Catalog, findings: list[Finding]) -> Build
         return matching[-1]
     # Which build PyPI has of a listed release is known. Of any other release, it may be this one.
     unknown = Build(profile.torch, variant_of_cuda(cuda), cuda, on_pypi=not builds, known=False, platform=str(platform))
+    if builds:
+        unknown = replace(unknown, released=builds[-1].released)
     findings.append(_unlisted(profile, unknown, builds, newest=known[-1]))
     return unknown
 

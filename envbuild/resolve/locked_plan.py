@@ -24,6 +24,8 @@ def assess_locked(profile: Profile, lock: Lock, catalog: Catalog) -> Assessment:
         build for build in catalog.builds_for(lock.target) if (build.torch, build.cuda) == (lock.torch, lock.cuda)
     ]
     locked = locked_build(lock)
+    if listed:
+        locked = replace(locked, released=listed[-1].released)
     if not locked.architectures and listed:  # the catalog has learnt them since
         locked = replace(locked, architectures=listed[-1].architectures)
     others = [build for build in catalog.builds if build not in listed]

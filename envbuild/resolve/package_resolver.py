@@ -20,11 +20,11 @@ from envbuild.resolve.advice.conflicts import explain_conflict
 from envbuild.resolve.advice.index_doubts import settle_doubts
 from envbuild.resolve.advice.limits import Limits
 from envbuild.resolve.advice.other_torches import avoid_other_torches
+from envbuild.resolve.dating.telling import tell_of_dates
 from envbuild.resolve.solving.build_tools import BuildToolResolver
 from envbuild.resolve.solving.solver import Solver
 from envbuild.resolve.source.source_trees import SourceTreeReader
 from envbuild.resolve.wheels.default_index import barred_packages, not_in_named_sources, require_private_sources
-from envbuild.resolve.wheels.from_indexes import IndexPackages
 from envbuild.resolve.wheels.hashes import require_hashes, unhashed
 from envbuild.resolve.wheels.resolved import Resolved
 from envbuild.resolve.wheels.selection import is_allowed_kind, of_allowed_kind, pin
@@ -80,6 +80,8 @@ class PackageResolver:
         self._require_stated_hashes(packages)
         departures = solver.project_pins.departures(packages, inherited=self.inherited.packages)
         solver.project_pins.tell(packages, departures, self.plan.build.variant, self.sources.progress)
+        self.index.tell_of_missing_wheels(pins)
+        tell_of_dates(solver.timeline, pins, solver.holder.held)
         BackOffs(solver, self.catalog).tell(pins)
         return replace(self._with_build_tools(own), departures=departures)
 
@@ -197,8 +199,7 @@ class PackageResolver:
         for resolved in chosen:
             if resolved.build:
                 kept = self.kept_tools.get(resolved.package.name, {})
-                index = IndexPackages(self.platform, self.sources, kept)
-                tools = BuildToolResolver(index, self.plan.build, self.requested.build_packages, installed)
+                tools = BuildToolResolver(self.solver, kept, installed)
                 builds.append(replace(resolved.build, package=resolved.package, build_requires=tools.resolve(resolved)))
             else:
                 wheels.append(resolved.package)

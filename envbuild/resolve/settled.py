@@ -124,12 +124,15 @@ class Kept:
     def packages(self, platform: WheelPlatform) -> tuple[dict[str, Package], dict[str, dict[str, Package]]]:
         """The Python packages by name, and the tools of each that is built from source.
 
-        Left out are those that are upgraded, were rebuilt, or suit another torch.
+        Left out are those that are upgraded, were rebuilt, or suit another torch. With another `as_of`, only the torch
+        family stays.
         """
         lock = self.previous
         if lock is None:
             return {}, {}
         dropped = {*self.upgrade, *(fault.package for fault in rebuilt_files(lock, self.profile))}
+        if "as_of" in self._stale:
+            dropped |= {package.name for package in (*lock.own_packages, *lock.build_tools)} - set(TORCH_FAMILY)
         packages = {package.name: package for package in lock.own_packages if package.name not in dropped}
         for name in TORCH_FAMILY:
             if name in packages and not (self.torch and platform.installs(packages[name].filename)):

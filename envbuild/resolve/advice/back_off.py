@@ -14,7 +14,6 @@ from envbuild.project.requirements.model import admits
 from envbuild.resolve.advice.conflicts import plans_that_meet, unmet_wants
 from envbuild.resolve.solving.solver import Solver
 from envbuild.resolve.wheels.from_indexes import Pins
-from envbuild.resolve.wheels.releases import Releases
 from envbuild.sources.indexes import ask_each
 
 # A release that is this much older than the image's torch was never tried with it.
@@ -29,10 +28,13 @@ class BackOffs:
         self.plan = solver.plan
         self.catalog = catalog
         self.kept = solver.kept
-        self.releases = Releases(solver.platform, solver.sources)
+        self.releases = solver.releases
 
     def tell(self, pins: Pins) -> None:
         names = {entry.name for entry in self.solver.requested.from_indexes} & set(pins)
+        # What a date holds back has been told of, and is no doing of torch's or the parent's.
+        ladders = self.solver.timeline.ladders(pins)
+        names -= {name for name, ladder in ladders.items() if Version(pins[name].version) >= ladder.rungs[0].lowest}
         chosen = {name: pins[name].version for name in sorted(names) if self._is_new(name, pins[name].version)}
         ask_each(lambda name: self._tell_of(name, chosen[name]), chosen)
         if self.solver.inherited.parent:

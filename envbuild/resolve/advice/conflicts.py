@@ -14,7 +14,7 @@ from envbuild.plan.model import Plan
 from envbuild.probe.fixes import profile_line
 from envbuild.project.requirements.model import Requirement, admits
 from envbuild.resolve.solving.solver import Solver
-from envbuild.resolve.wheels.uv import NoSolution
+from envbuild.resolve.wheels.uv import NoSolution, is_named
 
 _MOST_TRIALS = 4  # of each kind, since each runs uv again
 _CLAUSES = r"(?:[<>=!~]=?\d[\w.*+!]*,? ?)+"
@@ -67,7 +67,7 @@ def plans_that_meet(wants: Sequence[Want], plan: Plan, catalog: Catalog) -> Iter
 def explain_conflict(conflict: NoSolution, solver: Solver, catalog: Catalog) -> InputError:
     plan = solver.plan
     wants = unmet_wants(conflict.explanation, plan.build)
-    named = [entry for entry in _entries(solver) if _is_named(entry.name, conflict.explanation)]
+    named = [entry for entry in _entries(solver) if is_named(entry.name, conflict.explanation)]
     fixes = []
     for other in islice(plans_that_meet(wants, plan, catalog), _MOST_TRIALS):
         if solver.what_if(other):
@@ -129,10 +129,6 @@ def _other_pins(entries: list[Requirement], solver: Solver, *, newer_only: bool)
         if not newer_only or all(Version(version) >= Version(release) for release in entry.named_releases):
             fixes.append(f"write `{entry.name}{entry.extras_suffix}=={version}` for `{entry.pep508}`")
     return fixes
-
-
-def _is_named(name: str, explanation: str) -> bool:
-    return bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", explanation))
 
 
 def _package_in(subject: str) -> str:

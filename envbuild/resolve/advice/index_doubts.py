@@ -10,7 +10,6 @@ from packaging.version import Version
 from envbuild.resolve.solving.solver import Solver
 from envbuild.resolve.wheels.default_index import Namesakes, is_exact
 from envbuild.resolve.wheels.from_indexes import Pins
-from envbuild.resolve.wheels.releases import Releases
 from envbuild.resolve.wheels.selection import by_version
 from envbuild.sources.links import Link
 
@@ -38,7 +37,7 @@ def _what_pip_takes(name: str, public: list[Link], pins: Pins, solver: Solver) -
     """A newer public release that nothing rules out."""
     listed = by_version(public, name)
     entries = solver.requested.about(name)
-    for release in Releases(solver.platform, solver.sources).usable(name):
+    for release in solver.releases.usable(name):
         version = release.version
         if version in listed and all(entry.admits(str(version)) for entry in entries):
             is_newer = version > Version(pins[name].version)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import date
 
 from packaging.specifiers import InvalidSpecifier
 from packaging.version import Version
@@ -61,6 +62,14 @@ class IndexQuestions:
             if platform.best_wheel(allowed) or (allowed and comes_as_source):
                 return True
         return False
+
+    def day_of_oldest_limit(self, requirements: Sequence[Requirement]) -> date | None:
+        days = []
+        for requirement in requirements:
+            allowed, newest = self._admitted(requirement), self._admitted(Requirement(requirement.name))
+            if allowed and allowed[0] != newest[0]:
+                days += sorted(link.uploaded for link in allowed[0] if link.uploaded)[:1]
+        return min(days, default=None)
 
     def limits_on_torch(self, requirements: Sequence[Requirement]) -> list[Requirement]:
         pins = [entry for entry in requirements if entry.specifier.startswith("==") and entry.name in self._releases]

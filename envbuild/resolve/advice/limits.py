@@ -14,7 +14,6 @@ from envbuild.plan.model import ALWAYS_INSTALLED
 from envbuild.project.requirements.model import admits
 from envbuild.resolve.solving.solver import Solver
 from envbuild.resolve.wheels.dependencies import parse_dependency
-from envbuild.resolve.wheels.releases import Releases
 from envbuild.resolve.wheels.resolved import Resolved
 from envbuild.resolve.wheels.uv import SETUPTOOLS_WITH_PKG_RESOURCES, NoSolution
 from envbuild.resolve.wheels.wheel_contents import imports_pkg_resources, needs_numpy_1
@@ -53,7 +52,7 @@ class Limits:
         self.solver = solver
         self.sources = solver.sources
         self.kept = solver.kept
-        self.releases = Releases(solver.platform, solver.sources)
+        self.releases = solver.releases
         self.considered: set[str] = set()
 
     def add_needed(self, chosen: list[Resolved]) -> bool:

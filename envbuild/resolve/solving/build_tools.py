@@ -1,15 +1,19 @@
 """The wheels that it takes to build a package from source, such as setuptools and ninja."""
 
 from collections.abc import Mapping
+from functools import partial
 
-from envbuild.catalog import TORCH_FAMILY, Build
+from envbuild.catalog import TORCH_FAMILY
 from envbuild.common.errors import InputError
 from envbuild.lock.model import Package, SourceKind
+from envbuild.plan.dates import day_for
 from envbuild.plan.model import ALWAYS_INSTALLED
-from envbuild.project.requirements.model import Requirement
+from envbuild.resolve.dating.build_tools import ladders_of_tools
+from envbuild.resolve.dating.holding import Holder
+from envbuild.resolve.dating.ladder import Ladder
+from envbuild.resolve.solving.solver import Solver
 from envbuild.resolve.wheels.default_index import not_in_named_sources
-from envbuild.resolve.wheels.dependencies import parse_dependencies
-from envbuild.resolve.wheels.from_indexes import IndexPackages
+from envbuild.resolve.wheels.from_indexes import IndexPackages, Pins
 from envbuild.resolve.wheels.hashes import allowed_links, require_hashes
 from envbuild.resolve.wheels.metadata import write_empty_stubs
 from envbuild.resolve.wheels.requested import line_for_uv
@@ -18,17 +22,23 @@ from envbuild.resolve.wheels.selection import pin
 from envbuild.resolve.wheels.uv import MOVE_TO_EXTENSIONS, Question
 from envbuild.store.workspace import scratch_folder
 
+# A build gets the image's own releases of these if it admits them: a module needs the numpy that it was compiled with.
+_AS_IN_THE_IMAGE = ("numpy", "cython")
+# The user goes on editing a local folder, and old releases of these know neither editable installs nor `[project]`.
+_READ_A_LOCAL_FOLDER = ("setuptools", "wheel", "packaging")
+
 
 class BuildToolResolver:
-    """`build_packages` are the profile's, which every build gets. `installed` are the image's packages, by name."""
+    """`kept` has the earlier lock's tools for this package, and `installed` the image's packages, both by name."""
 
-    def __init__(
-        self, index: IndexPackages, build: Build, build_packages: list[Requirement], installed: Mapping[str, Package]
-    ) -> None:
-        self.build = build
-        self.index = index
-        self.build_packages = build_packages
+    def __init__(self, solver: Solver, kept: Mapping[str, Package], installed: Mapping[str, Package]) -> None:
+        self.plan = solver.plan
+        self.build = solver.plan.build
+        self.releases = solver.releases
+        self.build_packages = solver.requested.build_packages  # the profile's, which every build gets
         self.installed = installed
+        shared = {name: installed[name].version for name in _AS_IN_THE_IMAGE if name in installed}
+        self.index = IndexPackages(solver.platform, solver.sources, kept, shared)
 
     def resolve(self, to_build: Resolved) -> tuple[Package, ...]:
         """The tools for one package."""
@@ -41,14 +51,11 @@ class BuildToolResolver:
         from_image = ALWAYS_INSTALLED if is_extension else ()
         requirements = [*to_build.tools, *(line_for_uv(requirement) for requirement in self.build_packages)]
         constraints = [f"{name}=={self.installed[name].version}" for name in from_image]
-        # With no word on their versions, the image's own are right: a module needs the numpy that it was compiled with.
-        asked = parse_dependencies(requirements)
-        open_tools = {tool.name for tool in asked} - {tool.name for tool in asked if tool.specifier}
-        shared = open_tools & {"numpy", "cython"} & set(self.installed)
-        constraints += [f"{name}=={self.installed[name].version}" for name in sorted(shared)]
         with scratch_folder(self.index.sources.store.cache_dir) as folder:
             stubs = write_empty_stubs(self.build, folder)  # in case a tool needs torch
-            pins = self.index.solve(Question(self.build, requirements, [*constraints, *stubs]))
+            holder = Holder(self.index, partial(self._ladders, to_build.package, is_extension))
+            pins = holder.solve(Question(self.build, requirements, [*constraints, *stubs]))
+        self.index.tell_of_missing_wheels(pins)
         if "torch" in pins and not is_extension:
             raise InputError(f"the tools that build {to_build.package.name} need torch", MOVE_TO_EXTENSIONS)
         tools = []
@@ -58,6 +65,16 @@ class BuildToolResolver:
                 self._check(tool)
                 tools.append(tool)
         return tuple(tools)
+
+    def _ladders(self, package: Package, is_extension: bool, pins: Pins) -> dict[str, Ladder]:
+        """Under `as_of`, the tools are of that day, or of the package's own if it came later."""
+        day = day_for(self.plan, is_compiled_against_torch=is_extension)
+        if day is None:
+            return {}
+        if package.source == SourceKind.PYPI:
+            day = max(day, self.releases.day_of(package.name, package.version) or day)
+        current = _READ_A_LOCAL_FOLDER if not package.sha256 else ()
+        return ladders_of_tools(pins, day, self.releases, current)
 
     def _wheel(self, name: str, version: str, *, needed_by: str) -> Package:
         if previous := self.index.reusable(name, version):

@@ -4,6 +4,7 @@ That is a URL, a git repository, a local path, an extension, or a release on the
 """
 
 import re
+from datetime import date
 from pathlib import Path
 from urllib.parse import parse_qs
 
@@ -12,6 +13,7 @@ from packaging.version import Version
 from envbuild.common.errors import InputError
 from envbuild.common.urls import is_url
 from envbuild.lock.model import Package, SourceKind
+from envbuild.plan.dates import day_for
 from envbuild.plan.model import Plan
 from envbuild.project.requirements.model import Requirement, admits, portable
 from envbuild.project.requirements.pip_options import prereleases
@@ -60,7 +62,8 @@ class DirectReader:
         releases = by_version(links, requirement.name)
         name, options = requirement.name, self.plan.profile.pip_options
         early = prereleases(options)
-        for version in _in_order_of_preference(list(releases), previous, finals_first=not early.is_on(name)):
+        by_time = _nearest_first(releases, day_for(self.plan, is_compiled_against_torch=extension))
+        for version in _in_order_of_preference(by_time, previous, finals_first=not early.is_on(name)):
             if not admits(requirement.specifier, str(version)) or (version.is_prerelease and early.is_off(name)):
                 continue
             files = releases[version]
@@ -118,10 +121,19 @@ class DirectReader:
         return Resolved(self.trees.with_metadata(package, metadata, requirement))
 
 
+def _nearest_first(releases: dict[Version, list[Link]], day: date | None) -> list[Version]:
+    """The newest of that day, then the earlier ones, and then those that came later, oldest first."""
+    later = []
+    for version, files in releases.items():
+        if day and all(link.uploaded and link.uploaded > day for link in files):
+            later.append(version)
+    return [*(version for version in releases if version not in later), *reversed(later)]
+
+
 def _in_order_of_preference(
-    newest_first: list[Version], previous: Package | None, *, finals_first: bool
+    best_first: list[Version], previous: Package | None, *, finals_first: bool
 ) -> list[Version]:
     """The version that was locked before, then the final releases, then the pre-releases."""
-    locked = [version for version in newest_first if previous and str(version) == previous.version]
-    finals = [version for version in newest_first if finals_first and not version.is_prerelease]
-    return list(dict.fromkeys([*locked, *finals, *newest_first]))
+    locked = [version for version in best_first if previous and str(version) == previous.version]
+    finals = [version for version in best_first if finals_first and not version.is_prerelease]
+    return list(dict.fromkeys([*locked, *finals, *best_first]))

@@ -10,6 +10,9 @@ from envbuild.common.errors import EnvbuildError
 from envbuild.lock.model import LockedParent, Package, SourceKind
 from envbuild.plan.model import ALWAYS_INSTALLED, Plan, undeclared_constraints
 from envbuild.project.requirements.model import Requirement
+from envbuild.resolve.dating.holding import Holder
+from envbuild.resolve.dating.old_pins import OldPins
+from envbuild.resolve.dating.timeline import Timeline
 from envbuild.resolve.solving.direct_packages import DirectPackages
 from envbuild.resolve.solving.inherited import Inherited
 from envbuild.resolve.source.source_trees import unnamed_package
@@ -17,6 +20,7 @@ from envbuild.resolve.wheels import uv
 from envbuild.resolve.wheels.from_indexes import IndexPackages, Pins
 from envbuild.resolve.wheels.metadata import write_empty_stubs, write_stub
 from envbuild.resolve.wheels.project_pins import ProjectPins
+from envbuild.resolve.wheels.releases import Releases
 from envbuild.resolve.wheels.requested import Requested, line_for_uv
 from envbuild.resolve.wheels.resolved import Resolved
 from envbuild.resolve.wheels.selection import WheelPlatform, by_version
@@ -50,6 +54,9 @@ class Solver:
         self.requested = Requested(plan.profile, platform, self._versions_of)
         self.direct = DirectPackages(plan, platform, self.sources, self.requested, previous, self.project_pins)
         self.index = IndexPackages(platform, self.sources, self.kept, self.project_pins.versions)
+        self.releases = Releases(platform, self.sources)
+        self.timeline = Timeline(plan, self.index, OldPins(self.requested, self.direct.resolved, self.releases))
+        self.holder = Holder(self.index, self.timeline.ladders, self.timeline.aim_of)
         self.limits: list[str] = []
         self.wheels_only: list[str] = []
 
@@ -82,7 +89,7 @@ class Solver:
 
     def solve(self) -> Pins:
         with scratch_folder(self.sources.store.cache_dir) as folder:
-            return self.index.solve(self._question(self.plan, folder, unpinned=None))
+            return self.holder.solve(self._question(self.plan, folder, unpinned=None))
 
     def fits_with(self, limits: list[str], *, unpinned: Requirement | None) -> bool:
         """Whether the packages would fit together with these constraints too, and with any version for `unpinned`."""

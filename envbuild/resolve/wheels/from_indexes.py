@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 from packaging.version import Version
 
@@ -13,6 +14,7 @@ from envbuild.project.requirements.model import Requirement
 from envbuild.project.requirements.pip_options import wheels
 from envbuild.resolve.wheels import uv
 from envbuild.resolve.wheels.hashes import allowed_links
+from envbuild.resolve.wheels.index_pages import Pages
 from envbuild.resolve.wheels.selection import WheelPlatform, by_version
 from envbuild.sources.indexes import PYPI, Sources, ask_each
 from envbuild.sources.links import Link, Source
@@ -20,6 +22,15 @@ from envbuild.sources.links import Link, Source
 _MOST_PINS_RETRIED = 50  # each costs a run of uv
 
 Pins = dict[str, uv.Pin]
+
+
+def needs_in(pins: Pins) -> dict[str, list[str]]:
+    """What each package of a solution needs directly."""
+    needs: dict[str, list[str]] = {name: [] for name in pins}
+    for name, pin in pins.items():
+        for parent in pin.needed_by:
+            needs.setdefault(parent, []).append(name)
+    return needs
 
 
 class IndexPackages:
@@ -36,7 +47,14 @@ class IndexPackages:
         self.platform = platform
         self.sources = sources
         self.previous = previous
-        self._told: set[str] = set()
+        self.preferred = {name: package.version for name, package in previous.items()} | dict(self.pinned)
+        self._went_back: dict[str, tuple[str, str]] = {}  # for want of a wheel: to which version, and from which
+        self._pages = Pages(sources)
+        self._by_version = cache(self._read_releases)
+
+    def is_at_its_pin(self, name: str, version: str) -> bool:
+        """Whether this is the version that the earlier lock, the parent or the project's lock has."""
+        return name in self.preferred and Version(self.preferred[name]) == Version(version)
 
     def solve(self, question: uv.Question) -> dict[str, uv.Pin]:
         """Choose a version of each package that is needed.
@@ -44,24 +62,51 @@ class IndexPackages:
         uv takes the newest release even if its wheels are all for newer systems. An older wheel is better than
         building that release from source, so uv is asked again for those.
         """
-        earlier = {name: package.version for name, package in self.previous.items()}
-        question = replace(question, preferred={**earlier, **self.pinned})
-        pins = uv.resolve(self.sources, self.platform, question)
+        question = replace(question, preferred=self.preferred)
+        pins = self._resolve(question)
         for name in self._moved(pins)[:_MOST_PINS_RETRIED]:
             stricter = replace(question, constraints=[*question.constraints, f"{name}=={self.pinned[name]}"])
             with suppress(EnvbuildError):
-                pins, question = uv.resolve(self.sources, self.platform, stricter), stricter
-        may_be_wheels = [name for name in pins if not wheels(question.pip_options).is_off(name)]
-        if unfit := self._with_unfit_wheels({name: pins[name] for name in may_be_wheels}):
+                pins, question = self._resolve(stricter), stricter
+        if unfit := self._with_unfit_wheels(pins, question):
             with suppress(InputError):  # no older wheel fits either
                 stricter = replace(question, wheels_only=[*question.wheels_only, *unfit])
-                newest, pins = pins, uv.resolve(self.sources, self.platform, stricter)
-                for name in sorted(set(unfit) & set(pins) - self._told):
-                    self._told.add(name)
-                    self.sources.progress.step(
-                        f"{name} went back to {pins[name].version}: {newest[name].version} has no wheel for this image"
-                    )
+                newest, pins = pins, self._resolve(stricter)
+                self._went_back |= {name: (pins[name].version, newest[name].version) for name in unfit if name in pins}
         return pins
+
+    def solve_with_wheels_as_in(self, earlier: Pins, question: uv.Question) -> Pins:
+        """Solve a variant of the question that gave the `earlier` pins. It fails rather than compile more than they."""
+        compiled = self._with_unfit_wheels(earlier, question)
+        # Naming these at once keeps uv from building their old releases, only to learn what those need.
+        binaries = [name for name in self._may_be_wheels(earlier, question) if self._is_binary(name, earlier[name])]
+        wheels_only = [*question.wheels_only, *binaries]
+        question = replace(question, preferred=self.preferred, refresh=False)
+        while True:
+            pins = self._resolve(replace(question, wheels_only=wheels_only))
+            unfit = [name for name in self._with_unfit_wheels(pins, question) if name not in (*compiled, *wheels_only)]
+            if not unfit:
+                return pins
+            wheels_only += unfit
+
+    def _resolve(self, question: uv.Question) -> Pins:
+        return uv.resolve(self.sources, self.platform, question, self._pages)
+
+    def tell_of_missing_wheels(self, pins: Pins) -> None:
+        """Name the packages of this solution that are older because their newest release has no wheel."""
+        for name, (version, newest) in sorted(self._went_back.items()):
+            if name in pins and pins[name].version == version:
+                self.sources.progress.step(f"{name} went back to {version}: {newest} has no wheel for this image")
+
+    def _may_be_wheels(self, pins: Pins, question: uv.Question) -> list[str]:
+        """The packages from indexes whose file is still to be chosen, and that need not be built from source."""
+        switch = wheels(question.pip_options)
+        names = [name for name, pin in pins.items() if pin.version and not self.reusable(name, pin.version)]
+        return [name for name in names if name not in COMPANIONS and not switch.is_off(name)]
+
+    def _is_binary(self, name: str, pin: uv.Pin) -> bool:
+        wheel = self.platform.best_wheel(self.files(name, pin.version))
+        return wheel is not None and not wheel.filename.endswith("-any.whl")
 
     def _moved(self, pins: Pins) -> list[str]:
         """The pinned versions that uv passed over, but for those that would be compiled for want of a wheel."""
@@ -73,18 +118,15 @@ class IndexPackages:
                     moved.append(name)
         return moved
 
-    def _with_unfit_wheels(self, pins: Mapping[str, uv.Pin]) -> list[str]:
+    def _with_unfit_wheels(self, pins: Pins, question: uv.Question) -> list[str]:
         """The packages whose pinned release has wheels, but none for this image."""
 
         def has_unfit_wheels(name: str) -> bool:
-            version = pins[name].version
-            if not version or name in COMPANIONS or self.reusable(name, version):
-                return False
-            links = self.files(name, version)
+            links = self.files(name, pins[name].version)
             return any(link.is_wheel for link in links) and not self.platform.best_wheel(links)
 
-        answers = ask_each(has_unfit_wheels, pins)
-        return [name for name, is_unfit in zip(pins, answers, strict=True) if is_unfit]
+        names = self._may_be_wheels(pins, question)
+        return [name for name, is_unfit in zip(names, ask_each(has_unfit_wheels, names), strict=True) if is_unfit]
 
     def files(
         self, name: str, version: str, *, default_index: bool = True, entries: Iterable[Requirement] = ()
@@ -93,7 +135,7 @@ class IndexPackages:
 
         The hashes of the `entries` come first, since they name the very files.
         """
-        releases = by_version(self.sources.candidates(name, default_index=default_index), name)
+        releases = self._by_version(name, default_index)
         links = allowed_links(releases.get(Version(version), []), entries)
         links = [link for link in links if link.source not in self.sources.late_indexes] or links
         named = [link for link in links if link.source != PYPI]
@@ -107,6 +149,9 @@ class IndexPackages:
             if self.platform.best_wheel(private) or has_private_archive:
                 return private
         return links
+
+    def _read_releases(self, name: str, default_index: bool) -> dict[Version, list[Link]]:
+        return by_version(self.sources.candidates(name, default_index=default_index), name)
 
     def reusable(self, name: str, version: str) -> Package | None:
         """The wheel that was locked before, if it has this version, still installs, and its source still counts."""

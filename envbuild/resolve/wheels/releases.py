@@ -22,12 +22,26 @@ class Release:
     day: date | None
     wheel: Link | None
     has_wheels: bool
+    is_for_image: bool = True  # False if it is yanked, or is for another Python
+
+    @property
+    def is_pure(self) -> bool:
+        return self.wheel is not None and self.wheel.filename.endswith("-any.whl")
 
 
 class Releases:
     def __init__(self, platform: WheelPlatform, sources: Sources) -> None:
         self.platform = platform
         self.sources = sources
+        self._offered: dict[str, list[Release]] = {}
+
+    def offered(self, name: str) -> list[Release]:
+        """All the releases among which a lock chooses, and so none of a namesake on another index. Newest first."""
+        if name not in self._offered:
+            self._offered[name] = [
+                self._release(version, files) for version, files in by_version(self.sources.offered(name), name).items()
+            ]
+        return self._offered[name]
 
     def usable(self, name: str) -> list[Release]:
         """The final releases that the image can have without compiling what others get as a wheel. Newest first."""
@@ -60,15 +74,16 @@ class Releases:
         links = self.sources.links(PYPI, name) if name in TORCH_FAMILY else self.sources.candidates(name)
         if only_for_image:
             links = [link for link in links if not link.yanked and self._admits_python(link)]
-        return [
-            Release(
-                version,
-                day=min((link.uploaded for link in files if link.uploaded), default=None),
-                wheel=self.platform.best_wheel(files),
-                has_wheels=any(link.is_wheel for link in files),
-            )
-            for version, files in by_version(links, name).items()
-        ]
+        return [self._release(version, files) for version, files in by_version(links, name).items()]
+
+    def _release(self, version: Version, files: list[Link]) -> Release:
+        return Release(
+            version,
+            day=min((link.uploaded for link in files if link.uploaded), default=None),
+            wheel=self.platform.best_wheel(files),
+            has_wheels=any(link.is_wheel for link in files),
+            is_for_image=any(not link.yanked and self._admits_python(link) for link in files),
+        )
 
     def _admits_python(self, link: Link) -> bool:
         with suppress(InvalidSpecifier):  # pip ignores one that it cannot read

@@ -60,6 +60,7 @@ class Question:
     wheels_only: Sequence[str] = ()
     preferred: Mapping[str, str] = field(default_factory=dict)
     pip_options: Sequence[str] = ()
+    refresh: bool = True  # False if uv has just read the pages, for a question like this one
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,17 @@ def _names(explanation: str, *patterns: re.Pattern[str]) -> set[str]:
     return {"".join(found.groups("")) for pattern in patterns for found in pattern.finditer(explanation)}
 
 
+def is_named(name: str, explanation: str) -> bool:
+    """Whether uv's account of a failure mentions this package."""
+    return bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", explanation))
+
+
+def unbuildable_in(error: EnvbuildError) -> str:
+    """The package that uv failed to build, if that is what this error of `explain` is about."""
+    found = _FAILED_BUILD.search(error.message) or re.match(rf"([\w.-]+) {BUILDS_WITH_TORCH}", error.message)
+    return found[1] if found else ""
+
+
 def _configuration(sources: Sources, build_packages: BuildPackages, pages: Path | None) -> str:
     """uv's settings, as TOML. It searches the indexes in this order."""
 
@@ -131,14 +143,17 @@ def _configuration(sources: Sources, build_packages: BuildPackages, pages: Path 
     return "\n".join(lines) + "\n"
 
 
-def resolve(sources: Sources, platform: WheelPlatform, question: Question) -> dict[str, Pin]:
+def resolve(
+    sources: Sources, platform: WheelPlatform, question: Question, pages: Pages | None = None
+) -> dict[str, Pin]:
     """Have uv choose versions, by name.
 
     uv builds a source release to read its requirements. If that fails, it tries again with what the build may lack.
-    It also tries again if it met a package that it needs one of envbuild's pages for.
+    It also tries again if it met a package that it needs one of envbuild's pages for. `pages` are those that earlier
+    questions have found.
     """
     build_packages: dict[str, tuple[str, ...]] = {}
-    pages = Pages(sources)
+    pages = pages or Pages(sources)
     asked = [dependency.name for dependency in parse_dependencies(question.requirements) if not dependency.url]
     # A package that stays at its preferred version needs no page, which keeps a relock quick.
     pages.add([*(name for name in asked if name not in question.preferred), *sources.pinned])
@@ -185,7 +200,8 @@ def _compile(
         }
         for name, lines in files.items():
             (folder / name).write_text("".join(f"{line}\n" for line in lines), "utf-8")
-        arguments = ["pip", "compile", "profile", "-o", "pins.txt", "--no-header", "--refresh"]
+        arguments = ["pip", "compile", "profile", "-o", "pins.txt", "--no-header"]
+        arguments += ["--refresh"] if question.refresh else []
         arguments += ["-c", "constraints", "--overrides", "overrides", "--build-constraints", "build-constraints"]
         arguments += ["--annotation-style=line", "--python", sys.executable, "--python-version", platform.python]
         arguments += ["--python-platform", platform.for_uv]

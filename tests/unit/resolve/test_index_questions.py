@@ -44,3 +44,10 @@ def test_a_conda_package_that_the_index_lacks_is_mended(site, imported):
     profile, notes = imported("dependencies: [pytorch=2.4.1, tiny=1.0, samtools, {pip: [absent]}]", "e.yml")
     assert ([entry.pep508 for entry in profile.packages], profile.conda) == (["tiny", "absent"], ("samtools",))
     assert any("the index has no absent" in note for note in notes)
+
+
+def test_python_is_not_newer_than_a_release_that_the_project_is_limited_to(dated_site, imported):
+    dated_site.public.add("data", "3.0", day="2025-01-01")
+    dated_site.public.add("data", "4.0", day="2026-06-01")
+    assert imported("torch==2.16.0\ndata<4")[0].python == "3.13"
+    assert imported("torch==2.16.0\ndata<5")[0].python == "3.14"

@@ -138,7 +138,7 @@ def test_poetrys_source_is_followed(site):
 
 
 @pytest.mark.parametrize(
-    ("source", "message"), [("{workspace = true}", "no such member"), ('{index = "unknown"}', "is not listed")]
+    ("source", "message"), [("{workspace = true}", "no such member"), ('{index = "unknown"}', "which is not listed")]
 )
 def test_a_source_that_leads_nowhere_is_wrong_input(site, source, message):
     site.project("app", "app", ["tiny"], f"[tool.uv.sources]\ntiny = {source}\n")
