@@ -37,7 +37,7 @@ class Candidates:
         self.whole_lists = [self._matching(pattern) for pattern in _WHOLE_LISTS]
         self.others = [self._matching(pattern) for pattern in _OTHER_FILES]
 
-    def best(self) -> tuple[Path | None, str]:
+    def best(self, *, may_do_without: bool) -> tuple[Path | None, str]:
         """The file, and the end of a sentence that says why, if it is not the usual one."""
         if self.project.lists_dependencies or self.project.pixi.values:
             return self.project.folder / PYPROJECT, ""
@@ -48,7 +48,7 @@ class Candidates:
         for paths in map(_for_users, (*self.whole_lists, *self.others)):
             if best := self._one_of(paths):
                 return best, ""
-            if len(paths) > 1:
+            if len(paths) > 1 and not may_do_without:
                 names = ", ".join(map(display_path, paths))
                 message = f"{display_path(self.project.folder)} has several files that may be meant: {names}"
                 raise InputError(message, "name one of them")

@@ -50,15 +50,16 @@ def read_source(path: Path, cuda: str, platform: Platform) -> Found:
 def _read_folder(project: Project, instructions: Instructions, found: Found, cuda: str) -> None:
     folder = project.folder
     found.own_extras = own_extras(instructions, folder)
-    candidates = Candidates(project, named_files(instructions))
-    best, reason = candidates.best()
-    has_code = found.code and any(path.suffix != ".sh" for path in found.code.paths)
+    candidates = Candidates(project, named_files(instructions) or _beside_the_code(project, found))
+    has_code = found.code is not None and any(path.suffix != ".sh" for path in found.code.paths)
+    best, reason = candidates.best(may_do_without=has_code)
     if best:
         found.notes.append(f"reading {display_path(best)}{reason}")
         _read_file(best, project, found, cuda)
     elif not (has_code or instructions.installs):
         raise InputError(f"{display_path(folder)} has no code, and no file that says what it needs", READABLE)
-    if project.is_package and not found.project and all(entry.local_path != folder for entry in found.packages):
+    is_package = project.is_package and (project.has_setup_files or bool(project.toml.values))
+    if is_package and not found.project and all(entry.local_path != folder for entry in found.packages):
         _add_own_package(folder, found)
     unread = candidates.unread(best, found)
     add_installs(instructions, project, found, candidates.rivals_of(best))
@@ -67,6 +68,16 @@ def _read_folder(project: Project, instructions: Instructions, found: Found, cud
     if unread:
         names = ", ".join(map(display_path, unread))
         found.notes.append(f"not read for Python packages (name one after --from to start from it): {names}")
+
+
+def _beside_the_code(project: Project, found: Found) -> list[Path]:
+    """Where all the code lies in one subfolder, so may its requirements."""
+    if not found.code:
+        return []
+    modules = [path for path in found.code.paths if path.suffix == ".py"]
+    tops = {path.relative_to(project.folder).parts[0] for path in modules}
+    files = [project.folder / top / "requirements.txt" for top in tops]
+    return files if len(files) == 1 and files[0].is_file() and files[0].stat().st_size else []
 
 
 def _add_system_packages(path: Path, project: Project, found: Found) -> None:

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 
 from envbuild.catalog.gpus import Gpu, find_gpu
 from envbuild.common.files import absolute
+from envbuild.common.masking import mask
 from envbuild.common.platform import LINUX_AMD64, host_platform
+from envbuild.common.printable import printable
 from envbuild.common.versions import cuda_of_variant, numbers
 from envbuild.common.yamltext import Node
 from envbuild.engine.host_gpus import host_gpus
@@ -109,7 +111,10 @@ def init(context: Context, request: InitRequest) -> InitResult:
         profile = replace(profile, platform=str(platform))
     for note in notes:
         context.progress.step(note)
-    return InitResult(dump_profile(profile, named=False), tuple(check_profile(context, profile).findings))
+    # A green build says nothing of these scripts, so the file itself keeps that in view.
+    warnings = [printable(mask(" ".join(note.split()))) for note in notes if note.startswith("warning: ")]
+    text = dump_profile(profile, named=False) + "".join(f"# {warning}\n" for warning in warnings)
+    return InitResult(text, tuple(check_profile(context, profile).findings))
 
 
 def _open_index(context: Context, profile: Profile, requirements: list[Requirement]) -> "Index":

@@ -85,3 +85,15 @@ def test_a_package_that_needs_a_system_library_gets_it(repository):
     assert (from_conda["packages"], from_conda["conda"], from_conda["scripts"]) == ([], ["mpi4py"], ["./train.py"])
     required = repository({"setup.py": "setup(install_requires=['mpi4py'])"})
     assert (required["conda"], required["apt"]) == ([], ["libopenmpi-dev", "openmpi-bin"])
+
+
+def test_the_requirements_may_lie_in_the_one_folder_with_code(repository):
+    files = {"code/requirements.txt": "one==1", "code/train.py": "", "docs/requirements.txt": "sphinx"}
+    result = repository(files)
+    assert (result["packages"], result["scripts"]) == (["one==1"], ["./code/train.py"])
+
+
+def test_where_no_file_stands_out_the_imports_decide(repository):
+    result = repository({"requirements/a.txt": "one", "requirements/b.txt": "two", "train.py": "import einops"})
+    assert result["packages"] == ["einops"]
+    assert result.says("not read", "requirements/a.txt, requirements/b.txt")

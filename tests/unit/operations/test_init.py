@@ -1,3 +1,5 @@
+import yaml
+
 from envbuild.operations.init import InitRequest, Wishes, init
 from envbuild.session.context import Context
 
@@ -13,3 +15,10 @@ def test_paths_start_where_the_profile_is_saved_and_its_findings_come_with_it(wr
     result = init(Context(), request)
     assert "project: ../lab\n" in result.text
     assert [finding.code for finding in result.findings] == ["project-python"]
+
+
+def test_a_script_that_is_left_out_stays_in_view(write, tmp_path, monkeypatch):
+    monkeypatch.setenv("ENVBUILD_INDEX_URL", tmp_path.as_uri())
+    text = init(Context(), InitRequest(source=write("lab/train.py", "import labtools").parent)).text
+    assert text.splitlines()[-1].startswith("# warning: lab/train.py cannot run")
+    assert "scripts" not in yaml.safe_load(text)
