@@ -95,7 +95,13 @@ def build_command(
         for path in filter(is_bundle, paths):
             profiles.append(bundles.enter_context(opened_bundle(context, Path(path))))
         outcomes = _build_all(context, profiles, request, jobs)
-    output = Output(gpu_wanted=bool(request.gpus), as_json=as_json, junit=junit, verbose=is_verbose(context.progress))
+    output = Output(
+        gpu_wanted=bool(request.gpus),
+        as_json=as_json,
+        junit=junit,
+        verbose=is_verbose(context.progress),
+        offers_to_fix=not (request.fix or request.locked or request.offline),
+    )
     return worst_status([status, show_results(outcomes, output)])
 
 

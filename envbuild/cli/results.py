@@ -26,6 +26,7 @@ class Output:
     as_json: bool
     junit: Path | None = None
     verbose: bool = False
+    offers_to_fix: bool = False
 
 
 def show_error_of(outcome: Outcome, *, among_several: bool) -> Outcome:
@@ -53,6 +54,11 @@ def show_results(results: Sequence[Outcome], output: Output, *, with_summary: bo
     if output.gpu_wanted and any(report.verdict == "static-only" for report in reports):
         reason = "No kernel ran on a GPU (the reason is on the skipped gpu line)."
         click.echo(f"{reason} Validate on a GPU host, or pass --no-gpu.", err=True)
+    has_edits = any(found.fix.edits for report in reports for check in report.failed_checks for found in check.findings)
+    if has_edits and output.offers_to_fix and not output.as_json:
+        click.echo(
+            "With --fix, envbuild makes these edits itself, unless they move a version that you chose.", err=True
+        )
     statuses = [exit_status(report.verdict, gpu_wanted=output.gpu_wanted) for report in reports]
     statuses += [explained(result.error).status for result in results if result.error]
     return worst_status(statuses)

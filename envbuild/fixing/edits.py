@@ -79,7 +79,8 @@ def users_choice(fix: Fix, profile: Profile) -> str:
     for edit in fix.edits:
         key, _, variable = edit.key.partition(".")
         if variable:
-            if variable in profile.env:
+            only_extends_a_path = edit.value.startswith(f"{profile.env.get(variable)}:")
+            if variable in profile.env and not only_extends_a_path:
                 return f"{variable}: {profile.env[variable]}"
         elif edit.action == ADD or edit.old:
             if pinned := _pinned_entry(edit, fix, profile):

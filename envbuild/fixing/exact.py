@@ -1,9 +1,10 @@
 """Gives a report's findings exact fixes, for which an index must be asked. All of them can be locked together."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
-from envbuild.common.errors import EnvbuildError
+from envbuild.common.errors import EnvbuildError, HostError
 from envbuild.fixing.edits import covers, edited, merged, moves_the_build, users_choice
 from envbuild.fixing.failed_steps import completed
 from envbuild.fixing.trials import Trials
@@ -17,6 +18,7 @@ from envbuild.validation.report import Report
 
 # The fixes for these causes choose a release for the image's torch and CUDA.
 _FOR_THIS_BUILD = ("torch", "cuda", "nvidia")
+_MOST_TROUBLES = 4  # each may have cost a wait
 
 
 def with_exact_fixes(context: Context, profile: Profile, report: Report, *, original: Profile | None = None) -> Report:
@@ -32,7 +34,9 @@ def with_exact_fixes(context: Context, profile: Profile, report: Report, *, orig
     try:
         chooser.choose(findings)
     except EnvbuildError as error:  # the verdict stands without an index
-        context.progress.warn(f"some fixes below are general ones, and were not tried: {error.message}", error.fix)
+        chooser.troubles.append(error)
+    for trouble in chooser.troubles[:1]:
+        context.progress.warn(f"some fixes below are general ones, and were not tried: {trouble.message}", trouble.fix)
     exact = [
         check.with_findings(map(chooser.exact, check.findings)) if check.findings else check for check in report.checks
     ]
@@ -47,24 +51,39 @@ class _Chooser:
         self.trials = Trials(context, locked.profile, locked.lock)
         sources = self.trials.context.sources(locked.profile)
         self.remedies = Remedies(locked.plan, locked.lock, context.catalog, sources, self._lock_with)
+        self.troubles: list[EnvbuildError] = []
         self.chosen: list[tuple[Finding, Fix]] = []
 
     def choose(self, findings: list[Finding]) -> None:
         """The fixes that leave the user's versions alone come first, since `build --fix` applies only those."""
-        self._add_modules_at_once(findings)
+        with self._unless_out_of_reach():
+            self._add_modules_at_once(findings)
         overruling: list[tuple[Finding, Fix]] = []
         for finding in findings:
-            for fix in self._candidates(finding):
-                if users_choice(fix, self.original):
-                    overruling.append((finding, fix))
-                elif self._take(finding, fix):
-                    break
+            with self._unless_out_of_reach():
+                for fix in self._candidates(finding):
+                    if users_choice(fix, self.original):
+                        overruling.append((finding, fix))
+                    elif self._take(finding, fix):
+                        break
         for finding, fix in overruling:
-            if not self._fix_of(finding):
-                self._take(finding, self._shared_fix(finding) or fix)
+            with self._unless_out_of_reach():
+                if not self._fix_of(finding):
+                    self._take(finding, self._shared_fix(finding) or fix)
         for finding in findings:
-            if finding.fix.edits and not self._fix_of(finding):
-                self.chosen.append((finding, self._why_not(finding.fix)))
+            with self._unless_out_of_reach():
+                if finding.fix.edits and not self._fix_of(finding):
+                    self.chosen.append((finding, self._why_not(finding.fix)))
+
+    @contextmanager
+    def _unless_out_of_reach(self) -> Iterator[None]:
+        """One git server or registry that does not answer costs only its own fix. After several, the search ends."""
+        try:
+            yield
+        except HostError as error:
+            self.troubles.append(error)
+            if len(self.troubles) > _MOST_TROUBLES:
+                raise
 
     def exact(self, finding: Finding) -> Finding:
         """The finding with its fix. Of several limits on one package, each finding names the tightest."""

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from envbuild.catalog import TORCH_FAMILY, Catalog
 from envbuild.common.errors import EnvbuildError, HostError, InputError
 from envbuild.fixing.edits import edited, merged
 from envbuild.fixing.trials import Trials
@@ -12,7 +11,7 @@ from envbuild.probe.fixes import ADD, REMOVE, Edit, Fix, add
 from envbuild.probe.packages.programs import fix_for_program, missing_program
 from envbuild.profile.model import Profile
 from envbuild.resolve.advice.entries import is_in_own_file
-from envbuild.resolve.wheels.uv import MOVE_TO_EXTENSIONS
+from envbuild.resolve.wheels.uv import MOVE_TO_EXTENSIONS, tool_for
 from envbuild.session.context import Context
 
 _MOST_IN_A_ROW = 5  # a setup.py names its missing imports one at a time
@@ -62,7 +61,6 @@ _OTHER_SIGNS = {
     r"Cannot (compile|link) MPI programs": add("apt", "libopenmpi-dev"),
     r"pg_config executable not found": add("apt", "libpq-dev"),
     r"CMake must be installed|No such file or directory: 'cmake'": add("build_packages", "cmake"),
-    r"No module named 'pkg_resources'": add("build_packages", "setuptools<81"),
 }
 
 
@@ -87,7 +85,7 @@ def with_fix(error: EnvbuildError, fix: Fix | None) -> EnvbuildError:
 def completed(edits: tuple[Edit, ...], error: EnvbuildError, trials: Trials) -> tuple[Edit, ...]:
     """The edits that led to this error, with those that it and the errors after it call for. Empty if none lock."""
     for _ in range(_MOST_IN_A_ROW):
-        more = next(_edits_for(error, edited(trials.profile, edits), trials.context.catalog), ())
+        more = next(_edits_for(error, edited(trials.profile, edits)), ())
         if edited(trials.profile, (*edits, *more)) == edited(trials.profile, edits):  # then it has not helped
             break
         edits = merged((*edits, *more))
@@ -98,7 +96,7 @@ def completed(edits: tuple[Edit, ...], error: EnvbuildError, trials: Trials) -> 
     return ()
 
 
-def _edits_for(error: EnvbuildError, profile: Profile, catalog: Catalog) -> Iterator[tuple[Edit, ...]]:
+def _edits_for(error: EnvbuildError, profile: Profile) -> Iterator[tuple[Edit, ...]]:
     if isinstance(error, HostError):
         return
     log = re.sub(r"^ *\| ", "", error.message, flags=re.MULTILINE)
@@ -108,9 +106,8 @@ def _edits_for(error: EnvbuildError, profile: Profile, catalog: Catalog) -> Iter
         if re.search(pattern, log):
             yield fix.edits
     for module in reversed(re.findall(r"No module named '([\w.]+)'", log)):
-        provider = catalog.provider_of(module)
-        if provider and not provider.repository and provider.package not in TORCH_FAMILY:
-            yield add("build_packages", provider.entry).edits
+        if tool := tool_for(module):
+            yield add("build_packages", tool).edits
     for header in _MISSING_HEADER.findall(log):
         if package := _HEADERS.get(header) or _HEADERS.get(header.partition("/")[0]):
             yield add("apt", package).edits

@@ -3,6 +3,7 @@
 import codecs
 import difflib
 import json
+import os
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
@@ -91,7 +92,10 @@ class ProfileFile:
         try:
             with ExitStack() as files:
                 for path, content in contents.items():
-                    files.enter_context(replacing(path)).write_bytes(content)
+                    with files.enter_context(replacing(path)).open("wb") as stream:
+                        stream.write(content)
+                        stream.flush()
+                        os.fsync(stream.fileno())  # now, so that no wait for the disk comes between the moves
                 for path in contents:
                     if _content(path) != self._found[path]:
                         message = f"{display_path(path)} was changed during the build, so no fix was written"
@@ -125,7 +129,7 @@ class ProfileFile:
 def _with_edit(text: str, edit: Edit, profile: Profile) -> str:
     key, _, variable = edit.key.partition(".")
     if variable:
-        return yaml_edits.add_variable(text, key, variable, edit.value)
+        return yaml_edits.set_variable(text, key, variable, edit.value)
     if edit.action == SET:
         return yaml_edits.set_value(text, key, edit.value)
     if edit.action == ADD:

@@ -12,7 +12,7 @@ from envbuild.fixing.profile_file import ProfileFile
 from envbuild.fixing.results import Result
 from envbuild.fixing.trials import fresh_lock, relocked
 from envbuild.lock.model import Lock
-from envbuild.probe.fixes import ADD, Edit, Fix, describe_edits
+from envbuild.probe.fixes import ADD, SET, Edit, Fix, describe_edits
 from envbuild.profile.model import Profile
 from envbuild.session.context import Context
 from envbuild.validation.report import Report
@@ -170,7 +170,9 @@ class Rounds:
 
 def _added(draft: _Draft, fixes: list[Fix]) -> Iterator[tuple[Edit, ...]]:
     """The draft's edits with those of the fixes, if that is anything new."""
-    edits = merged([*draft.edits, *(edit for fix in fixes for edit in fix.edits)])
+    new = [edit for fix in fixes for edit in fix.edits]
+    set_anew = {edit.key for edit in new if edit.action == SET}
+    edits = merged([*(edit for edit in draft.edits if edit.key not in set_anew), *new])
     if set(edits) != set(draft.edits) and not contradict(edits):
         yield edits
 

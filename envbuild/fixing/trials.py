@@ -50,11 +50,12 @@ class Trials:
             self.context.progress.check_cancelled()
             try:
                 self._results[key] = self._locked(edits)
-            except HostError:
-                raise
             except EnvbuildError as error:
                 self._results[key] = error
-        return self._results[key]
+        result = self._results[key]
+        if isinstance(result, HostError):
+            raise result
+        return result
 
     def _locked(self, edits: tuple[Edit, ...]) -> Lock:
         if contradict(edits):

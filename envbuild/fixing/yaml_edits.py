@@ -62,14 +62,16 @@ def set_value(text: str, key: str, value: str) -> str:
     return _splice(text, node, _spelled(value, node)) if node else _add_pair(text, root, key, f" {list_entry(value)}")
 
 
-def add_variable(text: str, key: str, name: str, value: str) -> str:
-    """Add a pair under a key that holds a mapping, or NAME=VALUE entries."""
+def set_variable(text: str, key: str, name: str, value: str) -> str:
+    """Set a name under a key that holds a mapping, or NAME=VALUE entries."""
     root = _root(text)
     node = _value_of(root, key)
     pair = f"{name}: {list_entry(value)}"
     if node is None:
         return _add_pair(text, root, key, f" {{{pair}}}")
     if isinstance(node, MappingNode):
+        if old := next((held for typed, held in node.value if typed.value == name), None):
+            return _splice(text, old, _spelled(value, old))
         return _add_pair(text, node, name, f" {list_entry(value)}")
     if _is_blank(node):
         return _splice(text, node, f"{{{pair}}}")

@@ -21,9 +21,9 @@ from ..binary.binaries import (
 from ..binary.elf import read_architectures, read_defined_versions, read_library, read_symbols
 from ..binary.known_libraries import DRIVER, family, is_cuda, nvidia_wheel
 from ..binary.loader import Loader, is_library, own_folders
-from ..fixes import Fix, add, advice, profile_line
+from ..fixes import Finding, Fix, add, advice, profile_line
 from ..outcomes import CheckContext
-from .findings import PackageFinding, few, fix_for_missing
+from .findings import few, fix_for_missing
 from .installed import Distribution
 from .modules import STRAY
 
@@ -61,7 +61,7 @@ class Audit:
         self._versions: dict[str, list[str]] = {}
         self._symbols: dict[str, set[str]] = {}
 
-    def findings(self, package: Distribution) -> list[PackageFinding]:
+    def findings(self, package: Distribution) -> list[Finding]:
         found = [*self._missing_libraries(package), *self._missing_versions(package)]
         if not _TORCHS_OWN.match(package.name):
             found += self.other_cuda(package)
@@ -102,7 +102,7 @@ class Audit:
             waiting += [by_name.pop(name) for name in binary.library.needed if name in by_name]
         return lacking if library in lacking else set()
 
-    def _missing_libraries(self, package: Distribution) -> Iterator[PackageFinding]:
+    def _missing_libraries(self, package: Distribution) -> Iterator[Finding]:
         binaries = self.binaries[package.name]
         nothing_loads = all(self.missing(binary) for binary in binaries)
         if nothing_loads and package.name in self.context.expected.get("requested", ()):
@@ -114,14 +114,14 @@ class Audit:
         libraries = {name for names in unmet.values() for name in names}
         if libraries:
             problem = f"{few(map(os.path.basename, unmet), 2)} cannot load: the image has no {few(libraries)}"
-            yield PackageFinding(problem, fix_for_missing(libraries), breaks=nothing_loads)
+            yield Finding(problem, fix_for_missing(libraries), breaks=nothing_loads)
 
     def _best_variants(self, binaries: list[Binary]) -> dict[str, list[str]]:
         """What is missing for one binary of each group of variants. The last by name is the newest as a rule."""
         last = {binary.variant_group: binary for binary in sorted(binaries, key=lambda binary: binary.path)}
         return {binary.path: self.missing(binary) for binary in last.values()}
 
-    def _missing_versions(self, package: Distribution) -> Iterator[PackageFinding]:
+    def _missing_versions(self, package: Distribution) -> Iterator[Finding]:
         binaries = [binary for binary in self.binaries[package.name] if not self.missing(binary)]
         unmet = unmet_needs(binaries, self._lacks_versions)
         newest: dict[str, str] = {}
@@ -132,7 +132,7 @@ class Audit:
                 f"{few(map(os.path.basename, unmet), 2)} was built on a newer system: "
                 f"it needs {few(newest.values())}, which this image's libraries lack"
             )
-            yield PackageFinding(problem, too_new_fix(package), breaks=len(unmet) == len(binaries))
+            yield Finding(problem, too_new_fix(package), breaks=len(unmet) == len(binaries))
 
     def _lacks_versions(self, binary: Binary) -> list[str]:
         folders = own_folders(binary.path)
@@ -149,7 +149,7 @@ class Audit:
             self._versions[path] = read_defined_versions(path)
         return self._versions[path]
 
-    def other_cuda(self, package: Distribution) -> Iterator[PackageFinding]:
+    def other_cuda(self, package: Distribution) -> Iterator[Finding]:
         binaries = self.binaries[package.name]
         linked = {name for binary in binaries for name in set(binary.library.needed) - set(self.missing(binary))}
         present = sorted(filter(is_cuda, self.present | linked))
@@ -165,18 +165,18 @@ class Audit:
         )
         wheels = {nvidia_wheel(name, self.context.facts["cuda"]) for name in missing}
         if not instead and all(wheels):  # it is for this CUDA, but torch does not bring all that it needs
-            yield PackageFinding(problem, add("packages", *sorted(wheels)), breaks=True)
+            yield Finding(problem, add("packages", *sorted(wheels)), breaks=True)
             return
         yield _other_cuda_finding(problem, package, missing, present)
 
-    def _missing_variant(self, package: Distribution, present: list[str]) -> Iterator[PackageFinding]:
+    def _missing_variant(self, package: Distribution, present: list[str]) -> Iterator[Finding]:
         cuda = self.context.facts["cuda"]
         missing = missing_variants(self.binaries[package.name], cuda)
         if missing:
             problem = f"it has a binary for each CUDA release, but no {missing[0]} for {cuda}, so it cannot use a GPU"
             yield _other_cuda_finding(problem, package, [], present)
 
-    def _hidden_libraries(self, package: Distribution) -> Iterator[PackageFinding]:
+    def _hidden_libraries(self, package: Distribution) -> Iterator[Finding]:
         """CUDA libraries that the package opens by name, and that only NVIDIA's wheels hold."""
         knows_the_wheels = any(re.match("nvidia-|cuda-", line) for line in package.requires)
         if knows_the_wheels or not self.uses_cuda(package):
@@ -192,17 +192,17 @@ class Audit:
         if hidden:
             folders = ":".join(sorted({os.path.dirname(path) for path in hidden.values()}))
             problem = f"it opens {few(hidden)} by name, and the loader does not look in the wheel that holds it"
-            yield PackageFinding(problem, advice(f"put {folders} on LD_LIBRARY_PATH"))
+            yield Finding(problem, advice(f"put {folders} on LD_LIBRARY_PATH"))
 
-    def _other_numpy(self, package: Distribution) -> Iterator[PackageFinding]:
+    def _other_numpy(self, package: Distribution) -> Iterator[Finding]:
         if package.name == "numpy" or not self.has_numpy_2():
             return
         old = [binary.name for binary in self.binaries[package.name] if is_built_for_numpy_1(binary.path)]
         if old:
             problem = f"{few(old, 2)} was built for numpy 1, and cannot use {self.installed['numpy']}"
-            yield PackageFinding(problem, NUMPY_1_FIX, breaks=True)
+            yield Finding(problem, NUMPY_1_FIX, breaks=True)
 
-    def _other_torch(self, package: Distribution) -> Iterator[PackageFinding]:
+    def _other_torch(self, package: Distribution) -> Iterator[Finding]:
         binaries = [
             binary
             for binary in self.binaries[package.name]
@@ -221,7 +221,7 @@ class Audit:
                 f"torch {self.context.facts['torch']} has no {symbols[0][:120]}"
             )
             cause = {"kind": "torch", "package": package.name}
-            yield PackageFinding(problem, rebuild_fix(package), breaks=True, cause=cause)
+            yield Finding(problem, rebuild_fix(package), breaks=True, cause=cause)
 
     def _lacks_symbols(self, binary: Binary, package: Distribution) -> list[str]:
         """The symbols in torch's namespaces that it needs, and that neither torch nor its other libraries define."""
@@ -238,7 +238,7 @@ class Audit:
             lacking -= self._symbols[path]
         return sorted(lacking)
 
-    def _missing_kernels(self, package: Distribution) -> Iterator[PackageFinding]:
+    def _missing_kernels(self, package: Distribution) -> Iterator[Finding]:
         targets = self.context.expected.get("targets")
         if not targets or package.name in self.context.expected.get("extensions", ()):  # those have their own check
             return
@@ -248,13 +248,13 @@ class Audit:
         missed = missed_targets(found, targets, self.context.facts["cuda"])
         if found and missed:
             problem = f"it has kernels for {' '.join(sorted(found, key=release))}, and none for the target {missed}"
-            yield PackageFinding(problem, rebuild_fix(package), breaks=True)
+            yield Finding(problem, rebuild_fix(package), breaks=True)
 
 
-def _other_cuda_finding(problem: str, package: Distribution, missing: list[str], present: list[str]) -> PackageFinding:
+def _other_cuda_finding(problem: str, package: Distribution, missing: list[str], present: list[str]) -> Finding:
     fix = advice(f"take a release of {package.name} for this CUDA and cuDNN, or change `cuda`")
     cause = {"kind": "cuda", "package": package.name, "missing": missing, "present": present}
-    return PackageFinding(problem, fix, breaks=True, cause=cause)
+    return Finding(problem, fix, breaks=True, cause=cause)
 
 
 def _libraries_of(package: Distribution) -> list[str]:

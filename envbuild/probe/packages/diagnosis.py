@@ -10,10 +10,10 @@ from itertools import islice
 from typing import Iterator
 
 from ..binary.known_libraries import DRIVER, apt_package_named_in, is_cuda
-from ..fixes import Fix, add, advice, set_key, set_variable
+from ..fixes import Finding, Fix, add, advice, set_key, set_variable
 from ..outcomes import NO_GPU, Json, last_lines
 from .audit import NUMPY_1_FIX, Audit, rebuild_fix, too_new_fix
-from .findings import PackageFinding, fix_for_missing
+from .findings import fix_for_missing
 from .imports import Attempt
 from .installed import Distribution, canonical, required_name
 from .messages import packages_asked_for, what_is_lacking
@@ -91,7 +91,7 @@ class ImportDiagnosis:
         self.owners = Owners(audit.installed)
         self.facts = audit.context.facts
 
-    def turned_off(self, attempt: Attempt, package: Distribution | None, *, has_gpu: bool) -> PackageFinding | None:
+    def turned_off(self, attempt: Attempt, package: Distribution | None, *, has_gpu: bool) -> Finding | None:
         """The finding for a module that imported, but goes on without torch or without CUDA."""
         name = package.name if package else attempt.module
         said = _SAYS_TORCH_IS_OFF.search(attempt.output)
@@ -100,28 +100,28 @@ class ImportDiagnosis:
             reason = f": it wants {wants}" if wants else _quoted(said)
             problem = f"{attempt.module} imports, but turns torch {self.facts['torch']} off{reason}"
             fix = advice(f"take an older release of {name}, or a newer `torch`")
-            return PackageFinding(problem, fix, breaks=True, cause={"kind": "torch", "package": name})
+            return Finding(problem, fix, breaks=True, cause={"kind": "torch", "package": name})
         if attempt.off == "CUDA":
             problem = f"{attempt.module} imports, but hides every GPU by setting CUDA_VISIBLE_DEVICES"
             fix = advice(f"take a release of {name} that leaves that variable alone")
-            return PackageFinding(problem, fix, breaks=True)
+            return Finding(problem, fix, breaks=True)
         said = _SAYS_CUDA_IS_OFF.search(attempt.output)
         if said and has_gpu:
             problem = f"{attempt.module} imports, but turns CUDA off{_quoted(said)}"
             fix = advice(f"take a release of {name} for CUDA {self.facts['cuda']}")
-            return PackageFinding(problem, fix, breaks=True)
+            return Finding(problem, fix, breaks=True)
         return None
 
-    def failure(self, attempt: Attempt, package: Distribution | None) -> PackageFinding:
+    def failure(self, attempt: Attempt, package: Distribution | None) -> Finding:
         """The finding for an import that failed."""
         if not attempt.death:
             return self.of_errors(summary(attempt), attempt.errors, attempt.output, package)
         if_slow = ". If it is only slow, raise the setting `check_timeout`" if "no answer" in attempt.death else ""
-        return PackageFinding(summary(attempt), advice(_ANOTHER_RELEASE + if_slow), breaks=True)
+        return Finding(summary(attempt), advice(_ANOTHER_RELEASE + if_slow), breaks=True)
 
     def of_errors(
         self, problem: str, errors: list[Json], output: str = "", package: Distribution | None = None
-    ) -> PackageFinding:
+    ) -> Finding:
         """The finding for any code that failed. `errors` are as an Attempt has them, and may be none.
 
         `package` is the one that was tried, or None for the user's own code.
@@ -132,12 +132,12 @@ class ImportDiagnosis:
         for error, fix, cause in sorted(found, key=lambda one: not one[1].edits):
             if error is not errors[0] and error["message"][:80] not in problem:
                 problem += f" (after {error['type']}: {last_lines(error['message'], 1)[:200]})"
-            return PackageFinding(problem, fix, breaks=True, cause=cause)
+            return Finding(problem, fix, breaks=True, cause=cause)
         program = "" if errors else missing_program(last_lines(output, 5).replace(" | ", "\n"))
         if program:
-            return PackageFinding(problem, fix_for_program(program), breaks=True)
+            return Finding(problem, fix_for_program(program), breaks=True)
         words = f"{_ANOTHER_RELEASE}, or repair what the error names" if package else "repair what the error names"
-        return PackageFinding(problem, advice(words), breaks=True)
+        return Finding(problem, advice(words), breaks=True)
 
     def _fixes(self, error: Json, output: str, package: Distribution | None) -> Iterator[tuple[Fix, Json | None]]:
         """The fixes that fit one exception, each with its cause. The surest comes first."""

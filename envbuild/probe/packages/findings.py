@@ -5,9 +5,7 @@ from __future__ import annotations
 from typing import Iterable
 
 from ..binary.known_libraries import apt_packages
-from ..fixes import Finding, Fix, add, advice
-
-PackageFinding = Finding
+from ..fixes import Fix, add, advice
 
 
 def fix_for_missing(libraries: Iterable[str]) -> Fix:

@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date, timedelta
 from typing import Any
@@ -137,6 +138,8 @@ class Remedies:
                 yield from self._torch_of(name, users_day, user)
             elif user:
                 yield from self._for_torch(user)
+            elif name != "torch":  # whose wheels are too large to be read
+                yield from self._torch_with(name, Lacks.of(lacks))
             return
         if self.locked[name].source == SourceKind.GIT:
             yield from self._commit_of(name, users_day or self._end_of_our_torch(), user or "this torch")
@@ -203,9 +206,19 @@ class Remedies:
         then = self.releases.current_on(companion, day)
         if then is None or _series(then.version) >= _series(Version(self.locked[companion].version)):
             return
+        reason = f"since {other} {self.locked[other].version} is from {day:%B %Y}"
+        yield from self._move_to(self._builds_with(companion, then.version), reason)
+
+    def _torch_with(self, companion: str, wanted: Lacks) -> Iterator[Fix]:
+        """The move to the nearest torch whose companion has what the user's code looks for."""
+        installed = Version(Version(self.locked[companion].version).public)
+        with suppress(NeverHad):
+            if found := find_boundary(companion, installed, self.releases.usable(companion), wanted, self.sources):
+                yield from self._move_to(self._builds_with(companion, found.having), f"whose {companion} has {wanted}")
+
+    def _builds_with(self, companion: str, version: Version) -> list[Build]:
         known = [build for build in self.catalog.builds if build.version_of(companion)]
-        builds = [build for build in known if _series(Version(build.version_of(companion))) == _series(then.version)]
-        yield from self._move_to(builds, f"since {other} {self.locked[other].version} is from {day:%B %Y}")
+        return [build for build in known if _series(Version(build.version_of(companion))) == _series(version)]
 
     def _for_torch(self, name: str) -> Iterator[Fix]:
         """The last release, or commit, from the time when the image's torch was current."""

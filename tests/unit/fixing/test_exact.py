@@ -99,6 +99,14 @@ def test_a_package_that_torchvision_broke_gets_an_older_torch(site, restorer):
     assert fixes(site, "packages: [restorer]", restorer)[0].startswith("set `torch: 2.1.2`")
 
 
+def test_so_does_the_users_code_that_needs_a_module_which_torchvision_dropped(site, restorer):
+    site.public.add("torchvision", "0.16.3", files={"torchvision/legacy.py": ""})
+    found = fix(
+        site, "packages: [restorer]", "dependency", dependency="torchvision", lacks={"module": "torchvision.legacy"}
+    )
+    assert found == "set `torch: 2.1.2`, whose torchvision has torchvision.legacy"
+
+
 def test_one_fix_does_not_move_torch_while_another_takes_a_release_for_it(site, restorer):
     found = fixes(site, "packages: [restorer, hub]", restorer, finding("torch", "hub"))
     assert found == ["general", "add `constraints: [hub==0.24.0]`, which is from the time of this torch"]
@@ -208,3 +216,9 @@ def test_the_release_that_the_users_code_needs_is_found_in_the_wheels(site, pin,
             files["lib/brief.py"] = ""
         site.public.add("lib", f"1.{minor}.0", day=f"{2010 + minor}-01-01", files=files)
     assert expected in fix(site, f"packages: [lib{pin}]", "dependency", dependency="lib", lacks=lacks)
+
+
+def test_a_server_that_does_not_answer_costs_only_its_own_fix(site, tmp_path):
+    site.public.add("scikit-image")
+    lost = Finding("it fails", add("packages", f"lost @ git+{tmp_path.as_uri()}/absent"))
+    assert fixes(site, "", lost, finding("module", module="skimage"))[1] == "add `packages: [scikit-image]`"

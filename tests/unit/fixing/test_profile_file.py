@@ -53,6 +53,7 @@ def saved(path, *edits):
         ("env: {A: b}\n", VARIABLE, "env: {A: b, USE_TF: 0}\n"),
         ("env:\n- A=b\n", VARIABLE, "env:\n- A=b\n- USE_TF=0\n"),
         ("env:\n- A: b\n", VARIABLE, "env:\n- A: b\n- USE_TF=0\n"),
+        ("env:\n  P: src  # c\n", Edit("set", "env.P", "src:lib"), "env:\n  P: 'src:lib'  # c\n"),
         ("env: A=b\n", VARIABLE, "env: [A=b, USE_TF=0]\n"),
         ("", Edit("set", "flavor", "devel"), "flavor: devel\n"),
         ("packages: &mine [a]\n", ADD, "packages: &mine [a, new]\n"),
