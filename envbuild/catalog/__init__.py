@@ -81,8 +81,8 @@ def _provider(row: dict[str, str]) -> Provider:
     return Provider(row["module"], canonicalize_name(row["package"]), row["versions"], others, row["repository"])
 
 
-def _day(cell: str) -> date | None:
+def _day(cell: str) -> str:
     try:
-        return date.fromisoformat(cell) if cell else None
+        return date.fromisoformat(cell).isoformat() if cell else ""
     except ValueError as error:
         raise InputError(f"the site's catalog has the day {cell}, which never was", "correct that cell") from error

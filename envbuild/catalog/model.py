@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import date
 
 from envbuild.catalog.modules import Native, Provider, find_provider
 from envbuild.common.platform import LINUX_AMD64, Platform
@@ -44,7 +43,7 @@ class Build:
     on_pypi: bool = False
     known: bool = True
     platform: str = str(LINUX_AMD64)
-    released: date | None = None  # the day on which PyPI got this release, since the torch index gives no dates
+    released: str = ""  # the day on which PyPI got this release, as 2024-09-04. The torch index gives no dates
 
     def __str__(self) -> str:
         return f"{self.torch}+{self.variant}"

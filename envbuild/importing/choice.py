@@ -106,12 +106,11 @@ class Chooser:
         A flag never gives way, and neither do files that contradict each other. Return whether a build fits then.
         """
         wanted = self.wanted
-        reasons = dict.fromkeys(self._too_old(), "is older than any that envbuild has")
-        if anywhere := self._builds(replace(wanted, gpus=(), driver="")):
-            day = max(torch_released(choice.plan.build) for choice in anywhere)
-            reasons = dict.fromkeys(_KEYS, f"has no build that runs on {self._targets}")
-        else:
-            day = date.min
+        nearest = self._day_to_stay_near(wanted)
+        if nearest is None:
+            return False
+        day, reason = nearest
+        reasons = dict.fromkeys(self._too_old(wanted) or _KEYS, reason)
         for keys in _CONCESSIONS:
             if not any(key in reasons for key in keys) or ("torch" in keys and "torch" not in reasons):
                 continue
@@ -132,7 +131,17 @@ class Chooser:
                 return True
         return False
 
-    def _too_old(self) -> list[str]:
+    def _day_to_stay_near(self, wanted: Profile) -> tuple[date, str] | None:
+        """For a torch that is too old, or not for the targets: its day, and which of the two it is."""
+        if self._too_old(wanted):
+            return date.min, "is older than any that envbuild has"
+        anywhere = self._builds(replace(wanted, gpus=(), driver=""))
+        if not anywhere or self._builds(wanted):
+            return None
+        day = max(torch_released(choice.plan.build) for choice in anywhere)
+        return day, f"has no build that runs on {self._targets}"
+
+    def _too_old(self, wanted: Profile) -> list[str]:
         """The keys for which the files want something from before the catalog's first build."""
         builds = self.catalog.builds_for(self.found.platform)
         oldest = {
@@ -140,8 +149,8 @@ class Chooser:
             "cuda": min(numbers(build.cuda) for build in builds),
             "python": OLDEST_PYTHON,
         }
-        keys = [key for key in _KEYS if getattr(self.wanted, key) and numbers(getattr(self.wanted, key)) < oldest[key]]
-        for limit in self.wanted.packages:
+        keys = [key for key in _KEYS if getattr(wanted, key) and numbers(getattr(wanted, key)) < oldest[key]]
+        for limit in wanted.packages:
             if limit.name in TORCH_FAMILY:
                 listed = [build.version_of(limit.name) for build in builds if build.version_of(limit.name)]
                 is_earlier = all(numbers(named)[:2] <= numbers(listed[0])[:2] for named in limit.named_releases)
@@ -173,6 +182,13 @@ class Chooser:
             hinted = replace(self.wanted, torch=values["torch"], cuda=values["cuda"], python=values["python"])
             if not held and self._may_follow(hinted, hint.key):
                 self.wanted = hinted
+            elif hint.key == "torch" and not held and (nearest := self._day_to_stay_near(hinted)):
+                # The code's date, if there is one, says more than a hint that cannot be followed.
+                if self.day is None:
+                    self.day, reason = nearest
+                    self.given_up["torch"] = f"torch {hint.value} ({hint.where}) {reason}"
+                else:
+                    self.found.notes.append(f"not followed: torch {hint.value} ({hint.where}) {nearest[1]}")
             else:
                 subject = f"torch {self.wanted.torch}" if self.wanted.torch else "the project"
                 self.found.notes.append(

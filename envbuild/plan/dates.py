@@ -29,4 +29,4 @@ def in_time_for_torch(day: date, build: Build) -> date:
 
 def torch_released(build: Build) -> date:
     """A release that the catalog lacks is taken to be a new one."""
-    return build.released or date.today()
+    return date.fromisoformat(build.released) if build.released else date.today()

@@ -165,3 +165,11 @@ def test_a_torch_from_before_the_catalog_gets_the_nearest(imported, name, text):
 def test_a_flag_never_gives_way(imported, wishes):
     with pytest.raises(InputError, match="no torch build has all of"):
         imported("torch", **wishes)
+
+
+def test_a_readmes_torch_from_before_the_catalog_gets_the_nearest_too(write):
+    write("code/train.py", "import torch")
+    folder = write("code/README.md", "```\npip install torch==1.4.0 tqdm\n```").parent
+    profile, notes = import_profile(folder, Profile(folder / "p.yaml", "p"), load_catalog())
+    assert profile.torch == "1.7.0"
+    assert any("is older than any that envbuild has" in note for note in notes)
