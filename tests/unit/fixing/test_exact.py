@@ -104,7 +104,7 @@ def test_so_does_the_users_code_that_needs_a_module_which_torchvision_dropped(si
     found = fix(
         site, "packages: [restorer]", "dependency", dependency="torchvision", lacks={"module": "torchvision.legacy"}
     )
-    assert found == "set `torch: 2.1.2`, whose torchvision has torchvision.legacy"
+    assert found == "set `torch: 2.1.2`, `cuda: 12.1`, whose torchvision has torchvision.legacy"
 
 
 def test_one_fix_does_not_move_torch_while_another_takes_a_release_for_it(site, restorer):
