@@ -12,6 +12,7 @@ from packaging.version import Version
 
 from envbuild.common.errors import EnvbuildError, HostError
 from envbuild.lock.model import with_dependencies
+from envbuild.plan.model import ALWAYS_INSTALLED
 from envbuild.resolve.dating.ladder import Ladder
 from envbuild.resolve.wheels import uv
 from envbuild.resolve.wheels.dependencies import parse_dependencies
@@ -153,7 +154,7 @@ class Holder:
         versions = {name: Version(pin.version) for name, pin in pins.items() if pin.version}
         moving = {name for name in versions if name in floors or versions[name] > held.get(name, versions[name])}
         asked = {dependency.name for dependency in parse_dependencies(question.requirements)}
-        unrelated = asked - set(self.ladders_of(pins))
+        unrelated = asked - {*self.ladders_of(pins), *ALWAYS_INSTALLED}
         above = with_dependencies(floors or held, needs_in(pins))
         below = moving | _needed_by(moving, pins)
         limits = []

@@ -1,6 +1,6 @@
 """Which of an image's packages are pinned, on which day each came out, and which others belong with them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import date
 from functools import cache
 
@@ -21,9 +21,14 @@ _NOT_FROM_AN_INDEX = (SourceKind.URL, SourceKind.GIT, SourceKind.PATH)
 
 
 class OldPins:
-    """`direct` has the packages that envbuild chose itself, by name. It grows while a lock is made."""
+    """`direct` has the packages that envbuild chose itself, and `extras` what is asked of them. Both grow while
+    a lock is made.
+    """
 
-    def __init__(self, requested: Requested, direct: dict[str, Resolved], releases: Releases) -> None:
+    def __init__(
+        self, requested: Requested, direct: Mapping[str, Resolved], extras: Mapping[str, set[str]], releases: Releases
+    ) -> None:
+        self.extras = extras
         self.requested = requested
         self.direct = direct
         self.releases = releases
@@ -44,10 +49,11 @@ class OldPins:
         requested = self.requested
         entries = (*requested.packages, *requested.extensions, *requested.constraints, *requested.overrides)
         clauses = [(entry.name, entry.specifier) for entry in entries if entry.name not in requested.overridden]
-        for resolved in self.direct.values():
+        for name, resolved in self.direct.items():
             if resolved.package.source == SourceKind.PATH and resolved.build:
                 for needed in parse_dependencies(resolved.package.requires):
-                    if needed.name not in requested.overridden and self.releases.platform.satisfies(needed.marker):
+                    applies = self.releases.platform.satisfies(needed.marker, self.extras.get(name, ()))
+                    if applies and needed.name not in requested.overridden:
                         clauses.append((needed.name, needed.specifier))
         clauses += [(entry.name, entry.specifier) for entry in requested.overrides]
         found: dict[str, str] = {}
@@ -66,9 +72,8 @@ class OldPins:
         """For one that may be: whether the user has named its release, or keeps it from the newest."""
         if name in self.direct and self.direct[name].pinned_on:
             return True
-        is_exact = any(clause.startswith("==") and "*" not in clause for clause in specifier.split(","))
         finals = (one.version for one in self.releases.offered(name) if not one.version.is_prerelease)
-        return is_exact or not admits(specifier, str(next(finals, "0")))
+        return is_exact(specifier) or not admits(specifier, str(next(finals, "0")))
 
     def day_of(self, name: str, pins: Pins) -> date | None:
         if name in self.direct and self.direct[name].pinned_on:
@@ -99,6 +104,10 @@ class OldPins:
             wheel = pin(name, str(release.version), release.wheel, sources)
             metadata = wheel_metadata(sources.file_of(wheel), wheel.filename)
         return {needed.name for needed in parse_dependencies(metadata.requires)}
+
+
+def is_exact(specifier: str) -> bool:
+    return any(clause.strip().startswith("==") and "*" not in clause for clause in specifier.split(","))
 
 
 def _has_an_upper_limit(specifier: str) -> bool:

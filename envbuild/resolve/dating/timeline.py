@@ -14,7 +14,7 @@ from envbuild.plan.model import ALWAYS_INSTALLED, Plan
 from envbuild.profile.readers import NOW
 from envbuild.project.requirements.model import admits
 from envbuild.resolve.dating.ladder import Cutoff, Ladder, make_ladder
-from envbuild.resolve.dating.old_pins import OldPins
+from envbuild.resolve.dating.old_pins import OldPins, is_exact
 from envbuild.resolve.wheels.dependencies import parse_dependencies
 from envbuild.resolve.wheels.from_indexes import IndexPackages, Pins, needs_in
 from envbuild.sources.indexes import ask_each
@@ -90,8 +90,8 @@ class Timeline:
         while waiting:  # a time can only get earlier, so this ends
             name = waiting.popleft()
             passed_on = self._passed_on(name, given.get(name), pins, specifiers.get(name, ""), times)
-            if name in own:
-                passed_on = min(own[name], passed_on or own[name])
+            if name in own:  # a pin that is not exact may have been taken further back, by an older one
+                passed_on = min(own[name], passed_on) if passed_on and name in times.ladders else own[name]
             for needed in needs[name]:
                 if needed not in reached or needed == "setuptools":  # only `as_of` takes that back
                     continue
@@ -104,7 +104,10 @@ class Timeline:
         """Whether this lock is the first to choose this release."""
         if direct := self.old_pins.direct.get(name):
             earlier = self.index.previous.get(name)
-            return earlier is None or replace(earlier, needed_by=()) != replace(direct.package, needed_by=())
+            return earlier is None or (earlier.version, earlier.sha256) != (
+                direct.package.version,
+                direct.package.sha256,
+            )
         return bool(version) and not self.index.is_at_its_pin(name, version)
 
     def _listed(self, pins: Pins) -> list[str]:
@@ -118,13 +121,14 @@ class Timeline:
         """The time that each of these gives to what it needs, if it is pinned."""
         old_pins, specifiers = self.old_pins, self.old_pins.specifiers()
         names = [name for name in limited if not is_timeless(name)]
+        needs = needs_in(pins)
         cutoffs = {}
         for name, day in zip(names, ask_each(lambda name: old_pins.day_of(name, pins), names), strict=True):
             if not old_pins.is_pinned(name, specifiers.get(name, "")):
                 continue
             if day:
                 cutoffs[name] = self._cutoff_on(day, name, pins)
-            elif old_pins.release_of(name, pins) and any(name in pin.needed_by for pin in pins.values()):
+            elif not self.as_of and old_pins.release_of(name, pins) and needs[name]:
                 times.undated.add(name)
         return cutoffs
 
@@ -151,7 +155,8 @@ class Timeline:
             return None
         release = self.old_pins.release_of(name, pins)
         if release is None or release.day is None:
-            if release:
+            # With an exact pin there was no choice, and a version such as 2.1+pt24cu121 goes by the image's torch.
+            if release and not is_exact(specifier) and not release.version.local:
                 times.undated.add(name)
             return cutoff
         if name in pins["torch"].needed_by and not release.is_pure:

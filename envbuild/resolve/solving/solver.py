@@ -55,7 +55,8 @@ class Solver:
         self.direct = DirectPackages(plan, platform, self.sources, self.requested, previous, self.project_pins)
         self.index = IndexPackages(platform, self.sources, self.kept, self.project_pins.versions)
         self.releases = Releases(platform, self.sources)
-        self.timeline = Timeline(plan, self.index, OldPins(self.requested, self.direct.resolved, self.releases))
+        old_pins = OldPins(self.requested, self.direct.resolved, self.direct.extras, self.releases)
+        self.timeline = Timeline(plan, self.index, old_pins)
         self.holder = Holder(self.index, self.timeline.ladders, self.timeline.aim_of)
         self.limits: list[str] = []
         self.wheels_only: list[str] = []

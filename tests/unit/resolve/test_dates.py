@@ -60,8 +60,8 @@ def test_with_no_pin_or_as_of_now_uv_runs_once_and_takes_the_newest(site, monkey
 
 
 def test_a_local_packages_pin_counts(site):
-    site.project("app", "app", ["client==1.0"])
-    assert versions(site, "packages: [./app]")["http"] == "0.27.2"
+    site.project("app", "app", more='[project.optional-dependencies]\nserve = ["client==1.0"]')
+    assert versions(site, "packages: ['./app[serve]']")["http"] == "0.27.2"
 
 
 def test_the_time_goes_on_to_what_only_the_older_release_needs(site):
@@ -161,13 +161,13 @@ def test_a_new_dependency_does_not_move_a_kept_one_to_be_old(site):
     assert (locked["http"], locked["helper"]) == ("1.0", "2.0")
 
 
-@pytest.mark.parametrize("as_of", ["", AS_OF])
-def test_an_index_with_no_dates_gets_one_line_and_its_newest_releases(site, as_of):
+@pytest.mark.parametrize(("as_of", "named"), [("", "ours"), (AS_OF, "inner")])
+def test_an_index_with_no_dates_gets_one_line_and_its_newest_releases(site, as_of, named):
     site.private.add("ours", "1.0", ["inner"])
     for version in ("1.0", "2.0"):
         site.private.add("inner", version)
     assert versions(site, f"{as_of}indexes: [{site.private.url}]\npackages: [ours==1.0]")["inner"] == "2.0"
-    assert "ours" in said(site, "gives no dates")
+    assert f"for {named}, so" in said(site, "gives no dates")
 
 
 def test_as_of_takes_nothing_that_came_later_not_even_a_patch(site):
@@ -252,8 +252,13 @@ def test_a_later_release_that_cannot_be_built_is_no_obstacle(site):
 
 @pytest.mark.parametrize(
     ("as_of", "ref", "tuner", "http"),
-    [(AS_OF, "", "1.0", "0.28.0"), ("", "", "2.0", "1.0"), ("", "@v1", "1.0", "0.27.2")],
-    ids=["as of a date", "a branch", "a tag is a pin"],
+    [
+        (AS_OF, "", "1.0", "0.28.0"),
+        ("", "", "2.0", "1.0"),
+        ("", "@v1", "1.0", "0.27.2"),
+        ("as_of: 2022-07-01\n", "@v1", "1.0", "0.27.0"),
+    ],
+    ids=["as of a date", "a branch", "a tag is a pin", "a tag after the date"],
 )
 def test_a_git_package_and_what_it_needs(site, as_of, ref, tuner, http):
     folder = site.project("tuner", "tuner", ["http"])
