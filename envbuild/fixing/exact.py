@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from envbuild.common.errors import EnvbuildError, HostError
+from envbuild.common.errors import EnvbuildError, HostError, explained
 from envbuild.fixing.edits import covers, edited, merged, moves_the_build, users_choice
 from envbuild.fixing.failed_steps import completed
 from envbuild.fixing.trials import Trials
@@ -12,6 +12,7 @@ from envbuild.lock.model import Lock
 from envbuild.probe.fixes import Edit, Finding, Fix, advice
 from envbuild.profile.model import Profile
 from envbuild.recipe.locked import LockedProfile
+from envbuild.resolve.advice.options import Options
 from envbuild.resolve.advice.remedies import Remedies
 from envbuild.session.context import Context
 from envbuild.validation.report import Report
@@ -33,9 +34,9 @@ def with_exact_fixes(context: Context, profile: Profile, report: Report, *, orig
     chooser = _Chooser(context, context.locked(profile), original or profile)
     try:
         chooser.choose(findings)
-    except EnvbuildError as error:  # the verdict stands without an index
-        chooser.troubles.append(error)
-    for trouble in chooser.troubles[:1]:
+    except Exception as error:  # the verdict stands without an index, or with a damaged wheel on it
+        chooser.troubles.append(explained(error))
+    for trouble in chooser.troubles[-1:]:
         context.progress.warn(f"some fixes below are general ones, and were not tried: {trouble.message}", trouble.fix)
     exact = [
         check.with_findings(map(chooser.exact, check.findings)) if check.findings else check for check in report.checks
@@ -50,7 +51,8 @@ class _Chooser:
         self.original = original
         self.trials = Trials(context, locked.profile, locked.lock)
         sources = self.trials.context.sources(locked.profile)
-        self.remedies = Remedies(locked.plan, locked.lock, context.catalog, sources, self._lock_with)
+        self.options = Options(locked.plan, locked.lock, context.catalog, sources, self._lock_with)
+        self.remedies = Remedies(self.options)
         self.troubles: list[EnvbuildError] = []
         self.chosen: list[tuple[Finding, Fix]] = []
 
@@ -97,7 +99,7 @@ class _Chooser:
         """A repository may lack dozens of packages. As a rule they fit together, and then one trial does for all."""
         absent = [finding for finding in findings if _cause(finding, "kind") == "module"]
         pairs = [(finding, fix) for finding in absent for fix in self.remedies.fixes_for(finding)]
-        if pairs and self.remedies.fits(Fix(tuple(edit for _, fix in pairs for edit in fix.edits))):
+        if pairs and self.options.fits(Fix(tuple(edit for _, fix in pairs for edit in fix.edits))):
             self.chosen += pairs
 
     def _candidates(self, finding: Finding) -> Iterable[Fix]:
@@ -116,7 +118,7 @@ class _Chooser:
             if isinstance(result, EnvbuildError):  # a new package may need something in order to be built
                 more = [edit for edit in completed(edits, result, self.trials) if edit not in edits]
                 fix = replace(fix, edits=(*fix.edits, *more))
-            if not self.remedies.fits(fix):
+            if not self.options.fits(fix):
                 return False
         self.chosen.append((finding, fix))
         return True
