@@ -91,7 +91,8 @@ class Need:
     """A program that a package starts at run time, which neither its metadata nor its binaries show.
 
     `versions` limits it to some releases, as in `<0.15`. `apt` is the system package that has the program.
-    `reason` ends the sentence "PACKAGE needs PROGRAM ...".
+    `reason` ends the sentence "PACKAGE needs PROGRAM ...". `program` may go on, after each `|`, with other
+    programs or libraries that will do.
     """
 
     package: str

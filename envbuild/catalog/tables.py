@@ -89,7 +89,7 @@ _TABLES = {
         columns={
             "package": r"\w[\w.-]*",
             "versions": r"((<=?|>=?|==|!=)\d+(\.\d+)*( +|$))*",
-            "program": r"[\w.+-]+",
+            "program": r"[\w.+-]+(\|[\w.+-]+)*",
             "apt": r"([a-z0-9][a-z0-9+.-]+)?",
             "reason": ".*",
         },

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from envbuild.common.files import sha256_of
 from envbuild.lock.model import Lock
+from envbuild.lock.twins import stand_ins
 from envbuild.profile.declaration import InLock
 from envbuild.profile.keys import FIELD_KEYS
 from envbuild.profile.kinds import OVERRIDES, PACKAGES
@@ -59,5 +60,6 @@ def requested_names(profile: Profile, lock: Lock) -> list[str]:
     """The locked packages that the profile itself asks for, by name or by location."""
     entries = (*profile.packages, *profile.extensions)
     names = {entry.name for entry in entries}
+    names |= {twin.name for name, twin in stand_ins(lock.packages).items() if name in names}
     locations = {portable(entry.location, profile.folder) for entry in entries if entry.location}
     return [package.name for package in lock.packages if package.name in names or package.location in locations]

@@ -198,6 +198,8 @@ class Lock:
     compiler_from_apt: bool = field(default=False, metadata=documents.OPTIONAL)
     # Why the image lacks the file that the project's own lock names, by the package's name.
     departures: dict[str, str] = field(default_factory=dict, metadata=documents.OPTIONAL)
+    # What one of torch's features needs, and the lock could not get. Validation then leaves that feature out.
+    not_offered: tuple[str, ...] = field(default=(), metadata=documents.OPTIONAL)
     # Whether it is up to date whichever GPUs the profile targets, and wherever a requirements file's -i index stands.
     fits_any_targets: bool = field(default=False, metadata=documents.OPTIONAL)
     fits_any_index_order: bool = field(default=False, metadata=documents.OPTIONAL)

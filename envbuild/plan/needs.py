@@ -22,15 +22,19 @@ def _applies(need: Need, version: str) -> bool:
     return bool(version) and admits(",".join(need.versions.split()), version)
 
 
+def _programs(need: Need) -> list[str]:
+    return need.program.split("|")
+
+
 def describe(need: Need) -> str:
-    return f"{need.package} needs {need.program} {need.reason or 'at run time'}, and the image does not have it"
+    return f"{need.package} needs {_programs(need)[0]} {need.reason or 'at run time'}, and the image does not have it"
 
 
 def fix_for(need: Need, profile: Profile) -> str:
     if need.apt:
         return f"add `apt: [{need.apt}]`"
     if need.program != _NVCC:
-        return f"install {need.program} under `apt` or in a `run` step"
+        return f"install {_programs(need)[0]} under `apt` or in a `run` step"
     if profile.parent:
         return "name an image that has `flavor: devel` under `from`"
     return "set `base` to an image that has nvcc" if profile.base else "set `flavor: devel`"
@@ -48,9 +52,13 @@ def need_findings(needs: Iterable[Need], profile: Profile) -> Iterator[Finding]:
 def _may_be_met(need: Need, profile: Profile) -> bool:
     if profile.base or profile.parent or profile.run or profile.copy:  # these may bring any program
         return True
-    if {need.program, need.apt} & set(map(conda_name, profile.conda)):
+    if {*_programs(need), need.apt} & set(map(conda_name, profile.conda)):
         return True
     apt_names = [entry.partition("=")[0] for entry in profile.apt]
     if need.program == _NVCC:
         return profile.flavor.endswith("devel") or any("nvcc" in name or "cuda-toolkit" in name for name in apt_names)
-    return need.apt in apt_names or bool(apt_names and not need.apt)
+    # A library's system package is named after it, as libespeak-ng1 is.
+    others = tuple(name.removesuffix(".so") for name in _programs(need)[1:])
+    return (
+        need.apt in apt_names or any(name.startswith(others) for name in apt_names) or bool(apt_names and not need.apt)
+    )

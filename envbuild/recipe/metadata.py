@@ -9,6 +9,7 @@ from envbuild.common.local_files import Local
 from envbuild.common.shipped import probe_files
 from envbuild.lock.inputs import requested_names
 from envbuild.lock.model import Lock, Package
+from envbuild.lock.twins import stand_ins
 from envbuild.plan.model import Plan, undeclared_constraints
 from envbuild.plan.needs import describe, fix_for
 from envbuild.profile.conda import conda_name
@@ -80,6 +81,10 @@ def _expectations(plan: Plan, lock: Lock, scripts: list[str]) -> str:
         expected["scripts"] = [script_name(script, profile.folder) for script in profile.scripts]
     if profile.check_commands:
         expected["commands"] = profile.check_commands
+    if lock.not_offered:
+        expected["not_offered"] = lock.not_offered
+    if twins := stand_ins(lock.packages):
+        expected["stand_ins"] = {name: twin.name for name, twin in twins.items()}
     if lock.local_builds:
         expected["local"] = [build.package.name for build in lock.local_builds]
     if lock.all_rdma:

@@ -18,6 +18,7 @@ from envbuild.common.files import absolute, display_path, sha256_of
 from envbuild.common.urls import is_url
 from envbuild.lock.inputs import stale_keys
 from envbuild.lock.model import Lock, Package, SourceBuild, SourceKind, hash_of_names, read_lock
+from envbuild.lock.twins import stand_ins, wants_a_desktop
 from envbuild.plan.model import ALWAYS_INSTALLED, Plan
 from envbuild.profile.conda import conda_name
 from envbuild.profile.model import Profile
@@ -101,6 +102,8 @@ def faults(lock: Lock, profile: Profile) -> Iterator[Fault]:
 def _unmet_requirements(lock: Lock, profile: Profile) -> Iterator[Fault]:
     platform = WheelPlatform.of(lock)
     by_name = {package.name: package for package in lock.packages}
+    if not wants_a_desktop(profile):
+        by_name |= stand_ins(lock.packages)
     by_location = {package.location: package for package in lock.packages}
     always = [Requirement(name) for name in ALWAYS_INSTALLED]
     overridden = {override.name for override in profile.overrides}
@@ -140,7 +143,7 @@ def _broken_graph(lock: Lock, profile: Profile) -> Iterator[Fault]:
     """Packages that are there twice, and dependencies that are not there at all."""
     platform = WheelPlatform.of(lock)
     counts = Counter(package.name for package in lock.packages)
-    overridden = {override.name for override in profile.overrides}
+    overridden = {*(override.name for override in profile.overrides), *stand_ins(lock.packages)}
     for package in lock.packages:
         if counts[package.name] > 1:
             yield Fault(package.name, f"it has {package.name} twice")

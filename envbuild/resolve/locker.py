@@ -98,6 +98,7 @@ def make_lock(
         wheels=resolution.wheels,
         builds=resolution.builds,
         departures=resolution.departures,
+        not_offered=resolution.not_offered,
         names_hash=hash_of_names(packages),
         needs=needs,
     )

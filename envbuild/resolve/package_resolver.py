@@ -2,6 +2,7 @@
 
 1. envbuild itself chooses torch and the direct packages (solving/direct_packages.py).
 2. uv chooses the versions of all the rest. It sees those of step 1 as stubs: wheels that hold only metadata.
+   What torch's features need is among them (solving/supplements.py).
 3. envbuild chooses a file for each version (wheels/from_indexes.py, wheels/default_index.py).
 4. If those files show that a limit is missing from their metadata (advice/limits.py), steps 2 and 3 run again with it.
 5. Each package that has no wheel gets the tools that build it (solving/build_tools.py).
@@ -23,6 +24,7 @@ from envbuild.resolve.advice.other_torches import avoid_other_torches
 from envbuild.resolve.dating.telling import tell_of_dates
 from envbuild.resolve.solving.build_tools import BuildToolResolver
 from envbuild.resolve.solving.solver import Solver
+from envbuild.resolve.solving.supplements import Supplements
 from envbuild.resolve.source.source_trees import SourceTreeReader
 from envbuild.resolve.wheels.default_index import barred_packages, not_in_named_sources, require_private_sources
 from envbuild.resolve.wheels.hashes import require_hashes, unhashed
@@ -39,6 +41,7 @@ class Resolution:
     wheels: tuple[Package, ...]
     builds: tuple[SourceBuild, ...]
     departures: dict[str, str] = field(default_factory=dict)
+    not_offered: tuple[str, ...] = ()
 
     @property
     def packages(self) -> list[Package]:
@@ -59,6 +62,7 @@ class PackageResolver:
         self.inherited = solver.inherited
         self.direct = solver.direct
         self.index = solver.index
+        self.supplements = Supplements(solver)
 
     def resolve(self) -> Resolution:
         solver = self.solver
@@ -83,7 +87,9 @@ class PackageResolver:
         self.index.tell_of_missing_wheels(pins)
         tell_of_dates(solver.timeline, pins, solver.holder.held)
         BackOffs(solver, self.catalog).tell(pins)
-        return replace(self._with_build_tools(own), departures=departures)
+        self.supplements.tell()
+        not_offered = tuple(sorted(self.supplements.not_offered))
+        return replace(self._with_build_tools(own), departures=departures, not_offered=not_offered)
 
     def _require_stated_hashes(self, packages: list[Package]) -> None:
         entries = [(entry.name, entry.requirement) for entry in self.direct.entries]
@@ -102,15 +108,18 @@ class PackageResolver:
         self._take_over({requirement.name for requirement in self.requested.from_indexes})
         # uv knows nothing of a location under `overrides` until it has the stub, and would look on an index.
         self._take_over({override.name for override in self.requested.overrides if override.location})
+        self.supplements.add_for({requirement.name for requirement in self.requested.packages})
         while True:
             try:
                 pins = self.solver.solve()
             except NoSolution as conflict:
+                if self.supplements.withdraw_one():
+                    continue
                 raise explain_conflict(conflict, self.solver, self.catalog) from conflict
             count_before = len(self.direct.resolved)
             self.direct.follow_pinned_urls(pins)
             self._take_over(pins)
-            if len(self.direct.resolved) == count_before:
+            if len(self.direct.resolved) == count_before and not self.supplements.add_for(pins):
                 return pins
 
     def _take_over(self, needed: Container[str]) -> None:
@@ -138,6 +147,7 @@ class PackageResolver:
         return next((entry for entry in self.requested.packages if entry.name == name), Requirement(name))
 
     def _choose_files(self, pins: Mapping[str, Pin]) -> list[Resolved]:
+        pins = self.supplements.with_twins(pins)
         barred = barred_packages(self.requested, self.direct.entries, pins, self.sources)
 
         def choose(name: str) -> Resolved:

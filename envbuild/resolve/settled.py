@@ -8,6 +8,7 @@ from packaging.utils import canonicalize_name
 from envbuild.catalog import TORCH_FAMILY, Build
 from envbuild.lock.inputs import BASE_INPUTS, stale_keys
 from envbuild.lock.model import Lock, LockedBase, LockedParent, Package
+from envbuild.lock.twins import stand_ins
 from envbuild.profile.conda import conda_name
 from envbuild.profile.model import Profile
 from envbuild.resolve.conda.request import LockedPython, Packages
@@ -137,6 +138,8 @@ class Kept:
         for name in TORCH_FAMILY:
             if name in packages and not (self.torch and platform.installs(packages[name].filename)):
                 del packages[name]
+        for name, twin in stand_ins(packages.values()).items():  # uv knows it by that name. It has no file under it
+            packages[name] = replace(twin, name=name, filename=name, sha256="")
         tools = {
             build.package.name: {tool.name: tool for tool in build.build_requires if tool.name not in dropped}
             for build in lock.builds

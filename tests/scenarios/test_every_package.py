@@ -71,7 +71,6 @@ def test_an_old_package_that_a_newer_dependency_broke_is_named_and_its_fix_works
         (
             ["opencv-python", "diffusers==0.27.2", "transformers"],
             {
-                "import:opencv-python": "cannot open shared object file",
                 "import:diffusers": "is from the time of huggingface-hub 0.21",
                 "import:transformers": "turns torch 2.4.1+cu121 off",
             },
@@ -100,9 +99,9 @@ def test_a_broken_package_is_named_and_its_fix_works(user, names, expected):
 @large
 def test_a_package_that_torchvision_broke_and_that_asks_for_torch_to_be_built(user):
     profile = {**TORCH_2_4, "packages": ["basicsr==1.4.2"]}
-    profile = named_and_fixed(user, profile, {"import:basicsr": "`apt: [libgl1"})
+    profile = named_and_fixed(user, profile, {"import:basicsr": "functional_tensor"})
     assert not list((DEV_CACHE / "store").glob("**/archive-v*/*/torch/lib")), "uv unpacked a second torch"
-    assert_silent(build(user, named_and_fixed(user, profile, {"import:basicsr": "functional_tensor"})))
+    assert_silent(build(user, profile))
 
 
 @large

@@ -46,7 +46,8 @@ class PackageChecks:
         self.audit = Audit(self.context, self.installed)
         self.diagnosis = ImportDiagnosis(self.audit)
         self.requested = self._requested()
-        self.skips = context.expected.get("skip_imports", [])
+        twins = context.expected.get("stand_ins", {})
+        self.skips = [twins.get(canonical(name), name) for name in context.expected.get("skip_imports", [])]
         self.modules = {name: top_level_modules(package) for name, package in self.installed.items()}
         self.fixes_given: set[Fix] = set()
         self.working: list[Distribution] = []  # the requested packages that import
@@ -229,12 +230,18 @@ class PackageChecks:
             if package is None or self._is_skipped(package):
                 continue
             check = f"program:{package.name}"
-            found = shutil.which(need["program"]) or shutil.which(need["program"], path=_CUDA_BIN)
+            found = next(filter(None, map(self._find_program, need["program"].split("|"))), "")
             if found:
                 self.record(check, "pass", f"it has {found}")
             else:
                 finding = Finding(need["problem"], _fix_for_need(need), breaks=True)
                 self._report(check, [finding], package.name, is_requested=package.name in self.requested)
+
+    def _find_program(self, name: str) -> str | None:
+        """Where a program is, or what a library is called here."""
+        if name.endswith(".so"):
+            return min((library for library in self.audit.present if library.startswith(name)), default=None)
+        return shutil.which(name) or shutil.which(name, path=_CUDA_BIN)
 
     def _report(self, check: str, findings: list[Finding], subject: str, *, is_requested: bool) -> None:
         """Record findings as one line. `subject` is the name that `skip_imports` would take."""

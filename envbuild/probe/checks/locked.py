@@ -59,7 +59,7 @@ def check_requirements(context: CheckContext) -> str:
     status, output = run([sys.executable, "-m", "pip", "check", "--disable-pip-version-check", "--no-cache-dir"])
     # pip also objects to the platform tags inside some of NVIDIA's wheels, which work.
     unmet = re.findall(r"^(.* (?:requires|has requirement) ([\w.-]+).*)$", output, re.MULTILINE)
-    overridden = context.expected.get("overrides", ())
+    overridden = [*context.expected.get("overrides", ()), *context.expected.get("stand_ins", ())]
     projects = context.expected.get("projects", ())
     broken = []
     for line, required in unmet:

@@ -60,6 +60,7 @@ class Solver:
         self.holder = Holder(self.index, self.timeline.ladders, self.timeline.aim_of)
         self.limits: list[str] = []
         self.wheels_only: list[str] = []
+        self.supplements: list[str] = []  # the requirements that supplements.py has added
 
     def _versions_of(self, name: str) -> list[str]:
         """The releases of one of the project's dependencies."""
@@ -177,7 +178,7 @@ class Solver:
                 overrides.append(stubs.get(name) or self.inherited.pin(name))
         return uv.Question(
             build,
-            requirements=[*lines(self.requested.packages), *ALWAYS_INSTALLED, *stubs.values()],
+            requirements=[*lines(self.requested.packages), *ALWAYS_INSTALLED, *self.supplements, *stubs.values()],
             constraints=constraints,
             overrides=overrides,
             build_packages=lines([tool for tool in self.requested.build_packages if tool.name not in TORCH_FAMILY]),

@@ -124,7 +124,8 @@ def test_in_an_image_of_others_a_bad_import_only_warns(environment):
 def test_a_program_that_the_catalog_lists_is_looked_for(environment):
     environment.add("trainer")
     need = {"package": "trainer", "problem": "it needs one", "fix": "add it"}
-    assert environment.alarms(needs=[{**need, "program": "sh"}]) == {}
+    for program in ("sh", "no-such-cc|sh", "no-such-cc|libm.so"):
+        assert environment.alarms(needs=[{**need, "program": program}]) == {}
     assert environment.alarms(needs=[{**need, "program": "no-such-cc"}])["program:trainer"].startswith("fail")
 
 

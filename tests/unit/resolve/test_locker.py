@@ -12,7 +12,7 @@ from tests.unit.lock.samples import GOLDEN
 
 
 def test_a_bare_profile_gets_torch_and_what_is_always_installed(site):
-    always = dict.fromkeys(["numpy", "pip", "setuptools"], ("1.0", "pypi"))
+    always = dict.fromkeys(["numpy", "pip", "setuptools", "ninja"], ("1.0", "pypi"))
     assert site.locked() == {"torch": ("2.4.1+cu118", "torch"), **always}
 
 

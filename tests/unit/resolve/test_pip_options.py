@@ -49,7 +49,7 @@ def test_no_binary_makes_a_lock_with_the_wheel_stale(site):
     site.write("r.txt", "tiny\n")
     lock = site.lock("requirements: r.txt")
     site.write("r.txt", "--no-binary :all:\ntiny\n")
-    assert [fault.package for fault in faults(lock, site.profile("requirements: r.txt"))] == ["tiny"]
+    assert [fault.package for fault in faults(lock, site.profile("requirements: r.txt"))] == ["ninja", "tiny"]
     with pytest.raises(InputError, match="no file of the kind"):
         site.lock("requirements: r.txt", lock)
 

@@ -34,7 +34,7 @@ def uv(site, folder, *arguments):
 
 
 def versions(lock):
-    ours = ("numpy", "pip", "setuptools", "torch")
+    ours = ("numpy", "pip", "setuptools", "torch", "ninja")
     return {package.name: package.version for package in lock.packages if package.name not in ours}
 
 

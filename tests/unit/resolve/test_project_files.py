@@ -249,7 +249,7 @@ def test_what_a_project_excludes_stays_out(site, secret, table):
     site.project(".", "lab", ["tiny"], table)
     if "uv" in table:
         uv(site, site.root, "lock")
-    assert set(held(site)) == {"tiny", "torch", "numpy", "pip", "setuptools"}
+    assert set(held(site)) == {"tiny", "torch", "numpy", "pip", "setuptools", "ninja"}
     assert "secret" in [fault.package for fault in faults(with_it, site.profile("project: ."))]
 
 
