@@ -47,6 +47,7 @@ _APT_EXCEPTIONS = {
     r"libbz2\.so\.1(\.0)?": "libbz2-1.0",
     r"libcrypto\.so\.3": "libssl3",
     r"libcrypto\.so\.1\.1": "libssl1.1",
+    r"libgomp\.so[\d.]*": "libgomp1",
     r"libgcc_s\.so\.1": "libgcc-s1",
     r"libxml2\.so\.2": "libxml2",
     r"libxslt\.so\.1": "libxslt1.1",

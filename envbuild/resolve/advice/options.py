@@ -1,5 +1,6 @@
 """What every remedy works with: the releases that a locked image could have, and whether a change to them holds."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from datetime import date, timedelta
 
@@ -11,6 +12,7 @@ from envbuild.lock.model import Lock, SourceKind
 from envbuild.plan.alternatives import plans_with_other_torch
 from envbuild.plan.model import Plan
 from envbuild.probe.fixes import SET, Fix
+from envbuild.probe.packages.installed import required_name
 from envbuild.resolve.advice import entries
 from envbuild.resolve.wheels.releases import Release, Releases
 from envbuild.resolve.wheels.selection import WheelPlatform
@@ -43,8 +45,7 @@ class Options:
         if any(edit.action == SET and edit.key in ("torch", "cuda", "python") for edit in fix.edits):
             return True
         were_wheels = {name for name, package in self.locked.items() if package.filename.endswith(".whl")}
-        asked_for = " ".join(edit.value for edit in fix.edits if edit.key == "extensions")
-        if any(build.compiles and build.package.name in were_wheels - {asked_for} for build in lock.builds):
+        if any(build.compiles and build.package.name in were_wheels for build in lock.builds):
             return False
         return not self._goes_far_back(lock)
 
@@ -55,12 +56,13 @@ class Options:
             for package in lock.packages
             if package.name in self.locked and Version(package.version) < Version(self.locked[package.name].version)
         }
+        # One that has an upper limit of its own went back on purpose.
+        lines = [entry for key in ("packages", "constraints", "overrides") for entry in lock.inputs.get(key, ())]
+        limited = {required_name(entry) for entry in lines if re.search("<|==|~=", entry.partition(";")[0])}
         for name, package in earlier.items():
-            for user in (earlier[user] for user in package.needed_by if user in earlier):
-                day, users_day = (
-                    self.releases.day_of(name, package.version),
-                    self.releases.day_of(user.name, user.version),
-                )
+            for user in (earlier[user] for user in package.needed_by if user in earlier and user not in limited):
+                day = self.releases.day_of(name, package.version)
+                users_day = self.releases.day_of(user.name, user.version)
                 if day and users_day and users_day < day - A_YEAR:
                     return True
         return False

@@ -58,6 +58,13 @@ def test_nor_does_it_get_round_their_limits_by_taking_them_back_for_years(site):
     assert "`constraints: [hub<0.24]`" in fix(site, "packages: [old, jit]", "dependency", "old", dependency="hub")
 
 
+def test_but_a_package_that_is_meant_to_go_back_may_take_a_dependency_along(site):
+    site.public.add("tables", "1.0", ["hub<1"], day="2020-01-01")
+    site.public.add("tables", "2.0", ["hub"], day="2026-01-01")
+    found = fix(site, "packages: [tables]", "dependency", dependency="tables", lacks={"removed_in": "2.0"})
+    assert found.startswith("add `constraints: [tables<2.0]`")
+
+
 def test_the_limit_also_goes_with_the_other_fixes(site):
     site.public.add("models", "3.0", ["hub"], day="2023-01-01")
     site.public.add("models", "4.0", ["hub>=0.23"], day="2024-09-01")
