@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from envbuild.common.files import real_path
 from envbuild.engine.invocation import place_for
-from envbuild.probe.scripts.project import DESCRIPTION
+from envbuild.probe.scripts.project import DESCRIPTION, NOWHERE
 from envbuild.profile.model import Profile
 from envbuild.profile.own_code import script_name
 from envbuild.project.folders.patterns import IgnoreKey
@@ -19,7 +19,6 @@ from envbuild.recipe.checkouts import checkout_variable
 
 _MOUNTS = Path("/proc/self/mounts")
 _SAY_HOW_TO_BUILD = (".cu", "pyproject.toml")
-_NOWHERE = "/envbuild-not-copied"
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,7 @@ def _add_copy(tar: tarfile.TarFile, copy: WorkingCopy, top: str, original: str, 
         path = copy.folder / name
         _add_file(tar, f"{top}/{name}", path.read_bytes(), is_program=os.access(path, os.X_OK))
     links = {name: f"{original}/{name}" for name in _linked(copy, for_commands=for_commands)}
-    for name, target in {**copy.links, **links, **dict.fromkeys(copy.outside, _NOWHERE)}.items():
+    for name, target in {**copy.links, **links, **dict.fromkeys(copy.outside, NOWHERE)}.items():
         _add_entry(tar, f"{top}/{name}", tarfile.SYMTYPE, target)
 
 

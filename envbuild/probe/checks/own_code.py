@@ -23,7 +23,7 @@ from .own_scripts import ScriptChecks
 _SKIP_STATUS = 77
 _NO_PROJECT = "not checked: the project's code is not in the image. Run `envbuild validate PROFILE` where that code is"
 _ASSERTS_A_GPU = re.compile(r"^\s*assert .*cuda\.(is_available|device_count)\(.*\n([ ^~]*\n)?AssertionError", re.M)
-_NO_SUCH_FILE = re.compile(r"No such file|not found|does not exist|FileNotFoundError|NotADirectoryError", re.IGNORECASE)
+_NO_SUCH_FILE = re.compile(r"No such file|not found|does not exist|File(NotFound|Exists)Error", re.IGNORECASE)
 
 
 class OwnCodeChecks:
@@ -96,7 +96,7 @@ class OwnCodeChecks:
         elif reason:
             self.record(name, "warn", f"{label}not checked: {reason} ({said})")
         elif lacking:
-            self.record(name, "warn", f"{label}not checked: it reads {lacking[0]}, which could not be brought here")
+            self.record(name, "warn", f"{label}not checked: it uses {lacking[0]}, which could not be brought here")
         else:
             self._judge(name, label, ended, errors, f"{project.folders[0]}/")
 

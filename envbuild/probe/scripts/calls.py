@@ -48,10 +48,10 @@ class Calls(Expressions):
         elif function is setattr and len(arguments) == 3:
             self._set_attribute(*arguments)
         elif function is not UNKNOWN:
-            return self._call_installed(function, arguments, options, scope)
+            return self._call_installed(function, arguments, options)
         return UNKNOWN
 
-    def _call_installed(self, function: Any, arguments: list[Any], options: dict[str, Any], scope: Scope) -> Any:
+    def _call_installed(self, function: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
         if "key" in options:  # sorting would call that function, whatever it does
             return UNKNOWN
         if harmless.changes_the_search_path(function):
@@ -64,8 +64,8 @@ class Calls(Expressions):
             return UNKNOWN if result is False and harmless.is_file_test(function) else result
         elif harmless.prepares_imports(function) and self.is_sure:
             attempt(function, *arguments, **options)
-        elif any(argument is scope.module.get("__file__") for argument in [*arguments, *options.values()]):
-            self.importer.path_is_unsure = True  # as in rootutils.setup_root(__file__, pythonpath=True)
+        elif options.get("pythonpath") is True or harmless.full_name(function).endswith(".setup_root"):
+            self.importer.path_is_unsure = True  # rootutils and its like put the project's top on sys.path
         return UNKNOWN
 
     def _import_by_name(self, function: Any, arguments: list[Any], options: dict[str, Any], site: Site) -> Any:

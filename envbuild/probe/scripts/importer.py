@@ -105,6 +105,9 @@ class Importer:
         if is_absent and not self.own.folder_with(top, anywhere=False):
             self._tell("optional", site, module=top)
 
+    def note_unsure(self, site: Site, reason: str) -> None:
+        self._tell("unsure", site, reason=reason)
+
     def _attempt(self, action: Callable[[], Any], module: str, site: Site, name: str = "") -> Any:
         """The action's result, or UNKNOWN if it fails. It imports the `module`, or takes the `name` from that."""
         if site.statement in self.fatal:
@@ -129,7 +132,7 @@ class Importer:
             sys.path.append(folder)  # to go on, and name what else is missing
             return self._attempt(action, module, site, name)
         is_own = self.own.is_own(sys.modules.get(module.partition(".")[0]))
-        self.fail(failure, site, is_own=is_own and (is_missing_itself or not _ran_a_package(failure)))
+        self.fail(failure, site, is_own=is_own and (is_missing_itself or not _is_the_loaders(failure)))
         return UNKNOWN
 
     def _folder_for(self, module: str, missing: str) -> str:
@@ -138,7 +141,7 @@ class Importer:
     def _is_excused(self, error: BaseException, module: str, name: str, site: Site) -> bool:
         """Whether the failure may come only from the user's code not having run."""
         if any(link["type"] == CannotTell.__name__ for link in describe(error)):
-            self._tell("unsure", site, reason="it uses the project's own code while it is imported")
+            self.note_unsure(site, "it uses the project's own code while it is imported")
             return True
         if not isinstance(error, ImportError):
             return False
@@ -161,6 +164,6 @@ class Importer:
         self.tell({"kind": kind, "place": place, "statement": site.statement, **details})
 
 
-def _ran_a_package(error: BaseException) -> bool:
-    """Whether installed code is at fault, as when the user's compiled module cannot load a library."""
+def _is_the_loaders(error: BaseException) -> bool:
+    """Whether a compiled module of the user's was found, and the image lacks what it needs."""
     return "cannot open shared object" in str(error) or "undefined symbol" in str(error)

@@ -10,6 +10,8 @@ from typing import NamedTuple
 # The variable that names the archive. An earlier release's probe would refuse an argument that it does not know.
 ARCHIVE_VARIABLE = "ENVBUILD_PROJECT_ARCHIVE"
 DESCRIPTION = "project.json"
+# Where a link leads that must not be followed. Its folder does not exist either, so it cannot be written to.
+NOWHERE = "/envbuild-not-copied/file"
 
 
 class ProjectCopy(NamedTuple):
@@ -43,6 +45,9 @@ def unpack_project() -> ProjectCopy | None:
         return None
     top = os.path.join(os.path.dirname(archive), "project")
     with tarfile.open(archive) as tar:
+        for entry in tar.getmembers():
+            if entry.issym() and os.path.isabs(entry.linkname) and _is_writable(entry.linkname):
+                entry.linkname = NOWHERE
         # envbuild has just written it, and its links are meant to lead outside.
         tar.extraction_filter = lambda member, path: member
         tar.extractall(top)
@@ -57,3 +62,8 @@ def unpack_project() -> ProjectCopy | None:
         links=described["links"],
         code_links=described["code_links"],
     )
+
+
+def _is_writable(path: str) -> bool:
+    """A cluster's job sees the user's own folder, and not a read-only mount of it."""
+    return os.path.exists(path) and not os.statvfs(path).f_flag & os.ST_RDONLY

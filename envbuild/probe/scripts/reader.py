@@ -57,7 +57,11 @@ class Reader(Calls):
         names.update(dict.fromkeys(self.changeable[path], UNKNOWN))
         if any(map(_makes_names, nodes)):
             names[HAS_HIDDEN_NAMES] = True
-        self._block(tree.body, Scope(names, path))
+        try:
+            self._block(tree.body, Scope(names, path))
+        except Exception as error:  # failed imports never come this way, so it is no fault of the image
+            names[HAS_HIDDEN_NAMES] = True
+            self.importer.note_unsure(Site(path, 1, "reading it"), f"{type(error).__name__}: {error}")
 
     def assign(self, target: ast.expr, value: Any, scope: Scope) -> None:
         may_change = isinstance(target, ast.Name) and target.id in self.changeable.get(scope.path, ())
@@ -260,12 +264,16 @@ class Reader(Calls):
         return Flow.ON if isinstance(result, Caught) else result
 
     def _raise(self, node: ast.Raise, scope: Scope) -> Flow:
-        """Code may note that an import has failed, and raise an ImportError for that further down."""
+        """Code may find that a package is missing, and raise an ImportError for that itself."""
         raised = self.value(node.exc.func if isinstance(node.exc, ast.Call) else node.exc, scope)
         earlier = self.last_caught.get(scope.path)
         is_import_error = isinstance(raised, type) and issubclass(raised, ImportError)
         if self.is_sure and earlier and (is_import_error or node.exc is None):
             self.importer.fail(earlier.error, earlier.site, is_own=False)
+        elif self.is_sure and is_import_error:
+            said = self.value(node.exc.args[0], scope) if isinstance(node.exc, ast.Call) and node.exc.args else ""
+            error = ImportError(said if isinstance(said, str) else "")
+            self.importer.fail(error, Site(scope.path, node.lineno, "this line"), is_own=True)
         # A raise under a condition guards against bad input. What follows it is what a good run does.
         return Flow.PERHAPS_LEFT if self.is_sure and self.running else Flow.ON
 

@@ -76,6 +76,11 @@ def test_a_command_works_in_a_copy(environment, command):
     assert (project / "p.yaml").exists()
 
 
+def test_a_file_that_was_not_copied_is_out_of_reach_where_it_could_be_written(environment, command):
+    command("echo new >big.bin", {"big.bin": "x" * 2_000_000})
+    assert (environment.root / "project/big.bin").stat().st_size == 2_000_000
+
+
 def test_a_command_stops_at_its_first_error(command):
     assert command("false\necho done").startswith("fail")
 
@@ -87,7 +92,7 @@ def test_a_command_that_does_not_end_fails(command):
 @pytest.mark.parametrize(
     ("source", "said"),
     [
-        ("open('data/train.bin')", "it reads data,"),
+        ("open('data/train.bin')", "it uses data,"),
         ("raise OSError(101, 'Network is unreachable')", "it needs the network"),
         ("raise OSError(30, 'Read-only file system')", "where validation lets nothing change"),
     ],

@@ -109,6 +109,11 @@ def test_an_import_counts_as_at_run_time(judge, source, expected):
     assert missing(judge(source, others)) == expected
 
 
+def test_an_import_error_that_the_code_surely_raises_fails(judge):
+    source = "import importlib.util\nif not importlib.util.find_spec('a'): raise ImportError('install a')"
+    assert judge(source).startswith("fail: train.py:2: this line fails with ImportError: install a")
+
+
 def test_what_only_some_runs_need_is_said_and_passes(judge):
     line = judge("import lib\nif parse().log:\n    import tracker, lib")
     assert (

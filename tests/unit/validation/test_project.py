@@ -70,7 +70,7 @@ def test_no_link_leads_to_a_place_that_could_be_written(sent, tmp_path):
     (tmp_path / "lab/inside").symlink_to(tmp_path / "lab/deep")
     (tmp_path / "lab/outside").symlink_to("..")
     links = sent(WITH_A_COMMAND)[1]
-    assert (links["inside"], links["outside"]) == ("deep", "/envbuild-not-copied")
+    assert (links["inside"], links["outside"]) == ("deep", "/envbuild-not-copied/file")
 
 
 def test_an_editable_package_is_imported_from_its_copy(sent, write, tmp_path):
