@@ -126,7 +126,7 @@ class Holder:
         rungs = [rung for rung in ladder.rungs if rung.highest < present]
         low, high = 0, len(rungs)
         while low < high:
-            middle = (low + high) // 2 if low else 0  # the first rung is the likeliest
+            middle = min((low + high) // 2, low + low // 2)  # a search by halves that starts with the likely low rungs
             if self._try(question, self.held | {name: rungs[middle].highest}, {name: rungs[0].lowest}):
                 high = middle
             else:

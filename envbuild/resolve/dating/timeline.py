@@ -80,7 +80,7 @@ class Timeline:
         if self.as_of:
             as_of = Cutoff(self.as_of, self.as_of)
             for name in pins:
-                if name in listed or name in ALWAYS_INSTALLED or not pins[name].needed_by:
+                if name in listed or name in ("torch", *ALWAYS_INSTALLED) or not pins[name].needed_by:
                     given[name] = min(as_of, given.get(name, as_of))
         reached = with_dependencies([*given, *own], needed_by) & concerned
         ask_each(lambda name: self.old_pins.release_of(name, pins), [one for one in reached if not is_timeless(one)])

@@ -204,6 +204,12 @@ def test_a_torch_that_is_newer_than_the_date_gets_its_own_dependencies_and_binar
     assert (locked["http"], locked["kernels"], locked["layers"]) == ("0.29.1", "2.0", "1.0")
 
 
+def test_what_torch_needs_is_of_the_date_although_it_needs_torch_in_turn(site):
+    site.torch.add("torch", "2.4.1+cu118", ["triton", "http"])
+    site.public.add("triton", requires=["torch"])
+    assert versions(site, "as_of: 2024-12-01")["http"] == "0.29.1"
+
+
 def test_another_as_of_makes_the_lock_stale_and_chooses_anew(site):
     first = site.lock("packages: [client]")
     assert "as_of" not in lock_inputs(site.profile("packages: [client]"))
