@@ -10,6 +10,8 @@ from tests.rig.binaries import binary_for_glibc
 from tests.rig.site import ROOT, SMALL, SMALL_2
 
 TORCH_2_4 = {"torch": "2.4.1", "cuda": "12.1", "python": "3.11"}
+# Without it, an old pin gets the dependencies of its own time, and many of these would work.
+NEWEST = {"as_of": "now"}
 large = pytest.mark.large
 
 
@@ -60,7 +62,7 @@ def named_and_fixed(user, profile, expected):
 
 def test_an_old_package_that_a_newer_dependency_broke_is_named_and_its_fix_works(site):
     del site.env["ENVBUILD_INDEX_URL"]  # all but torch comes from the real PyPI
-    profile = {**yaml.load(SMALL, yaml.BaseLoader), "packages": ["jinja2==2.11.3"]}
+    profile = {**yaml.load(SMALL, yaml.BaseLoader), **NEWEST, "packages": ["jinja2==2.11.3"]}
     assert_silent(build(site, named_and_fixed(site, profile, {"import:jinja2": "soft_unicode"})))
 
 
@@ -93,12 +95,12 @@ def test_an_old_package_that_a_newer_dependency_broke_is_named_and_its_fix_works
     ids=["imports", "old binaries", "new binaries", "another name", "overwritten"],
 )
 def test_a_broken_package_is_named_and_its_fix_works(user, names, expected):
-    assert_silent(build(user, named_and_fixed(user, {**TORCH_2_4, "packages": names}, expected)))
+    assert_silent(build(user, named_and_fixed(user, {**TORCH_2_4, **NEWEST, "packages": names}, expected)))
 
 
 @large
 def test_a_package_that_torchvision_broke_and_that_asks_for_torch_to_be_built(user):
-    profile = {**TORCH_2_4, "packages": ["basicsr==1.4.2"]}
+    profile = {**TORCH_2_4, **NEWEST, "packages": ["basicsr==1.4.2"]}
     profile = named_and_fixed(user, profile, {"import:basicsr": "functional_tensor"})
     assert not list((DEV_CACHE / "store").glob("**/archive-v*/*/torch/lib")), "uv unpacked a second torch"
     assert_silent(build(user, profile))
@@ -111,6 +113,15 @@ def test_a_package_that_needs_nvcc(user, devel_image, hub, docker):
     profile = {**TORCH_2_4, "packages": ["deepspeed==0.15.4"]}
     assert "needs nvcc" in lock(user, profile).err
     assert_silent(build(user, named_and_fixed(user, profile, {"program:deepspeed": "needs nvcc"})))
+
+
+@large
+def test_old_pins_work_with_the_dependencies_of_their_time(user):
+    names = ["transformers==4.39.3", "accelerate", "openai==1.54.0"]
+    assert_silent(build(user, {**TORCH_2_4, "packages": names}))
+    trainer = "t.Trainer(torch.nn.Linear(1, 1), t.TrainingArguments('/tmp/out'))"
+    first_use = f"import openai, torch, transformers as t; openai.OpenAI(api_key='x'); {trainer}; print('made')"
+    assert user.python("case.yaml", first_use) == "made"
 
 
 @large
