@@ -87,5 +87,5 @@ def test_what_torchs_own_features_need_is_shipped_and_works(user):  # noqa: F811
 def test_an_old_torch_gets_what_its_summary_writer_imports(user):  # noqa: F811
     profile = yaml.load("torch: 1.11.0\ncuda: 10.2\npython: 3.9", yaml.BaseLoader)
     done = build(user, {**profile, "packages": ["torchvision", "torchaudio", "tensorboard"]})
-    assert_silent(done)
+    assert alarms(done) == {}
     assert all(done.check(check).startswith("pass") for check in ("images", "audio", "tensorboard"))
