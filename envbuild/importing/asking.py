@@ -29,6 +29,9 @@ class Index(Protocol):
     def limits_on_torch(self, requirements: Sequence[Requirement]) -> list[Requirement]:
         """What the releases that these pin require of torch and its companions."""
 
+    def lacks_torch_index(self, variant: str) -> bool:
+        """Whether the torch index does not answer for this variant, although the default index has torch."""
+
 
 class Contents(Protocol):
     """What packages hold and bring along. Each method raises HostError if an index does not answer."""

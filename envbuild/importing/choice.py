@@ -27,9 +27,12 @@ _TIME_TO_ADOPT_A_PYTHON = timedelta(days=365)
 class Chooser:
     """`draft` is the profile so far, with the flags' versions. `limits` are on torch, its companions and numpy."""
 
-    def __init__(self, draft: Profile, limits: list[Requirement], found: Found, catalog: Catalog) -> None:
+    def __init__(
+        self, draft: Profile, limits: list[Requirement], found: Found, catalog: Catalog, index: Index | None
+    ) -> None:
         self.found = found
         self.catalog = catalog
+        self.index = index
         self.flags = {key: getattr(draft, key) for key in _KEYS}
         if found.value("cuda") == "cpu":
             asks_for_cpu = found.stated.pop("cuda")
@@ -45,20 +48,24 @@ class Chooser:
         # The torch of this day is the best, and the first one after it the next best. With none, the newest is.
         self.day = draft.as_of_day
         self.given_up: dict[str, str] = {}  # why the files' word on a key is not followed
+        self.keeps_to_pypi = False
 
-    def choose(self, source: Path, index: Index | None, requirements: list[Requirement]) -> Profile:
+    def choose(self, source: Path, requirements: list[Requirement]) -> Profile:
         """A profile with the three versions. `requirements` are those that should have wheels for its Python."""
         self._correct_companions()
         if not self._builds(self.wanted) and not self._give_way():
             raise self._no_such_build(source)
         self._follow_hints()
-        builds = self._nearest_in_time(self.day) if self.day else self._in_order_of_preference()
-        limited_on = index.day_of_oldest_limit(requirements) if index else None
-        options = [(choice, python) for choice in builds for python in self._pythons(choice, limited_on)]
-        choice, python = options[0]
-        lacking: list[Requirement] = []
-        if index:
-            (choice, python), lacking = self._with_most_wheels(options, index, requirements)
+        options = self._options(requirements)
+        (choice, python), lacking = self._with_most_wheels(options, requirements)
+        if self._is_out_of_reach(choice) and any(map(_is_on_pypi, self._builds(self.wanted))):
+            self.keeps_to_pypi = True
+            self.found.notes.append(
+                f"not taken: torch {choice.plan.build}, since the torch index does not answer from this host. "
+                f"To have it, set `torch_index_url` to a mirror, and add --cuda {choice.plan.build.cuda}"
+            )
+            options = self._options(requirements)
+            (choice, python), lacking = self._with_most_wheels(options, requirements)
         profile = replace(choice.plan.profile, python=python)
         self._tell_of_assumptions(profile, choice, first=options[0])
         if lacking:
@@ -66,11 +73,24 @@ class Chooser:
             self.found.notes.append(f"no wheel for Python {python}, so they are compiled or cannot be locked: {names}")
         return profile
 
+    def _options(self, requirements: list[Requirement]) -> list[tuple[Choice, str]]:
+        """Each build with each of its Pythons, the best first."""
+        builds = self._nearest_in_time(self.day) if self.day else self._in_order_of_preference()
+        limited_on = self.index.day_of_oldest_limit(requirements) if self.index else None
+        return [(choice, python) for choice in builds for python in self._pythons(choice, limited_on)]
+
+    def _is_out_of_reach(self, choice: Choice) -> bool:
+        """Whether this host could not lock the build. Many sites mirror PyPI, and not the torch index."""
+        build = choice.plan.build
+        return not build.on_pypi and self.index is not None and self.index.lacks_torch_index(build.variant)
+
     def _builds(self, wanted: Profile) -> list[Choice]:
         """The builds that fit, and that have a Python which the project allows."""
         if wanted.python and not self.flags["python"] and not self._is_allowed(wanted.python):
             return []
         choices = builds_to_choose_from(wanted, self.catalog)
+        if self.keeps_to_pypi:
+            choices = list(filter(_is_on_pypi, choices))
         return [choice for choice in choices if wanted.python or any(map(self._is_allowed, _known_pythons(choice)))]
 
     def _is_allowed(self, python: str) -> bool:
@@ -191,9 +211,12 @@ class Chooser:
                     self.found.notes.append(f"not followed: torch {hint.value} ({hint.where}) {nearest[1]}")
             else:
                 subject = f"torch {self.wanted.torch}" if self.wanted.torch else "the project"
-                self.found.notes.append(
-                    f"not followed: {hint.where} means {hint.key} {hint.value}, and no such build fits {subject}"
-                )
+                builds = self._builds(hinted)
+                if builds and not held and all(map(self._is_out_of_reach, builds)):
+                    why = "the torch index, which has that build, does not answer from this host"
+                else:
+                    why = f"no such build fits {subject}"
+                self.found.notes.append(f"not followed: {hint.where} means {hint.key} {hint.value}, and {why}")
 
     def _may_follow(self, hinted: Profile, key: str) -> bool:
         """A hint is too weak to lead away from the builds that the catalog lists."""
@@ -204,7 +227,10 @@ class Chooser:
             series = replace(hinted, torch=major_minor(hinted.torch), packages=())
             if not matching_builds(series, self.catalog):
                 return False
-        return any(choice.plan.base for choice in self._builds(hinted))
+        builds = [choice for choice in self._builds(hinted) if choice.plan.base]
+        if any(map(_is_on_pypi, builds)) or not any(map(_is_on_pypi, self._builds(self.wanted))):
+            return bool(builds)
+        return not all(map(self._is_out_of_reach, builds))
 
     def _in_order_of_preference(self) -> list[Choice]:
         """The newest first. With no CUDA stated, pip installed PyPI's own build, so only a better one replaces it."""
@@ -252,14 +278,16 @@ class Chooser:
         return [python for python in allowed if python not in choice.plan.build.companions_lack] or allowed
 
     def _with_most_wheels(
-        self, options: list[tuple[Choice, str]], index: Index, requirements: list[Requirement]
+        self, options: list[tuple[Choice, str]], requirements: list[Requirement]
     ) -> tuple[tuple[Choice, str], list[Requirement]]:
         """The first option that lacks the fewest wheels, and those that it lacks."""
+        if self.index is None:
+            return options[0], []
         lacking: dict[tuple[str, str], list[Requirement]] = {}
         for choice, python in options:
             platform = (python, choice.plan.glibc)
             if platform not in lacking:
-                lacking[platform] = index.lacking_wheels(requirements, *platform, self.found.platform.machine)
+                lacking[platform] = self.index.lacking_wheels(requirements, *platform, self.found.platform.machine)
             if not lacking[platform]:
                 return (choice, python), []
         choice, python = min(options, key=lambda option: len(lacking[option[1], option[0].plan.glibc]))
@@ -304,9 +332,13 @@ class Chooser:
         build = choice.plan.build
         if not build.known:
             return "as the nearest release in the catalog has"
-        if build.on_pypi:
-            return "as PyPI's wheel has"
         of_release = [other for other in self.catalog.builds_for(self.found.platform) if other.torch == build.torch]
+        if build.on_pypi:
+            of_others = dict.fromkeys(gpu for other in of_release for gpu in current_gpus_of(other))
+            lost = ", ".join(gpu for gpu in of_others if gpu not in current_gpus_of(build))
+            if self.keeps_to_pypi and lost and not self.wanted.gpus:
+                return f"as PyPI's wheel has. It cannot run on {lost}; with --gpu, you get a torch that can"
+            return "as PyPI's wheel has"
         pypis = next((other for other in of_release if other.on_pypi), None)
         lacking = [gpu for gpu in current_gpus_of(build) if pypis and gpu not in current_gpus_of(pypis)]
         if pypis and lacking and not self.wanted.gpus:
@@ -330,6 +362,10 @@ class Chooser:
             "correct the file, or override it with --torch, --cuda or --python; `envbuild list` shows the builds",
             display_path(source),
         )
+
+
+def _is_on_pypi(choice: Choice) -> bool:
+    return choice.plan.build.on_pypi and bool(choice.plan.base)
 
 
 def _known_pythons(choice: Choice) -> tuple[str, ...]:

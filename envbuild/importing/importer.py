@@ -66,7 +66,7 @@ def import_profile(
     draft = _draft(wishes, entries, found)
     requirements = _from_indexes(entries, found)
     limits = [*entries.of_torch, *(entry for entry in requirements if entry.name == "numpy" and entry.specifier)]
-    chosen = Chooser(draft, limits, found, catalog).choose(path, index, requirements)
+    chosen = Chooser(draft, limits, found, catalog, index).choose(path, requirements)
     profile = replace(draft, torch=chosen.torch, cuda=chosen.cuda, python=chosen.python)
     if found.needs_compiler and numbers(profile.torch) < (2,):
         profile = replace(profile, compiler=True)

@@ -8,13 +8,14 @@ from packaging.specifiers import InvalidSpecifier
 from packaging.version import Version
 
 from envbuild.catalog import TORCH_FAMILY
-from envbuild.common.errors import EnvbuildError
+from envbuild.common.errors import EnvbuildError, HostError
+from envbuild.lock.model import SourceKind
 from envbuild.project.requirements.model import Requirement, admits_python
 from envbuild.resolve.wheels.dependencies import parse_dependencies
 from envbuild.resolve.wheels.metadata import served_metadata
 from envbuild.resolve.wheels.selection import WheelPlatform, by_version
-from envbuild.sources.indexes import Sources, ask_each
-from envbuild.sources.links import Link
+from envbuild.sources.indexes import PYPI, Sources, ask_each
+from envbuild.sources.links import Link, Source
 
 _GLIBC_IF_UNKNOWN = "2.31"
 
@@ -25,6 +26,7 @@ class IndexQuestions:
     def __init__(self, sources: Sources, requirements: Sequence[Requirement]) -> None:
         self.sources = sources
         self._releases: dict[str, dict[Version, list[Link]]] = {}
+        self._lacks_torch_index: bool | None = None
         names = list(dict.fromkeys(requirement.name for requirement in requirements))
         for name in names[:1]:  # alone, so that an index which is down costs one wait
             self._releases_of(name)
@@ -41,6 +43,16 @@ class IndexQuestions:
         admitted = [version for version in releases if requirement.admits(str(version))]
         final = [version for version in admitted if not version.is_prerelease]
         return [releases[version] for version in final or admitted]
+
+    def lacks_torch_index(self, variant: str) -> bool:
+        if self._lacks_torch_index is None:  # asked once, since each failure costs a wait
+            self._lacks_torch_index = False
+            try:
+                self.sources.links(Source(SourceKind.TORCH, variant), "torch")
+            except HostError:
+                with suppress(HostError):
+                    self._lacks_torch_index = bool(self.sources.links(PYPI, "torch"))
+        return self._lacks_torch_index
 
     def has_release(self, requirement: Requirement) -> bool:
         return bool(self._admitted(requirement))

@@ -1,5 +1,7 @@
 """What `init --from` learns from an index."""
 
+from dataclasses import replace
+
 import pytest
 
 from envbuild.catalog import load_catalog
@@ -10,11 +12,11 @@ from envbuild.resolve.advice.index_questions import IndexQuestions
 
 @pytest.fixture
 def imported(site):
-    def imported(text, name="requirements.txt"):
+    def imported(text, name="requirements.txt", **wished):
         def open_index(profile, requirements):
             return IndexQuestions(site.sources(profile), requirements)
 
-        wishes = Profile(site.root / "p.yaml", "p", "", "", "")
+        wishes = Profile(site.root / "p.yaml", "p", "", "", "", **wished)
         return import_profile(site.write(name, text), wishes, load_catalog(), open_index)
 
     return imported
@@ -51,3 +53,40 @@ def test_python_is_not_newer_than_a_release_that_the_project_is_limited_to(dated
     dated_site.public.add("data", "4.0", day="2026-06-01")
     assert imported("torch==2.16.0\ndata<4")[0].python == "3.13"
     assert imported("torch==2.16.0\ndata<5")[0].python == "3.14"
+
+
+@pytest.fixture
+def no_torch_index(site):
+    """A site that mirrors PyPI alone."""
+    site.public.add("torch", "1.11.0")
+    site.addresses = replace(site.addresses, torch_index_url="http://127.0.0.1:9")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("requirements.txt", "torch==1.11.0"),
+        ("Dockerfile", "FROM nvidia/cuda:11.3.1-base\nRUN pip install torch==1.11.0"),
+    ],
+    ids=["no CUDA", "a hint"],
+)
+def test_a_host_that_cannot_reach_the_torch_index_gets_pypis_build(no_torch_index, imported, name, text):
+    profile, notes = imported(text, name)
+    assert (profile.torch, profile.cuda) == ("1.11.0", "10.2")
+    assert any("the torch index does not answer from this host" in note for note in notes)
+    assert any("It cannot run on A100" in note for note in notes)
+
+
+def test_pypis_build_must_still_run_on_the_targets(no_torch_index, imported):
+    profile, _ = imported("torch<1.13.1", gpus=("A100",))
+    assert (profile.torch, profile.cuda) == ("1.13.0", "11.7")
+
+
+@pytest.mark.parametrize(("text", "gpus"), [("torch==1.11.0+cu113", ()), ("torch==1.11.0", ("A100",))])
+def test_a_build_that_nothing_on_pypi_can_replace_stays(no_torch_index, imported, text, gpus):
+    assert imported(text, gpus=gpus)[0].cuda in ("11.3", "11.5")
+
+
+def test_a_torch_index_that_answers_gives_the_build_for_more_gpus(site, imported):
+    site.public.add("torch", "1.11.0")
+    assert imported("torch==1.11.0")[0].cuda == "11.5"
