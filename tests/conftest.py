@@ -24,7 +24,10 @@ def _group_of(item):
         return 0, "torch-2"
     if "real" in item.fixturenames:
         return 1, "torch-1"
-    return (3 if "engine" in item.fixturenames else 2), f"{item.path.parent.name}-{item.path.stem}"
+    file = f"{item.path.parent.name}-{item.path.stem}"
+    if "engine" in item.fixturenames:
+        return 3, file
+    return 2, f"{file}-without-engine"
 
 
 @pytest.hookimpl(tryfirst=True)

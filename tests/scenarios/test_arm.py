@@ -57,6 +57,7 @@ def reference(laptop, hub):
     return done.report["published"]["reference"]
 
 
+@pytest.mark.large
 def test_an_image_is_assembled_with_no_emulation_and_runs_under_it(laptop, reference):
     assert (laptop.lock()["platform"], published(reference).architecture) == ("linux/arm64", "arm64")
     if not host_emulates(LINUX_ARM64):

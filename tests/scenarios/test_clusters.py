@@ -76,6 +76,7 @@ def test_signals_reach_the_command_and_its_status_comes_back(cluster, sif, flags
     assert (cluster.folder / f"saved-{saved}").exists() and record["exit_status"] == 42, log
 
 
+@pytest.mark.large
 def test_an_array_task_runs_again_but_not_in_another_image(cluster, sif):
     job = cluster.submit(
         sif,
@@ -104,6 +105,7 @@ def test_an_array_task_runs_again_but_not_in_another_image(cluster, sif):
     assert record["exit_status"] == 2 and "is not the image" in log
 
 
+@pytest.mark.large
 def test_validation_on_partitions_ends_in_one_table(cluster, sif):
     done = cluster("validate", sif, "--slurm", "-p", "gpu,second", "-p", "nowhere", prefix=cluster.inside, status=2)
     rows = [line.split() for line in done.out.splitlines()[-3:]]

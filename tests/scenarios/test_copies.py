@@ -65,7 +65,8 @@ def on_every_route(site, hub, text):
         yield f"rendered for {builder}", f"copies:{builder}"
 
 
-@pytest.mark.parametrize("below", ["parent", pytest.param("base", marks=pytest.mark.large)])
+@pytest.mark.large
+@pytest.mark.parametrize("below", ["parent", "base"])
 def test_a_copy_goes_into_folders_and_through_links_and_leaves_them_as_they_are(site, hub, below):
     for name in ("tool.sh", ODD_NAME, "system/sbin/helper", "system/tmp/note", "app/inner/a", "app/link/b"):
         site.write(name, "copied")

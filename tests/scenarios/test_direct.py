@@ -153,6 +153,7 @@ def test_a_kill_a_full_disk_and_damage_leave_nothing_that_is_trusted(site, hub, 
     assert list(store.glob("scratch/*")) == []
 
 
+@pytest.mark.large
 def test_a_base_of_your_own_is_locked_and_built_with_no_engine(site, hub):
     text = SMALL_2 + f"base: {hub}/nvidia/cuda:standin\n"
     flags = (*DIRECT, "--push", "--candidate", f"--tag={hub}/team/own-base")
@@ -173,6 +174,7 @@ def test_a_lock_with_apts_compiler_builds_as_it_is_and_says_how_to_go_direct(sit
     site("build", "p.yaml", *DIRECT)
 
 
+@pytest.mark.large
 def test_the_locked_compiler_serves_torch_compile_and_tritons_launcher(real_2):
     assert "compiler" in real_2.lock()
     done = real_2.shell("docker", "run", "--rm", "--network=none", real_2.image, "python", "-c", COMPILES)

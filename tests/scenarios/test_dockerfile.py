@@ -61,7 +61,12 @@ def write_context_for(site, builder):
 
 @pytest.mark.parametrize(
     ("engine_name", "builder"),
-    [("docker", "buildkit"), ("docker", "classic"), ("podman", "buildkit"), ("podman", "classic")],
+    [
+        ("docker", "buildkit"),
+        ("docker", "classic"),
+        pytest.param("podman", "buildkit", marks=pytest.mark.large),
+        pytest.param("podman", "classic", marks=pytest.mark.large),
+    ],
 )
 def test_the_golden_dockerfiles_are_accepted(site, request, engine_name, builder):
     api = request.getfixturevalue(engine_name)

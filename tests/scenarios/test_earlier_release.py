@@ -12,9 +12,10 @@ from tests.rig.site import ROOT, SMALL
 
 # The first wrote fewer optional fields, and its images have no RDMA libraries.
 FIRST, SECOND, LATEST = "9a426fd", "971dab1", "2ced9e4"
+large = pytest.mark.large
 
 
-@pytest.fixture(params=[FIRST, pytest.param(SECOND, marks=pytest.mark.large), LATEST])
+@pytest.fixture(params=[pytest.param(FIRST, marks=large), SECOND, pytest.param(LATEST, marks=large)])
 def release(request):
     return request.param
 

@@ -36,6 +36,7 @@ PyMODINIT_FUNC PyInit_boxes(void) {
 SHOW = "import detector as d; print(d.word, d.boxes.corners, d.version)"
 
 
+@pytest.mark.large
 def test_a_compiled_project_with_a_version_from_git_is_edited_and_run_in_its_own_folder(site):
     site.write("setup.py", SETUP)
     site.write("detector/ops/__init__.py", "")

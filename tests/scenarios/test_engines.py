@@ -115,6 +115,7 @@ def test_doctor_gives_a_remedy_for_each_finding(site):
     assert "does not exist" in site("doctor", "--offline", status=3, DOCKER_HOST="", DOCKER_CONTEXT="nowhere").out
 
 
+@pytest.mark.large
 def test_podman_builds_runs_and_pushes_and_its_silence_about_gpus_is_noticed(site, podman, hub):
     site.write("p.yaml", SMALL + f"packages: [tiny]\nimage: {hub}/team/podman\n")
     done = site("build", "p.yaml", "--json", status=3)

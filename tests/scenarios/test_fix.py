@@ -11,7 +11,7 @@ TORCH_2_4 = "torch: 2.4.1\ncuda: 12.1\npython: 3.11\nas_of: now\n"
 def test_a_script_of_an_earlier_time_gets_the_packages_that_it_needs(site):
     del site.env["ENVBUILD_INDEX_URL"]  # all but torch comes from the real PyPI
     site.write("train.py", "import yaml\nfrom PIL.Image import ANTIALIAS\n")
-    text = SMALL_2 + "scripts: [train.py]  # the entry\n"
+    text = SMALL_2 + "compiler: false\nscripts: [train.py]  # the entry\n"
     done = site.build(text, "--fix")
     assert (site.folder / "p.yaml").read_text() == text + "packages: [pyyaml, pillow]\nconstraints: [pillow<10.0]\n"
     assert (alarms(done), done.report["fixed"]["rounds"]) == ({}, 2)

@@ -49,6 +49,7 @@ def test_the_projects_own_pipeline_is_current_and_valid(laptop, ci_local):
     )
 
 
+@pytest.mark.large
 def test_a_generated_pipeline_promotes_only_what_has_passed(site, hub, ci_local):
     site.write("my profiles/a.yaml", SMALL)
     site("lock", "my profiles")

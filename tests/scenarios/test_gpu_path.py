@@ -47,6 +47,7 @@ def test_build_push_promote_and_run_and_a_wrong_result_moves_no_tag(real_2, gpu_
     assert docker.inspect_image(f"{repository}:{READABLE}")["Id"] == published["image_id"]
 
 
+@pytest.mark.large
 def test_wrong_results_fail_also_on_geforce_with_an_older_driver_and_nothing_is_pushed(real_2, gpu_host, hub):
     gpu_host.has(wrong_convolution=True, wrong_compile=True, cards=1, geforce=True, driver_cuda=12000)
     real_2.write("wrong.yaml", f"extends: p.yaml\nenv: {{RELEASE: wrong}}\nimage: {hub}/team/wrong\n")

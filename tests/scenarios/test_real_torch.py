@@ -44,6 +44,7 @@ def test_the_real_10_2_wheel_in_an_11_5_image_fails_naming_both(real, docker, tm
     assert "1.11.0 (CUDA 11.5)" in done.check("torch") and "1.11.0+cu102 (CUDA 10.2)" in done.check("torch")
 
 
+@pytest.mark.large
 def test_the_wheels_real_architectures_overrule_the_table(real, docker):
     real.write("rows/builds.csv", "torch,variant,architectures\n1.11.0,cu102,7.0 8.0\n")
     done = real.build(REAL + "targets: {gpus: [T4, A100]}\n", "--catalog-dir=rows", name="hopeful", status=1)
@@ -62,7 +63,7 @@ def test_each_fault_of_a_broken_image_is_found(real, docker):
     done = real("validate", broken, "--no-gpu", "--json", status=1)
     assert problems(done) == dict.fromkeys(
         ["loader-path", "torchvision", "packages", "requirements", "any-user", "compiler", "rdma"], "fail"
-    )
+    ) | {"extension-loader": "warn"}
     assert "idna is missing" in done.check("packages") and "requires idna" in done.check("requirements")
 
 
@@ -119,6 +120,7 @@ def test_torch_2_4_builds_and_holds_without_a_gpu(real_2, docker):
     assert real_2.first.check("nvrtc") == "pass: libnvrtc.so.12 compiles a kernel"
 
 
+@pytest.mark.large
 def test_the_gpu_checks_on_the_cpu_with_torch_2_4(real_2, docker):
     shutil.copy(CASES, real_2.folder)
     assert (

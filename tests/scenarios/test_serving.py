@@ -3,6 +3,8 @@
 import json
 import subprocess
 
+import pytest
+
 from tests.rig.site import SMALL
 
 TOKEN = "hf_madeUpForThisTest0123"
@@ -26,6 +28,7 @@ def start_of(config):
     return {key: config.get(key) for key in keys} | {"owner": config["Labels"]["team.example/owner"]}
 
 
+@pytest.mark.large
 def test_an_image_starts_as_its_profile_says_on_every_route_and_passes_that_on(site, docker, hub):
     site.write("serve.py", SERVER)
     done = site.build(SMALL + SERVING + f"image: {hub}/team/serving\n", "--push", "--allow-unverified")

@@ -26,6 +26,7 @@ def test_an_editable_package_imports_as_it_does_with_pip_and_so_does_the_images_
         assert site("run", target, "--no-gpu", "--", "python", "tools/show.py").out == said
 
 
+@pytest.mark.large
 def test_a_build_on_the_host_has_condas_programs_and_none_of_the_hosts(site):
     check = "assert subprocess.check_output(['jq', '-n', '1+1']) == b'2\\n'; assert not shutil.which('git')"
     packages.project(site.folder / "lib", "lib", setup_extra=IN_THE_BUILD + check)
