@@ -52,6 +52,11 @@ class Build:
         return {"torch": self.torch, "torchvision": self.torchvision, "torchaudio": self.torchaudio}[package]
 
 
+def plain_flavor(spelling: str) -> str:
+    """A flavor as a profile names it. NVIDIA spells the cuDNN ones cudnn8-, cudnn9- or cudnn-, by release."""
+    return re.sub(r"^cudnn\d", "cudnn", spelling)
+
+
 @dataclass(frozen=True)
 class Base:
     """The nvidia/cuda images of one CUDA release on one system. `status` is listed, unconfirmed or deleted."""
@@ -64,8 +69,7 @@ class Base:
     def tag(self, flavor: str) -> str | None:
         """The name of the image of this flavor, or None if there is no such image."""
         for spelling in self.flavors:
-            # NVIDIA spells the cuDNN flavors cudnn8-, cudnn9- or cudnn-, by release.
-            if re.sub(r"^cudnn\d", "cudnn", spelling) == flavor:
+            if plain_flavor(spelling) == flavor:
                 return f"nvidia/cuda:{self.cuda}-{spelling}-{self.os}"
         return None
 

@@ -4,6 +4,7 @@ import re
 from datetime import date, timedelta
 from pathlib import Path
 
+from envbuild.catalog.model import plain_flavor
 from envbuild.common import limits
 from envbuild.common.errors import InputError
 from envbuild.common.platform import PLATFORMS, find_platform
@@ -177,7 +178,7 @@ def read_reference(node: Node) -> str:
 
 
 def read_flavor(node: Node) -> str:
-    return node.with_value(re.sub(r"^cudnn\d", "cudnn", node.text().lower())).one_of(FLAVORS)
+    return node.with_value(plain_flavor(node.text().lower())).one_of(FLAVORS)
 
 
 def read_os(node: Node) -> str:

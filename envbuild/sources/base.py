@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from envbuild.catalog import Catalog
+from envbuild.catalog.model import plain_flavor
 from envbuild.common.errors import EnvbuildError, HostError, InputError
 from envbuild.common.platform import Platform
 from envbuild.common.progress import Progress
@@ -88,14 +89,16 @@ class Bases:
         return f"NVIDIA deletes old tags; the catalog lists {', '.join(surviving)}. Choose one, or {fix}"
 
     def _surviving_tags(self, reference: Reference) -> list[str]:
-        """nvidia/cuda tags of the same major release, and best of the same minor one."""
+        """nvidia/cuda tags of the same flavor and major release, and best of the same minor one."""
         if not reference.is_nvidias:
             return []
         major, _, rest = reference.tag.partition(".")
         minor = f"{major}.{rest.partition('.')[0]}."
         rows = [row for row in self.catalog.bases if row.status == "listed" and row.cuda.startswith(f"{major}.")]
         rows.sort(key=lambda row: row.cuda.startswith(minor))
-        tags = [row.tag("base") for row in rows]
+        # A tag is CUDA-FLAVOR-SYSTEM, and a flavor may hold a hyphen.
+        flavor = plain_flavor(reference.tag.partition("-")[2].rpartition("-")[0])
+        tags = [row.tag(flavor) for row in rows]
         return [tag for tag in tags if tag and tag != f"nvidia/cuda:{reference.tag}"][-_SUGGESTIONS:]
 
 

@@ -128,6 +128,13 @@ def test_nothing_stands_in_for_a_base_that_the_profile_names(pinned, tag, custom
         pinned(tag, "13.2.1-base-ubuntu24.04", custom=custom)
 
 
+@pytest.mark.parametrize("flavor", ["base", "devel", "cudnn8-runtime"])
+def test_a_base_that_is_gone_gets_others_of_its_flavor_offered(pinned, flavor):
+    with pytest.raises(InputError) as refusal:
+        pinned(f"11.7.0-{flavor}-ubuntu22.04", custom=True)
+    assert f"nvidia/cuda:11.7.1-{flavor}-ubuntu22.04" in refusal.value.fix
+
+
 def test_a_rate_limit_does_not_make_a_pulled_base_a_local_one(pinned, server, monkeypatch):
     pulled = SimpleNamespace(digests=[f"nvidia/cuda@sha256:{'0' * 64}"])
     monkeypatch.setattr(base, "_local_image", lambda bases, name: pulled)
