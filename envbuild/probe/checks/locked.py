@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import re
 import sys
 
@@ -54,7 +53,8 @@ def check_packages(context: CheckContext) -> str:
 
 def check_requirements(context: CheckContext) -> str:
     """`pip check` finds no requirement that is not met."""
-    if not importlib.util.find_spec("pip"):
+    # Not find_spec: once a process has looked for pip, setuptools may fail to import in it.
+    if "pip" not in distributions():
         raise NotApplicable("pip is not installed")
     status, output = run([sys.executable, "-m", "pip", "check", "--disable-pip-version-check", "--no-cache-dir"])
     # pip also objects to the platform tags inside some of NVIDIA's wheels, which work.

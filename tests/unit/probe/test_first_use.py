@@ -22,11 +22,11 @@ def check(environment):
     parts = {"__init__.py": "", "utils/__init__.py": "", "utils/cpp_extension.py": "", "utils/tensorboard.py": WRITER}
     environment.add("torch", {f"torch/{name}": text for name, text in parts.items()})
 
-    def check(name, **expected):
+    def check(name, after=None, **expected):
         supervisor = Supervisor({"packages": {}, **expected}, timeout=60)
         supervisor.facts.update(torch="2.4.1", cuda="12.1", torchaudio="2.4.1")
-        supervisor.run([step for step in static_steps({}) if step.name == name], visible="")
-        return "{status}: {detail}".format(**supervisor.checks[0])
+        supervisor.run([step for step in static_steps({}) if step.name in (after, name)], visible="")
+        return "{status}: {detail}".format(**supervisor.checks[-1])
 
     return check
 
@@ -60,3 +60,20 @@ def test_a_missing_ninja_warns_unless_the_index_had_none(check, monkeypatch):
     assert check("extension-loader", compiler=True).endswith("Fix: add `packages: [ninja]`")
     assert check("extension-loader", compiler=True, not_offered=["ninja"]).startswith("skip")
     assert check("extension-loader", compiler=False).startswith("skip")
+
+
+def test_the_check_of_requirements_does_not_spoil_setuptools_for_later_checks(environment, check, monkeypatch):
+    """As setuptools does, this one breaks in a process that has looked for pip."""
+    hook = """
+import sys
+class Hook:
+    saw_pip = False
+    def find_spec(self, name, *more): Hook.saw_pip |= name == "pip"
+sys.meta_path.insert(0, Hook())
+"""
+    environment.add("setuptools", {"sitecustomize.py": hook})
+    loader = "import sitecustomize\nassert not sitecustomize.Hook.saw_pip\ndef load(*given, **named): pass"
+    (environment.site / "torch/utils/cpp_extension.py").write_text(loader)
+    (environment.root / "ninja").touch(0o755)
+    monkeypatch.setenv("PATH", str(environment.root))
+    assert check("extension-loader", after="requirements", compiler=True).startswith("pass")
