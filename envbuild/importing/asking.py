@@ -8,6 +8,7 @@ from typing import Protocol
 
 from envbuild.catalog import COMPANIONS, Catalog
 from envbuild.common.urls import redact
+from envbuild.importing import conda_names
 from envbuild.importing.found import Found
 from envbuild.importing.packages import SortedEntries
 from envbuild.plan.conda import second_copy_of
@@ -78,6 +79,11 @@ def drop_dead_pages(contents: Contents, found: Found, catalog: Catalog) -> None:
 
 def _corrected(requirement: Requirement, index: Index, found: Found) -> Requirement | None:
     name, written = requirement.name, requirement.name + requirement.specifier
+    if name in conda_names.PYPI_NAMES:
+        meant = Requirement(conda_names.PYPI_NAMES[name], requirement.specifier, place=requirement.place)
+        meant = meant if index.has_release(meant) else replace(meant, specifier="")
+        found.notes.append(f"assumed: {meant.name}{meant.specifier} for conda's {written} ({requirement.place})")
+        return meant
     has_other_releases = index.has_release(Requirement(name))
     if name in found.conda_entries and has_other_releases:
         found.notes.append(f"assumed: any {name}, since the index lacks conda's {written}")

@@ -49,6 +49,7 @@ class Chooser:
         self.day = draft.as_of_day
         self.given_up: dict[str, str] = {}  # why the files' word on a key is not followed
         self.keeps_to_pypi = False
+        self.lacking: list[Requirement] = []  # after `choose`, those with no wheel for its Python
 
     def choose(self, source: Path, requirements: list[Requirement]) -> Profile:
         """A profile with the three versions. `requirements` are those that should have wheels for its Python."""
@@ -68,6 +69,7 @@ class Chooser:
             (choice, python), lacking = self._with_most_wheels(options, requirements)
         profile = replace(choice.plan.profile, python=python)
         self._tell_of_assumptions(profile, choice, first=options[0])
+        self.lacking = lacking
         if lacking:
             names = ", ".join(entry.name + entry.specifier for entry in lacking)
             self.found.notes.append(f"no wheel for Python {python}, so they are compiled or cannot be locked: {names}")

@@ -1,4 +1,4 @@
-"""When a project's code was written, from its git history."""
+"""What a project's git history says: when its code was written, and which pins a bot has raised since."""
 
 import os
 import re
@@ -6,6 +6,8 @@ import subprocess
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta, timezone
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from envbuild.common.processes import run_program
 
@@ -19,6 +21,11 @@ _CHORE = re.compile(
     r"\[bot\]|\b(typos?|spelling|licen[sc]e|copyright|docstrings?|lint\w*|reformat\w*|formatting|isort|pre-commit)\b",
     re.IGNORECASE,
 )
+_BOTS = r"\[bot\]|(dependabot|snyk|pyup|renovate)[- ]?(bot|preview)"
+_LISTS_OF_PINS = ("*requirements*.txt", "*environment*.y*ml")
+_CHANGED_PIN = re.compile(r"^([-+])[ -]*(\w[\w.-]*)(?:\[.*\])? *== *(\d[\w.]*)", re.MULTILINE)
+# These options overrule the settings with which a repository could have `git log` start a program.
+_NO_PROGRAMS = ("--no-show-signature", "--no-ext-diff", "--no-textconv")
 # A commit is part of real work if the time up to it has commits on several days, or changes much of the project.
 _SPELL_OF_WORK = timedelta(days=180)
 _FEWEST_DAYS = 3
@@ -77,6 +84,25 @@ def last_changed(path: Path) -> date | None:
     return commits[0].day if commits else None
 
 
+def raised_by_bots(source: Path) -> dict[tuple[str, str], str]:
+    """The version that a pin had before, by the package's name and the version that a bot gave it."""
+    folder = source if source.is_dir() else source.parent
+    of_bots = ("--extended-regexp", "--regexp-ignore-case", f"--author={_BOTS}", f"--max-count={_MOST_COMMITS}")
+    shape = ("--no-merges", "--no-follow", "--no-color", "--unified=0", "--format=%x00")
+    try:
+        changes = _git(folder, "log", *_NO_PROGRAMS, *of_bots, *shape, "--", *_LISTS_OF_PINS)
+    except NoHistory:
+        return {}
+    raises = {}
+    for change in changes.split("\0"):
+        pins = [(sign, str(canonicalize_name(name)), version) for sign, name, version in _CHANGED_PIN.findall(change)]
+        before = {name: version for sign, name, version in pins if sign == "-"}
+        for sign, name, version in pins:
+            if sign == "+" and before.get(name, version) != version:
+                raises[name, version] = before[name]
+    return raises
+
+
 def _last_day_of_work(newest_first: list[Commit]) -> date:
     """The day of the last commit that is no stray one."""
     commits = [commit for commit in newest_first if not commit.is_chore] or newest_first
@@ -93,12 +119,10 @@ def _last_day_of_work(newest_first: list[Commit]) -> date:
 
 def _commits(folder: Path, patterns: tuple[str, ...]) -> list[Commit]:
     """The commits that add or change such files in this folder, newest first."""
-    # These options overrule the settings with which a repository could have `git log` start a program.
-    no_programs = ("--no-show-signature", "--no-ext-diff", "--no-textconv")
     listing = ("--no-merges", "--no-renames", "--no-follow", "--root", "--name-only", "--diff-filter=d")
     shape = (f"--max-count={_MOST_COMMITS}", "--format=%x00%at %an %s")
     commits = []
-    for entry in _git(folder, "log", *no_programs, *listing, *shape, "--", *patterns).split("\0")[1:]:
+    for entry in _git(folder, "log", *_NO_PROGRAMS, *listing, *shape, "--", *patterns).split("\0")[1:]:
         heading, *files = entry.split("\n")
         seconds, _, author_and_subject = heading.partition(" ")
         day = _day_of(seconds)

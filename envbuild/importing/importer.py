@@ -10,9 +10,10 @@ from envbuild.common.errors import HostError
 from envbuild.common.urls import redact
 from envbuild.common.versions import numbers
 from envbuild.importing.asking import Contents, Index, correct_by_the_index, drop_dead_pages
+from envbuild.importing.bots import as_their_authors_had_them
 from envbuild.importing.choice import Chooser
 from envbuild.importing.found import Found
-from envbuild.importing.history import date_of_the_code
+from envbuild.importing.history import date_of_the_code, raised_by_bots
 from envbuild.importing.native import settle_native
 from envbuild.importing.packages import SortedEntries, sort_requirements
 from envbuild.importing.reading import read_source
@@ -63,11 +64,13 @@ def import_profile(
         except HostError as error:
             index = None
             found.notes.append(f"not checked: whether the packages have wheels for this Python: {error.message}")
-    draft = _draft(wishes, entries, found)
-    requirements = _from_indexes(entries, found)
-    limits = [*entries.of_torch, *(entry for entry in requirements if entry.name == "numpy" and entry.specifier)]
-    chosen = Chooser(draft, limits, found, catalog, index).choose(path, requirements)
-    profile = replace(draft, torch=chosen.torch, cuda=chosen.cuda, python=chosen.python)
+    # A bot's pins are often security fixes, so they stay wherever they can be installed.
+    if index and (raises := raised_by_bots(path)):
+        trial = replace(found, stated=dict(found.stated), notes=[])
+        _, lacking = _with_versions(path, wishes, entries, trial, catalog, index)
+        if lacking:
+            entries.packages = as_their_authors_had_them(entries.packages, raises, found)
+    profile, _ = _with_versions(path, wishes, entries, found, catalog, index)
     if found.needs_compiler and numbers(profile.torch) < (2,):
         profile = replace(profile, compiler=True)
     if not found.project:
@@ -76,6 +79,18 @@ def import_profile(
     _tell_of_logins(profile, found)
     warnings_last = sorted(dict.fromkeys(found.notes), key=lambda note: note.startswith("warning: "))
     return profile, warnings_last
+
+
+def _with_versions(
+    path: Path, wishes: Profile, entries: SortedEntries, found: Found, catalog: Catalog, index: Index | None
+) -> tuple[Profile, list[Requirement]]:
+    """The profile with its torch, CUDA and Python, and the requirements that have no wheel for that Python."""
+    draft = _draft(wishes, entries, found)
+    requirements = _from_indexes(entries, found)
+    limits = [*entries.of_torch, *(entry for entry in requirements if entry.name == "numpy" and entry.specifier)]
+    chooser = Chooser(draft, limits, found, catalog, index)
+    chosen = chooser.choose(path, requirements)
+    return replace(draft, torch=chosen.torch, cuda=chosen.cuda, python=chosen.python), chooser.lacking
 
 
 def _draft(wishes: Profile, entries: SortedEntries, found: Found) -> Profile:

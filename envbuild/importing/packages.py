@@ -13,6 +13,7 @@ from envbuild.common.files import display_path
 from envbuild.common.markers import may_hold
 from envbuild.common.urls import is_url
 from envbuild.common.versions import cuda_named_in, major_minor
+from envbuild.importing import conda_names
 from envbuild.importing.found import Found
 from envbuild.project.code.standard_library import is_standard, pythons_with
 from envbuild.project.folders.recognition import is_unfetched_submodule
@@ -29,7 +30,6 @@ _COMPILED_UNLESS_LINKED = ("torch-scatter", "torch-sparse", "torch-cluster", "to
 
 # Modules that people list in place of their packages. PyPI has nothing of these names that installs.
 _MISNAMED = {
-    "pytorch": "torch",
     "sklearn": "scikit-learn",
     "skimage": "scikit-image",
     "pil": "pillow",
@@ -67,10 +67,10 @@ def sort_requirements(found: Found) -> SortedEntries:
 
 
 def add_requirement(requirement: Requirement, result: SortedEntries, found: Found) -> None:
-    if requirement.name in _MISNAMED and not requirement.location:
-        meant = _MISNAMED[requirement.name]
-        found.notes.append(f"assumed: {requirement.place} means {meant} by {requirement.name}")
-        requirement = Requirement(meant, place=requirement.place)
+    if not requirement.location:
+        if _read_as_the_environment(requirement, found):
+            return
+        requirement = _as_meant(requirement, found)
     result.of_torch += read_versions(requirement, found)
     if requirement.name in COMPANIONS:
         result.packages.append(Requirement(requirement.name, place=requirement.place))
@@ -78,6 +78,34 @@ def add_requirement(requirement: Requirement, result: SortedEntries, found: Foun
         found.notes.append(f"dropped, since Python has it: {requirement.name} ({requirement.place})")
     elif requirement.name != "torch" and not comes_with_torch(requirement.name):
         _add(requirement, result, found)
+
+
+def _read_as_the_environment(requirement: Requirement, found: Found) -> bool:
+    """People list Python and CUDA among the requirements, as conda does. Return whether this is such a line."""
+    name = requirement.name
+    if name != "python" and name not in ("cuda", "cudnn", *conda_names.CUDA_OF_TORCH):
+        return False
+    where = f"{requirement.place} ({name}{requirement.specifier})"
+    release = re.fullmatch(r"[=~]=(\d+\.\d+)(\.[\d*.]+)?", requirement.specifier)
+    # pip refuses such a file, so nobody has tried the line, and it is only a hint.
+    if release and name != "cudnn":
+        found.hint("python" if name == "python" else "cuda", release[1], where)
+    elif name == "python" and requirement.specifier:
+        found.python_limits.append(requirement.specifier)
+    found.notes.append(f"assumed: {where} describes the environment, and is no package")
+    return True
+
+
+def _as_meant(requirement: Requirement, found: Found) -> Requirement:
+    """Correct a name that pip cannot install. conda's name for torch has torch's versions, but a module's has none."""
+    if conda_names.PYPI_NAMES.get(requirement.name) == "torch":
+        meant = Requirement("torch", requirement.specifier, place=requirement.place)
+    elif requirement.name in _MISNAMED:
+        meant = Requirement(_MISNAMED[requirement.name], place=requirement.place)
+    else:
+        return requirement
+    found.notes.append(f"assumed: {requirement.place} means {meant.name} by {requirement.name}")
+    return meant
 
 
 def known_name(requirement: Requirement) -> str:

@@ -31,6 +31,9 @@ _WANTS_A_GPU = re.compile(
     re.IGNORECASE,
 )
 _WANTS_A_NETWORK = re.compile(r"name resolution|Name or service not known|Network is unreachable")
+_WANTS_A_LOGIN = re.compile(r"credentials|api[ _-]?(key|token)|access[ _-]token|authenticat", re.IGNORECASE)
+# With these, such words are only the names of what broken code looked for.
+_FAULTS_OF_CODE = ("ImportError", "ModuleNotFoundError", "AttributeError", "NameError", "TypeError", "SyntaxError")
 # What libraries print when they go on without torch, or without CUDA. With no GPU, the second is only natural.
 _SAYS_TORCH_IS_OFF = re.compile(r"^.*(disabling (py)?torch|(py)?torch (was not|not) found).*$", re.IGNORECASE | re.M)
 _SAYS_CUDA_IS_OFF = re.compile(
@@ -74,7 +77,19 @@ def withheld_by_validation(attempt: Attempt) -> str:
         return "the network"
     if "Read-only file system" in attempt.messages:
         return "a writable root"
-    return ""
+    return "your login or settings" if _wants_the_users_own(attempt) else ""
+
+
+def _wants_the_users_own(attempt: Attempt) -> bool:
+    """Whether it asks for a login, or for a hidden file in the home folder."""
+    if not attempt.errors or any(error["type"] in _FAULTS_OF_CODE for error in attempt.errors):
+        return False
+    error = attempt.errors[0]
+    said = last_lines(attempt.output, 10) if error["type"] == "SystemExit" else ""
+    said += error["message"]
+    hidden_file = re.search(re.escape(os.path.expanduser("~")) + r"/\.(?!cache|local)\w", said)
+    is_looking_for_one = error["type"] in ("OSError", "FileNotFoundError", "SystemExit")
+    return bool(_WANTS_A_LOGIN.search(said) or (hidden_file and is_looking_for_one))
 
 
 def absent_module(attempt: Attempt) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from envbuild.catalog import TORCH_FAMILY
+from envbuild.resolve.wheels.mended_metadata import MendedMetadata
 from envbuild.resolve.wheels.selection import by_version
 from envbuild.sources.indexes import PYPI, Sources, ask_each
 from envbuild.sources.links import Link, Source
@@ -31,12 +32,16 @@ def tries_later_indexes(sources: Sources) -> bool:
 
 
 class Pages:
-    """`limits` are constraints that keep uv from the default index's package where that is somebody else's."""
+    """`limits` are constraints that keep uv from the default index's package where that is somebody else's.
+
+    `mended` stands in for the metadata that uv cannot read.
+    """
 
     def __init__(self, sources: Sources) -> None:
         self.sources = sources
         self.links: dict[str, list[Link]] = {}
         self.limits: list[str] = []
+        self.mended = MendedMetadata(sources)
         self._seen = set(TORCH_FAMILY)
 
     def add(self, names: Iterable[str]) -> bool:

@@ -77,9 +77,13 @@ def run_uv(
     folder: Path,
     build_packages: BuildPackages | None = None,
     pages: Path | None = None,
+    tables: Sequence[str] = (),
 ) -> subprocess.CompletedProcess[str]:
-    """Run uv in the folder, with these sources and none of the user's own uv settings. `pages` come first."""
-    configuration = _configuration(sources, build_packages or {}, pages)
+    """Run uv in the folder, with these sources and none of the user's own uv settings.
+
+    `pages` are searched first. `tables` are more lines for uv's settings.
+    """
+    configuration = _configuration(sources, build_packages or {}, pages) + "".join(f"{line}\n" for line in tables)
     env = tool_environment(sources.http.network) | {
         # The addresses travel through a pipe, where other users of the host cannot read their credentials.
         "UV_CONFIG_FILE": "/dev/stdin",
@@ -149,8 +153,8 @@ def resolve(
     """Have uv choose versions, by name.
 
     uv builds a source release to read its requirements. If that fails, it tries again with what the build may lack.
-    It also tries again if it met a package that it needs one of envbuild's pages for. `pages` are those that earlier
-    questions have found.
+    It also tries again if it met a package that it needs one of envbuild's pages for, or metadata that it refuses.
+    `pages` are those that earlier questions have found.
     """
     build_packages: dict[str, tuple[str, ...]] = {}
     pages = pages or Pages(sources)
@@ -168,6 +172,8 @@ def resolve(
             continue
         is_conflict = "No solution found" in done.stderr
         if is_conflict and pages.add(_names(done.stderr, _NOT_FOUND, _WITH_VERSIONS, _ALL_VERSIONS)):
+            continue
+        if is_conflict and pages.mended.add(done.stderr, platform):
             continue
         failed = _FAILED_BUILD.search(done.stderr)
         if not failed:
@@ -207,7 +213,9 @@ def _compile(
         arguments += ["--python-platform", platform.for_uv]
         arguments += [f"--only-binary={name}" for name in question.wheels_only]
         arguments += _as_uv_takes_them(question.pip_options)
-        return run_uv(sources, arguments, folder, build_packages, pages.write(folder / "pages"))
+        return run_uv(
+            sources, arguments, folder, build_packages, pages.write(folder / "pages"), pages.mended.settings()
+        )
 
 
 def _as_uv_takes_them(pip_options: Sequence[str]) -> list[str]:

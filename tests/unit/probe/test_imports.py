@@ -169,3 +169,18 @@ def test_a_main_class_that_is_loaded_late_is_loaded(environment, trainer, alarms
     environment.add("hub", requested=False)
     environment.add("models", {"models/__init__.py": LAZY, "models/trainer.py": trainer})
     assert list(environment.alarms()) == alarms
+
+
+@pytest.mark.parametrize(
+    ("code", "status"),
+    [
+        ("import os; raise OSError(f\"Could not find it in {os.path.expanduser('~/.hub')}\")", "skip"),
+        ("print('You must authenticate first'); raise SystemExit(1)", "skip"),
+        ("import os; os.environ['HUB_API_KEY']", "skip"),
+        ("from os import Credentials", "fail"),
+        ("import os; open(os.path.expanduser('~/.cache/hub/built.so'))", "fail"),
+    ],
+)
+def test_a_package_that_wants_its_users_login_is_not_broken(environment, code, status):
+    environment.add("hub", code)
+    assert environment.judge()["import:hub"].startswith(status)

@@ -280,3 +280,12 @@ def test_refreshing_the_catalog_fills_in_the_days_of_torchs_releases(site):
     rows = [{"torch": torch, "variant": "cu118", "released": ""} for torch in ("2.4.1", "9.0.0")]
     assert add_release_days(rows, site.sources(site.profile())) == ["2.4.1+cu118: released = 2024-09-04"]
     assert [row["released"] for row in rows] == ["2024-09-04", ""]
+
+
+@pytest.mark.parametrize("text", ["packages: [frames==1.0]", AS_OF + "packages: [frames]"])
+def test_an_old_release_may_ask_for_a_version_that_is_no_longer_valid(site, text):
+    site.public.add("frames", "1.0", ["http (>=2011k)", "client (>=1k); extra == 'web'"], day="2023-01-01")
+    site.public.add("frames", "2.0", day="2025-01-01")
+    locked = versions(site, text)
+    assert (locked["frames"], "http" in locked, "client" in locked) == ("1.0", True, False)
+    assert "http (>=2011k)" in said(site, "no valid version")

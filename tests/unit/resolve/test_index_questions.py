@@ -8,6 +8,7 @@ from envbuild.catalog import load_catalog
 from envbuild.importing.importer import import_profile
 from envbuild.profile.model import Profile
 from envbuild.resolve.advice.index_questions import IndexQuestions
+from tests.rig.history import commit_on
 
 
 @pytest.fixture
@@ -90,3 +91,31 @@ def test_a_build_that_nothing_on_pypi_can_replace_stays(no_torch_index, imported
 def test_a_torch_index_that_answers_gives_the_build_for_more_gpus(site, imported):
     site.public.add("torch", "1.11.0")
     assert imported("torch==1.11.0")[0].cuda == "11.5"
+
+
+def test_a_requirements_file_may_have_condas_names(site, imported):
+    site.public.add("msgpack", "1.0.2")
+    site.public.add("msgpack-python", "0.5.6")
+    site.public.add("opencv-python-headless", "4.5.1.48")
+    text = "python==3.8.12\npytorch==1.12.1\ncudatoolkit==11.3.1\ncudnn==8.2\nmsgpack-python==1.0.2\nopencv==4.5.1"
+    profile, _ = imported(text, gpus=("A100",))
+    assert (profile.torch, profile.cuda, profile.python) == ("1.12.1", "11.3", "3.8")
+    assert [entry.pep508 for entry in profile.packages] == ["msgpack==1.0.2", "opencv-python-headless"]
+
+
+@pytest.mark.parametrize(
+    ("author", "minors", "pin"),
+    [("dependabot[bot]", [9], "1.0"), ("dependabot[bot]", [8], "3.0"), ("tests", [9], "3.0")],
+)
+def test_a_pin_that_a_bot_raised_goes_back_only_if_it_cannot_be_installed(
+    site, imported, monkeypatch, author, minors, pin
+):
+    add_wheels(site, "frames", "1.0", 8)
+    for day, version in (("2021-01-01", "1.0"), ("2022-01-01", "2.0"), ("2023-01-01", "3.0")):
+        add_wheels(site, "arrays", version, *([8] if version == "1.0" else minors))
+        text = f"frames==1.0\narrays=={version}\n"
+        commit_on(day, site.write("code/requirements.txt", text).parent)
+        monkeypatch.setenv("GIT_AUTHOR_NAME", author)
+    profile, notes = imported(text, "code/requirements.txt")
+    assert profile.packages[1].pep508 == f"arrays=={pin}"
+    assert any("A bot raised it to 3.0" in note for note in notes) == (pin == "1.0")
