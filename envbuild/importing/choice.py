@@ -195,6 +195,8 @@ class Chooser:
     def _follow_hints(self) -> None:
         for hint in self.found.hints:
             held = getattr(self.wanted, hint.key)
+            if hint.value == self.found.value(hint.key):  # a file states it too, which has been dealt with
+                continue
             if self.flags[hint.key] or major_minor(held) == major_minor(hint.value):
                 continue
             if hint.value == "cpu":
@@ -324,10 +326,10 @@ class Chooser:
     def _why_this_python(self, choice: Choice, python: str, first: tuple[Choice, str]) -> str:
         if (choice, python) != first:
             return "for which the packages have wheels"
-        if self.wanted.as_of_day:
-            return "the nearest to the code's time that this torch supports"
         if numbers(python) < numbers(self._usual_python(choice, None)):
             return "since later ones are newer than the releases that the project is limited to"
+        if self.wanted.as_of_day:
+            return "the nearest to the code's time that this torch supports"
         return "which this torch supports"
 
     def _why_this_cuda(self, choice: Choice) -> str:

@@ -127,7 +127,23 @@ def _pylock_pins(toml: Table) -> list[LockedPin]:
 def _pylock_file(file: Table) -> LockedFile:
     hashes = file.table("hashes")
     stated = [f"{algorithm}:{hashes.text(algorithm)}" for algorithm in hashes.values]
-    return _file(file, file.text("name"), stated, _path(file.text("path") or file.text("url"), file))
+    location = _path(file.text("path") or file.text("url"), file)
+    name = file.text("name")
+    # uv writes pyyaml-6.0-….whl for a file that the index lists as PyYAML-6.0-….whl.
+    if _is_same_wheel(name, _name_in(location)):
+        name = _name_in(location)
+    return _file(file, name, stated, location)
+
+
+def _is_same_wheel(one: str, other: str) -> bool:
+    try:
+        return parse_wheel_filename(one) == parse_wheel_filename(other)
+    except ValueError:
+        return False
+
+
+def _name_in(location: str) -> str:
+    return (unquote(urlsplit(location).path) if is_url(location) else location).rpartition("/")[2]
 
 
 def _poetry_pins(toml: Table, groups: tuple[str, ...]) -> list[LockedPin]:
@@ -192,7 +208,7 @@ def _files(package: Table, toml: Table) -> tuple[LockedFile, ...]:
 
 def _file(table: Table, name: str, stated: list[str], location: str) -> LockedFile:
     """`stated` are its hashes, each as ALGORITHM:DIGEST."""
-    name = name or (unquote(urlsplit(location).path) if is_url(location) else location).rpartition("/")[2]
+    name = name or _name_in(location)
     hashes = []
     for text in filter(None, stated):
         algorithm, _, digest = text.lower().partition(":")

@@ -105,7 +105,9 @@ class _Merger:
         self._take(taken, install)
         if aside and (new or said.conda or said.apt or said.notes):
             self.found.leave_out(install.line, f"{aside}; what the code imports of it is added")
-        elif new != taken:
+            return
+        self._tell_of_other_versions([entry for entry in said.packages if entry not in new], install)
+        if new != taken:
             self.found.leave_out(install.line, "it must be compiled or cloned, so it is added only if it is imported")
         if not aside:
             self._add_the_rest(said, taken)
@@ -116,10 +118,16 @@ class _Merger:
         if _PLACEHOLDER.fullmatch(entry.name):
             self.found.leave_out(install.line, f"{entry.name} seems to stand for some name")
             return False
-        held = next((self.held[identity] for identity in _identities(entry) if identity in self.held), None)
-        if held and entry.name not in TORCH_FAMILY and entry.specifier not in ("", held.specifier):
-            self.found.leave_out(install.line.with_value(entry.pep508), f"{held.place} has {known_name(held)} too")
-        return held is None
+        return self._held_for(entry) is None
+
+    def _held_for(self, entry: Requirement) -> Requirement | None:
+        return next((self.held[identity] for identity in _identities(entry) if identity in self.held), None)
+
+    def _tell_of_other_versions(self, entries: list[Requirement], install: Install) -> None:
+        for entry in entries:
+            held = self._held_for(entry)
+            if held and entry.name not in TORCH_FAMILY and entry.specifier not in ("", held.specifier):
+                self.found.leave_out(install.line.with_value(entry.pep508), f"{held.place} has {known_name(held)} too")
 
     def _take(self, entries: list[Requirement], install: Install) -> None:
         for entry in entries:
@@ -140,7 +148,8 @@ class _Merger:
             )
         of_torch = [hints[key] for key in ("torch", "cuda") if key in hints]
         if of_torch and self.has_versions and "torch" in hints and hints["torch"].value != self._torch:
-            self.found.leave_out(install.line, "torch's version is taken from elsewhere")
+            if not install.aside:
+                self.found.leave_out(install.line, "torch's version is taken from elsewhere")
         elif of_torch:
             self.has_versions = True
             self.found.hints += [hint for hint in of_torch if not self._is_hinted(hint.key)]

@@ -157,7 +157,9 @@ class PackageChecks:
             findings = []
             for command in commands[package]:
                 finding = self._unless_optional(attempts[command], f"starting `{command.name}`", package)
-                findings += [replace(finding, breaks=command.is_main)] if finding else []
+                if finding:
+                    breaks = command.is_main and not self._is_from_a_bystander(finding, package)
+                    findings.append(replace(finding, breaks=breaks))
             check = f"command:{package.name}"
             started = [command.name for command in commands[package] if not attempts[command].errors]
             if findings:
@@ -166,6 +168,11 @@ class PackageChecks:
                 self.record(check, "pass", f"{'loaded' if package.name in own else 'started'} {few(started)}")
             else:
                 self.record(check, "skip", "its commands need an optional package, a GPU or the network")
+
+    def _is_from_a_bystander(self, finding: Finding, package: Distribution) -> bool:
+        """Whether it tripped over a package that it does not need, and that is only there for the user's own code."""
+        other = (finding.cause or {}).get("dependency")
+        return other in self.requested and other not in with_dependencies([package.name], self.installed)
 
     def _check_binaries(self) -> None:
         troubled = []

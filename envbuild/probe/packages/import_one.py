@@ -101,14 +101,14 @@ def _is_from_an_import(error: BaseException) -> bool:
 
 def _start(mode: str, command: str, target: str) -> dict[str, object]:
     """Do what the console script does, with --help. Only a failed import counts: not every program knows that flag."""
-    import importlib
     import signal
 
     _cut_off_the_network()
     sys.argv[:] = [command, "--help"]
     module, _, attributes = target.partition(":")
     try:
-        function = importlib.import_module(module)
+        # As the script's `from MODULE import NAME`, which also finds a submodule.
+        function = __import__(module, fromlist=[attributes.partition(".")[0] or "__name__"])
         for name in filter(None, attributes.split(".")):
             function = getattr(function, name)
     except SystemExit:

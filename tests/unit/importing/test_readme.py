@@ -195,3 +195,11 @@ def test_a_linked_document_is_read_if_the_readme_runs_nothing(repository):
 def test_a_folder_with_no_code_and_no_instructions_is_refused(repository):
     with pytest.raises(InputError, match="has no code"):
         repository({"README.md": "Nothing here."})
+
+
+def test_a_command_that_is_passed_over_gets_one_note(repository):
+    readme = block("pip install -r requirements.txt\npip install -r requirements-docs.txt")
+    files = {"requirements.txt": "torch==1.4.0\none==1", "requirements-docs.txt": "torch==2.4.1\none==2\nsphinx"}
+    imported = repository({"README.md": readme, "train.py": "import torch", **files})
+    assert len([note for note in imported.notes if note.startswith("not carried over")]) == 1
+    assert len([note for note in imported.notes if "older than any" in note]) == 1

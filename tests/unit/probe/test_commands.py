@@ -28,6 +28,15 @@ def test_its_failure_is_diagnosed(environment, start):
     assert [(cause["package"], cause["dependency"]) for cause in environment.causes] == [("tool", "hub")]
 
 
+def test_a_main_command_only_warns_if_it_trips_over_a_requested_package_that_it_does_not_need(environment, start):
+    environment.add("client")
+    assert start("from client import gone").startswith("warn")
+
+
+def test_a_command_may_name_a_submodule_after_its_colon(start):
+    assert start("def main(): pass", "tool = tool:cli.main").startswith("pass")
+
+
 def test_another_command_only_warns(start):
     assert start("from hub import gone", "tool-convert = tool.cli:main").startswith("warn")
 

@@ -279,3 +279,13 @@ def test_a_profile_that_is_made_from_a_lock_alone_gets_its_files(site, secret, m
     profile, _ = import_profile(path, site.profile(), load_catalog())
     text = dump_profile(profile, named=False).partition("python: '3.11'\n")[2]
     assert sha256_of(secret) in {package.sha256 for package in site.lock(text).packages}
+
+
+def test_a_locked_wheel_may_have_capitals_in_its_name(site):
+    """As PyYAML's and MarkupSafe's have. uv's export spells such a name anew."""
+    wheel = site.public.add("tiny")
+    wheel = wheel.rename(wheel.with_name(wheel.name.replace("tiny", "Tiny")))
+    site.public.list_files("tiny")
+    site.project(".", "lab", ["tiny"])
+    uv(site, site.root, "lock")
+    assert held(site)["tiny"].filename == wheel.name
