@@ -96,7 +96,7 @@ class _Merger:
         aside = install.aside
         if "--no-deps" in words or any(is_for_developers(word) for word in words if word.endswith(".txt")):
             aside = aside or "it seems optional"
-        self._add_versions(said, install)
+        self._add_versions(said, replace(install, aside=aside))
         self._drop_a_mirror(said)
         new = [entry for entry in said.packages if self._is_new(entry, install)]
         is_a_clone = isinstance(install.position, str)
