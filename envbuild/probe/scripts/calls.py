@@ -114,8 +114,9 @@ class Calls(Expressions):
             self._set_item(sys.path, slice(None), value)
         elif self.importer.own.is_own(owner):
             Scope(vars(owner), "").set(name, value if self.is_sure else UNKNOWN)
-        elif name not in vars(owner):  # old code puts back what a package has dropped, as in np.float = float
-            setattr(owner, name, value)
+        elif attempt(hasattr, owner, name) is False:
+            # Old code puts back what a package has dropped, as in np.float = float. Any other is a setting.
+            vars(owner)[name] = value
 
     def _set_item(self, owner: Any, key: Any, value: Any) -> None:
         if owner is sys.path:

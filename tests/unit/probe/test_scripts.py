@@ -257,3 +257,19 @@ def test_a_file_is_read_as_python_reads_it(judge):
     assert missing(judge(b"\xef\xbb\xbfimport helper\r\n", {"helper.py": b"# coding: latin-1\n'\xe9'\nimport a"})) == [
         "a"
     ]
+
+
+def test_a_librarys_setting_is_left_alone(environment, judge):
+    """As with `torch.backends.cudnn.deterministic = args.flag`, where a setter checks the value."""
+    backend = """
+import sys, types
+class Backend(types.ModuleType):
+    exact = property(lambda self: False, lambda self, value: 1 / 0)
+sys.modules[__name__].__class__ = Backend
+"""
+    environment.add("backend", backend)
+    line = judge(
+        "import backend\nbackend.exact = parse().flag\nbackend.new = 1\nfrom backend import new\nimport absent"
+    )
+    assert missing(line) == ["absent"]
+    assert len(environment.findings) == 1
