@@ -14,6 +14,7 @@ from envbuild.plan.model import Plan
 from envbuild.probe.fixes import SET, Fix
 from envbuild.probe.packages.installed import required_name
 from envbuild.resolve.advice import entries
+from envbuild.resolve.advice.index_questions import IndexQuestions
 from envbuild.resolve.wheels.releases import Release, Releases
 from envbuild.resolve.wheels.selection import WheelPlatform
 from envbuild.sources import git
@@ -36,6 +37,7 @@ class Options:
         self.lock_with = lock_with
         self.locked = {package.name: package for package in lock.packages}
         self.releases = Releases(WheelPlatform.of(lock), sources)
+        self._index = IndexQuestions(sources, [])
 
     def fits(self, fix: Fix) -> bool:
         """Whether the fix can be locked, and the solver has not got round another package's limits to do it."""
@@ -71,7 +73,13 @@ class Options:
         return Fix(entries.limit(name, specifier, self.versions(name), self.profile), reason=reason)
 
     def move_to(self, builds: Iterable[Build], reason: str = "") -> Iterator[Fix]:
-        if other := next(plans_with_other_torch(self.plan, list(builds), self.catalog), None):
+        """The nearest of these builds that this host can lock. Many sites mirror PyPI, and not the torch index."""
+        builds = list(builds)
+        other = next(plans_with_other_torch(self.plan, builds, self.catalog), None)
+        if other and not other.build.on_pypi and self._index.lacks_torch_index(other.build.variant):
+            from_pypi = [build for build in builds if build.on_pypi]
+            other = next(plans_with_other_torch(self.plan, from_pypi, self.catalog), other)
+        if other:
             yield Fix(entries.move(self.profile, other), reason=reason)
 
     def commit_of(self, name: str, day: date | None, other: str) -> Iterator[Fix]:

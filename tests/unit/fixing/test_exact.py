@@ -229,3 +229,14 @@ def test_a_server_that_does_not_answer_costs_only_its_own_fix(site, tmp_path):
     site.public.add("scikit-image")
     lost = Finding("it fails", add("packages", f"lost @ git+{tmp_path.as_uri()}/absent"))
     assert fixes(site, "", lost, finding("module", module="skimage"))[1] == "add `packages: [scikit-image]`"
+
+
+def test_a_host_without_the_torch_index_is_offered_a_torch_from_pypi(site, monkeypatch):
+    site.public.add("torch", "2.7.1", day="2025-06-04")
+    profile = site.load("packages: [old]")
+    envbuild.lock_profile(profile)
+    monkeypatch.setenv("ENVBUILD_TORCH_INDEX_URL", "http://127.0.0.1:9")
+    wants_cudnn = finding("nvidia", "old", requirement="nvidia-cudnn-cu12==9.3.0.75")
+    report = Report(name="p", verdict="failed", checks=(Check("c", "fail", "", (wants_cudnn,)),))
+    (check,) = with_exact_fixes(Context(), profile, report).checks
+    assert str(check.findings[0].fix).startswith("set `torch: 2.7.1`, `cuda: 12.6`")
