@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from scripts.private_engine import DEV_CACHE, wait_until
+from scripts.private_engine import DEV_CACHE, remove_tree, wait_until
 from tests.rig.gpu_host import ON_TWO_CARDS
 from tests.rig.site import ROOT, Site
 from tests.rig.slurm import slurm_cluster
@@ -49,6 +49,7 @@ def test_the_tutorial(engine, gpu_host, docker, hub, scratch, quick_apptainer):
                 gpu_host.has(cards=1)  # the page shows the checks of the first build only
             if is_job:
                 wait_until(lambda: not site.shell(*login_node, "squeue", "-h").out, "the job to end", 600)
+    remove_tree(site.folder)  # its SIF takes 4 GB
     assert missing == []
     image_id = re.search(r"^train: .* \((\w+)\)$", builds[0], re.MULTILINE)[1]
     reports = [json.loads(path.read_text()) for path in DEV_CACHE.glob(f"store/reports/{image_id}*/passed-*.json")]
