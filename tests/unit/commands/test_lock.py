@@ -153,6 +153,7 @@ def test_outdated_names_what_has_moved_and_writes_nothing(site):
     assert "has the newest of everything" in site("outdated", "p.yaml").out
 
 
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="it installs a lock for Python 3.11 on this Python")
 def test_uv_installs_an_exported_pylock(site):
     packages.project(site.folder / "library", "library")
     packages.commit_all(packages.project(site.folder / "repository", "cloned"))
