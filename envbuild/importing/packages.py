@@ -83,7 +83,7 @@ def add_requirement(requirement: Requirement, result: SortedEntries, found: Foun
 def _read_as_the_environment(requirement: Requirement, found: Found) -> bool:
     """People list Python and CUDA among the requirements, as conda does. Return whether this is such a line."""
     name = requirement.name
-    if name != "python" and name not in ("cuda", "cudnn", *conda_names.CUDA_OF_TORCH):
+    if name not in ("python", "cuda", "cudnn", *conda_names.CUDA_OF_TORCH):
         return False
     where = f"{requirement.place} ({name}{requirement.specifier})"
     release = re.fullmatch(r"[=~]=(\d+\.\d+)(\.[\d*.]+)?", requirement.specifier)

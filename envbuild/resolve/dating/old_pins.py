@@ -11,11 +11,10 @@ from envbuild.lock.model import SourceKind
 from envbuild.project.requirements.model import admits
 from envbuild.resolve.wheels.dependencies import parse_dependencies
 from envbuild.resolve.wheels.from_indexes import Pins
-from envbuild.resolve.wheels.metadata import served_metadata, wheel_metadata
+from envbuild.resolve.wheels.metadata import release_metadata
 from envbuild.resolve.wheels.releases import Release, Releases
 from envbuild.resolve.wheels.requested import Requested
 from envbuild.resolve.wheels.resolved import Resolved
-from envbuild.resolve.wheels.selection import pin
 
 _NOT_FROM_AN_INDEX = (SourceKind.URL, SourceKind.GIT, SourceKind.PATH)
 
@@ -98,11 +97,8 @@ class OldPins:
         """All that a release's metadata names, under any extra."""
         if release is None or release.wheel is None:
             return set()
-        sources = self.releases.sources
-        metadata = served_metadata(release.wheel, sources.http)
-        if metadata is None:  # the build needs the file anyway
-            wheel = pin(name, str(release.version), release.wheel, sources)
-            metadata = wheel_metadata(sources.file_of(wheel), wheel.filename)
+        # It may download the wheel, which the build needs anyway.
+        metadata = release_metadata(name, str(release.version), release.wheel, self.releases.sources)
         return {needed.name for needed in parse_dependencies(metadata.requires)}
 
 

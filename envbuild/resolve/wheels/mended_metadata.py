@@ -9,8 +9,8 @@ import re
 from packaging.version import Version
 
 from envbuild.resolve.wheels.dependencies import Dependency, parse_dependencies
-from envbuild.resolve.wheels.metadata import Metadata, served_metadata, wheel_metadata
-from envbuild.resolve.wheels.selection import WheelPlatform, by_version, pin
+from envbuild.resolve.wheels.metadata import Metadata, release_metadata
+from envbuild.resolve.wheels.selection import WheelPlatform, by_version
 from envbuild.sources.indexes import Sources
 
 _REFUSED = re.compile(r"Metadata for `([\w.-]+)` \(v([\w.!+]+)\) could not be parsed")
@@ -50,9 +50,7 @@ class MendedMetadata:
         wheel = platform.best_wheel(by_version(sources.candidates(name), name).get(Version(version), []))
         if wheel is None:
             return None
-        metadata = served_metadata(wheel, sources.http)
-        if metadata is None:
-            metadata = wheel_metadata(sources.file_of(pin(name, version, wheel, sources)), wheel.filename)
+        metadata = release_metadata(name, version, wheel, sources)
         invalid = [dependency for dependency in parse_dependencies(metadata.requires) if not dependency.is_valid]
         if not invalid or not all(mended.is_valid for mended in parse_dependencies(map(_mended, invalid))):
             return None

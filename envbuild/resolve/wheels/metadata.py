@@ -13,6 +13,8 @@ from envbuild.catalog import TORCH_FAMILY, Build
 from envbuild.common.errors import EnvbuildError
 from envbuild.lock.model import GitAnswer, Package
 from envbuild.resolve.wheels.dependencies import parse_dependencies
+from envbuild.resolve.wheels.selection import pin
+from envbuild.sources.indexes import Sources
 from envbuild.sources.links import Link
 from envbuild.store.net import Http
 
@@ -70,6 +72,13 @@ def served_metadata(link: Link, http: Http) -> Metadata | None:
         return None
     response = http.read(link.url + ".metadata")
     return parse_metadata(response.content.decode(errors="replace"), link.filename) if response.ok else None
+
+
+def release_metadata(name: str, version: str, wheel: Link, sources: Sources) -> Metadata:
+    """The metadata of a wheel on an index. The wheel is downloaded only if the index does not serve that."""
+    if served := served_metadata(wheel, sources.http):
+        return served
+    return wheel_metadata(sources.file_of(pin(name, version, wheel, sources)), wheel.filename)
 
 
 def write_stub(package: Package, folder: Path) -> Path:
