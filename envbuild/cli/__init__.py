@@ -28,7 +28,9 @@ from envbuild.cli import (
 from envbuild.common.errors import HostError
 from envbuild.common.version import __version__
 
-# With Python's own 700, the garbage collector takes a fifth of a short command's time.
+# With Python's own 700, the garbage collector takes a fifth of a short command's time. The first objects are those of
+# the imported modules, among which there is little garbage.
+_OBJECTS_BEFORE_COLLECTING = 300_000
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
@@ -58,7 +60,8 @@ def main() -> NoReturn:
             "envbuild does not run on Windows itself", "install it in WSL2, where Docker Desktop works too"
         )
         sys.exit(console.show_error(error).status)
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(_OBJECTS_BEFORE_COLLECTING)
+    gc.callbacks.append(lambda phase, info: gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS))
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # under nohup, the work is meant to go on

@@ -6,7 +6,7 @@ store takes an OCI layout from which the blobs that it has are absent. Podman ta
 
 import re
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
@@ -100,12 +100,18 @@ def load_on(
 
 
 def load_as_they_come(
-    parent: EngineImage, layers: Iterable[tuple[str, StoredLayer]], tag: str, store: LayerStore, progress: Progress
+    parent: EngineImage,
+    layers: Iterable[tuple[str, StoredLayer]],
+    tag: str,
+    store: LayerStore,
+    progress: Progress,
+    meanwhile: Callable[[], None] = lambda: None,
 ) -> None:
     """The same as `load_on`, but each layer is loaded by itself, as soon as it is there.
 
     The engine receives a whole archive before it unpacks any of it, and does each on one core. So the next layer is
     sent meanwhile. Each load needs a tag. After a failure those stay, and the next build goes on from them.
+    `meanwhile` is called when the last layer is there, and the engine is still at work.
     """
     engine, prefix = parent.engine, f"{tag}-part"
     start, known = describe(parent, store), [parent, *stage_images(engine)]
@@ -121,6 +127,7 @@ def load_as_they_come(
                 loads.append(pool.submit(_load_part, engine, part, progress))
             for load in filter(Future.done, loads):
                 load.result()
+        meanwhile()
         for load in loads:
             load.result()
     finally:

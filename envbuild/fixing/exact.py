@@ -12,8 +12,6 @@ from envbuild.lock.model import Lock
 from envbuild.probe.fixes import Edit, Finding, Fix, advice
 from envbuild.profile.model import Profile
 from envbuild.recipe.locked import LockedProfile
-from envbuild.resolve.advice.options import Options
-from envbuild.resolve.advice.remedies import Remedies
 from envbuild.session.context import Context
 from envbuild.validation.report import Report
 
@@ -48,6 +46,10 @@ class _Chooser:
     """Chooses one fix for each finding. Each is tried together with all that were chosen before it."""
 
     def __init__(self, context: Context, locked: LockedProfile, original: Profile) -> None:
+        # These are slow to import, and a green build needs neither.
+        from envbuild.resolve.advice.options import Options
+        from envbuild.resolve.advice.remedies import Remedies
+
         self.original = original
         self.trials = Trials(context, locked.profile, locked.lock)
         sources = self.trials.context.sources(locked.profile)

@@ -11,7 +11,6 @@ from envbuild.lock.model import Lock, read_lock
 from envbuild.probe.fixes import Edit
 from envbuild.profile.model import Profile
 from envbuild.session.context import Context
-from envbuild.session.locking import next_lock
 
 
 class Quiet(Progress):
@@ -31,6 +30,8 @@ class Quiet(Progress):
 
 def relocked(context: Context, profile: Profile, lock: Lock | None) -> Lock:
     """The lock for a profile that has been edited. An edit such as one of `apt` leaves it as it is."""
+    from envbuild.session.locking import next_lock  # slow to import, and a build seldom needs it
+
     return lock if lock and not stale_keys(lock, profile) else next_lock(context, profile, lock)
 
 

@@ -134,7 +134,7 @@ def _side_of_image(context: Context, target: Target) -> _Side:
     with locate(context, target, Use.READ) as found:
         if isinstance(found, RemoteImage):
             return _side_of_published(found)
-        image, inputs = found.image, inputs_in(found.image)
+        image, inputs = found.image, inputs_in(found.read_file)
         runtime = image.runtime
         ids = (image.id, *(place.partition("@")[2] for place in found.places()))
         sizes = {IMAGE_SIZE: Value(human_size(found.size))}

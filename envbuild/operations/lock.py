@@ -14,14 +14,13 @@ from envbuild.lock.inputs import stale_keys
 from envbuild.lock.model import Lock, read_lock, refuse_anothers_file
 from envbuild.lock.requirements_file import requirements_file
 from envbuild.plan.advice import accepted_plan
+from envbuild.plan.platforms import wanted_platform
 from envbuild.profile.model import Profile
 from envbuild.profile.project_key import follows_the_profile
 from envbuild.recipe.locked import LockedProfile
 from envbuild.resolve.freshness import changed_projects, current_lock, require_kernels, stale_error, still_fits
 from envbuild.resolve.locked_plan import assess_locked
 from envbuild.session.context import Context
-from envbuild.session.locking import next_lock
-from envbuild.session.parent import wanted_platform
 from envbuild.settings import Settings
 
 
@@ -65,11 +64,13 @@ def lock_profile(
 
 
 def update_lock(context: Context, request: LockRequest) -> LockResult:
+    from envbuild.session.locking import next_lock  # slow to import, and a build seldom needs it
+
     profile = request.profile
     found = _present_lock(request)
     previous = None if request.upgrade_all else found
     names: set[str] = set() if request.upgrade_all else {canonicalize_name(name) for name in request.upgrade}
-    wanted = wanted_platform(context, profile)
+    wanted = wanted_platform(profile, context.catalog)
     if previous and wanted not in (None, previous.target):  # none of its files is of use
         previous = None
     _refuse_the_projects_pins(names, profile)
@@ -128,7 +129,7 @@ def _can_stay(context: Context, profile: Profile, lock: Lock) -> bool:
 def check_lock(context: Context, profile: Profile) -> None:
     """Raise unless the lock is known to be up to date."""
     lock = current_lock(profile)
-    if (wanted := wanted_platform(context, profile)) not in (None, lock.target):
+    if (wanted := wanted_platform(profile, context.catalog)) not in (None, lock.target):
         raise stale_error(profile, f"it is for {lock.target}, and the profile's targets mean {wanted}")
     plan = assess_locked(profile, lock, context.catalog).plan
     require_kernels(plan, lock)

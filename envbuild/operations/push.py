@@ -102,7 +102,8 @@ def push_image(context: Context, local: LocalImage, uploads: Uploads, request: P
     published = _upload(context, local, destination.tagged(identity.immutable_tag), uploads)
     local.note_push(destination)
     context.progress.step("attaching and signing the evidence" if signer else "attaching the evidence")
-    attach_evidence(published, image, reports, signer, kept_origins(image.id, context.layers.records), context.progress)
+    origins = kept_origins(image.id, context.layers.records)
+    attach_evidence(published, local.read_file, reports, signer, origins, context.progress)
     tell_the_parent(published, context.progress)
     # It may have failed elsewhere, so the gate is asked again.
     verdict = move_tags([published], moving, policy, context.cache_dir, signer=signer, progress=context.progress)

@@ -21,6 +21,12 @@ def platform_of(profile: Profile, catalog: Catalog) -> Platform:
     return LINUX_ARM64 if any(_is_arm_only(typed, catalog) for typed in profile.gpus) else LINUX_AMD64
 
 
+def wanted_platform(profile: Profile, catalog: Catalog) -> Platform | None:
+    """The same, but None if the profile leaves it to its parent."""
+    platform = platform_of(profile, catalog)
+    return None if profile.parent and not profile.platform and platform == LINUX_AMD64 else platform
+
+
 def own_gpus(profile: Profile, catalog: Catalog) -> tuple[str, ...]:
     """The targets of this one image. A matrix over `platform` gives the Arm machines' cards to arm64 alone."""
     arm_only = [typed for typed in profile.gpus if _is_arm_only(typed, catalog)]

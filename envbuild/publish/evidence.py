@@ -1,17 +1,19 @@
 """What is attached to a published image: its reports, its SBOM, and its profile and lock."""
 
 import hashlib
+import importlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 from envbuild.common import documents, layout
+from envbuild.common.background import in_background
 from envbuild.common.errors import EnvbuildError, InputError
 from envbuild.common.progress import SILENT, Progress
 from envbuild.lock.model import Lock, parse_lock
 from envbuild.oci.artifacts import artifacts_of, attach, attachments_of, files_of, put_artifact
-from envbuild.oci.image import Image
 from envbuild.oci.manifest import Manifest
 from envbuild.oci.reference import Reference
 from envbuild.oci.registry import Repository
@@ -31,6 +33,14 @@ PROFILE_FILE, LOCK_FILE, SBOM_FILE = "profile.yaml", "lock.json", "sbom.cdx.json
 _WHEELS_FILE = "wheels.json"
 _CREATED = "org.opencontainers.image.created"
 
+# Gives the content of an image's file by its path, or None.
+ReadFile = Callable[[str], bytes | None]
+
+
+def prepare_evidence() -> None:
+    """The SBOM's library is slow to import, so a build does that while it waits for its engine."""
+    in_background(partial(importlib.import_module, "envbuild.publish.sbom"))
+
 
 def attach_report(
     image: RemoteImage, report: Report, signer: Signer | None = None, progress: Progress = SILENT
@@ -39,27 +49,27 @@ def attach_report(
     attached = [_report(image, report)]
     sbom = attached_sbom(image) if report.found.apt else None
     if sbom and not _has_its_own_system(sbom):
-        attached.append(_sbom(image, [report], progress))
+        attached.append(_sbom(image, image.read_file, [report], progress))
     if signer:
         signer.sign(image.repository, [artifact.digest for artifact in attached])
 
 
 def attach_evidence(
     published: RemoteImage,
-    source: Image,
+    read_file: ReadFile,
     reports: Iterable[Report],
     signer: Signer | None = None,
     origins: Sequence[WheelOrigin] = (),
     progress: Progress = SILENT,
 ) -> None:
-    """Attach the reports, and whatever else is missing. The profile and the lock are read from `source`, its copy.
+    """Attach the reports, and whatever else is missing. `read_file` reads this host's copy of the image.
 
     A signer signs the image, and only what is attached here: anything else may be a stranger's.
     """
     reports = list(reports)
     attached = []
     earlier = [artifact for artifact in artifacts_of(published) if artifact.kind == INPUTS]
-    inputs = inputs_in(source) if signer or not earlier else None
+    inputs = inputs_in(read_file) if signer or not earlier else None
     if inputs:
         if origins:  # another host may write the SBOM anew, and knows nothing of the build
             inputs[_WHEELS_FILE] = json.dumps(list(map(asdict, origins)), indent=1).encode()
@@ -67,15 +77,15 @@ def attach_evidence(
         attached.append(attach(published, INPUTS, inputs, {_CREATED: date} if date else {}))
     sbom = attached_sbom(published)
     if signer or sbom is None or (reports and not _has_its_own_system(sbom)):
-        attached.append(_sbom(published, reports, progress, source))
+        attached.append(_sbom(published, read_file, reports, progress))
     attached += [_report(published, report) for report in reports]
     if signer:
         signer.sign(published.repository, [published.id, *(artifact.digest for artifact in attached)])
 
 
-def inputs_in(image: Image) -> dict[str, bytes]:
-    """Its profile, its lock, and the list of the user's files, which an earlier release's image lacks."""
-    files = {name: image.read_file(f"{layout.HOME}/{name}") for name in (PROFILE_FILE, LOCK_FILE, FILE_LIST)}
+def inputs_in(read_file: ReadFile) -> dict[str, bytes]:
+    """An image's profile, its lock, and the list of the user's files, which an earlier release's image lacks."""
+    files = {name: read_file(f"{layout.HOME}/{name}") for name in (PROFILE_FILE, LOCK_FILE, FILE_LIST)}
     return {name: content for name, content in files.items() if content is not None}
 
 
@@ -119,10 +129,10 @@ def _report(image: RemoteImage, report: Report) -> Manifest:
     return attach(image, REPORT, {"report.json": documents.dump(report.masked()).encode()})
 
 
-def _sbom(published: RemoteImage, reports: list[Report], progress: Progress, source: Image | None = None) -> Manifest:
+def _sbom(published: RemoteImage, read_file: ReadFile, reports: list[Report], progress: Progress) -> Manifest:
     from envbuild.publish.sbom import make_sbom  # slow to import
 
-    lock = parse_lock((source or published).read_file(f"{layout.HOME}/{LOCK_FILE}") or b"", "the image's lock")
+    lock = parse_lock(read_file(f"{layout.HOME}/{LOCK_FILE}") or b"", "the image's lock")
     facts = current_reports(reports)[-1].found if reports else Facts.of({})
     origins = read_origins(json.loads(attached_files(published, INPUTS).get(_WHEELS_FILE, b"[]")))
     of_parent = _sbom_of_parent(published, lock.parent.reference, progress) if lock.parent else None

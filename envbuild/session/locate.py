@@ -121,7 +121,7 @@ def lock_of_image(found: LocalImage | RemoteImage) -> Lock | None:
     """None if it has none. For a published image, no layer is pulled."""
     if isinstance(found, RemoteImage):
         return attached_lock(found)
-    text = found.image.read_file(f"{layout.HOME}/{LOCK_FILE}")
+    text = found.read_file(f"{layout.HOME}/{LOCK_FILE}")
     return parse_lock(text, f"the lock in {found.name}") if text else None
 
 

@@ -4,11 +4,11 @@ import json
 
 from envbuild.common import layout
 from envbuild.common.errors import InputError
-from envbuild.common.platform import LINUX_AMD64, Platform
+from envbuild.common.platform import LINUX_AMD64
 from envbuild.lock.model import Lock, LockedParent, parse_lock
 from envbuild.oci.reference import Reference
 from envbuild.oci.remote import RemoteImage
-from envbuild.plan.platforms import MATRIX, platform_of
+from envbuild.plan.platforms import MATRIX, wanted_platform
 from envbuild.profile.model import Profile
 from envbuild.publish.evidence import LOCK_FILE, attached_lock, known_reports
 from envbuild.publish.signing import keys_that_signed
@@ -21,15 +21,9 @@ from envbuild.session.withdrawals import refuse_withdrawn_parent, withdrawal_bel
 from envbuild.validation.failures import describe, open_failures
 
 
-def wanted_platform(context: Context, profile: Profile) -> Platform | None:
-    """None if the profile leaves it to its parent."""
-    platform = platform_of(profile, context.catalog)
-    return None if profile.parent and not profile.platform and platform == LINUX_AMD64 else platform
-
-
 def find_parent(context: Context, profile: Profile) -> RemoteImage:
     reference = Reference.parse(profile.parent).through(context.settings.registry_mirror)
-    wanted = wanted_platform(context, profile)
+    wanted = wanted_platform(profile, context.catalog)
     try:
         return context.remote_image(reference, wanted or LINUX_AMD64)  # never the host's, or locks would differ
     except InputError as error:
@@ -39,7 +33,7 @@ def find_parent(context: Context, profile: Profile) -> RemoteImage:
 def read_parent(context: Context, profile: Profile) -> Parent:
     """The parent as it is published now."""
     context.progress.step(f"looking up {profile.parent}")
-    image, wanted = find_parent(context, profile), wanted_platform(context, profile)
+    image, wanted = find_parent(context, profile), wanted_platform(profile, context.catalog)
     is_signed = require_signature(context, profile, image.reference)
     # A signature covers the image, and anyone who may push can attach another lock to that.
     lock = _lock_inside(image) if is_signed else attached_lock(image)

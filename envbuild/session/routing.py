@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from envbuild.building.routes.protocol import Order, Route
 from envbuild.common.platform import Platform, platform_named
 from envbuild.lock.model import read_lock
+from envbuild.plan.platforms import wanted_platform
 from envbuild.profile.model import Profile
 from envbuild.session.context import Context
-from envbuild.session.parent import find_parent, wanted_platform
+from envbuild.session.parent import find_parent
 
 
 def route_for(context: Context, profile: Profile, names: Sequence[str] = (), *, will_probe: bool = False) -> Route:
@@ -18,7 +19,7 @@ def route_for(context: Context, profile: Profile, names: Sequence[str] = (), *, 
 
 def _platform_to_build(context: Context, profile: Profile) -> Platform:
     """The profile's platform, also before it has a lock."""
-    if platform := wanted_platform(context, profile):
+    if platform := wanted_platform(profile, context.catalog):
         return platform
     lock = read_lock(profile.lock_path)
     return lock.target if lock else platform_named(find_parent(context, profile).architecture)

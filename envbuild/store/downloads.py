@@ -1,5 +1,6 @@
 """The content-addressed store: every file is downloaded once, and verified before each use."""
 
+import hashlib
 import os
 import shutil
 import time
@@ -163,8 +164,7 @@ class Store:
         furthest = 0
         while True:
             try:
-                self._append(url, partial)
-                return sha256_of(partial)
+                return self._append(url, partial)
             except requests.RequestException as error:
                 size = partial.stat().st_size
                 if size > furthest:
@@ -176,15 +176,15 @@ class Store:
                     raise unreachable(url, error) from error
                 time.sleep(0.3 * failures)
 
-    def _append(self, url: str, partial: Path) -> None:
-        """Ask once for what the partial file lacks."""
+    def _append(self, url: str, partial: Path) -> str:
+        """Ask once for what the partial file lacks. Return the sha256 of all of it."""
         offset = partial.stat().st_size if partial.exists() else 0
         headers = dict(_UNCOMPRESSED)
         if offset:
             headers["Range"] = f"bytes={offset}-"
         with self.http.request("GET", url, headers) as response:
             if response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE and offset:
-                return  # all of it is here already; the hash decides
+                return sha256_of(partial)  # all of it is here already; the hash decides
             if response.status_code == HTTPStatus.NOT_FOUND:
                 raise EnvbuildError(
                     f"{url} is not there (HTTP 404)", "check the URL or the mirror, or relock with --upgrade"
@@ -200,12 +200,17 @@ class Store:
             self.require_space(remaining)
             total = offset + remaining if remaining else None
             with self.progress.transfer(file_name(url), total) as advance:
-                self._write(response, partial, offset, advance)
+                of_the_answer = self._write(response, partial, offset, advance)
+        return sha256_of(partial) if offset else of_the_answer
 
-    def _write(self, response: requests.Response, partial: Path, offset: int, advance: Callable[[int], None]) -> None:
+    def _write(self, response: requests.Response, partial: Path, offset: int, advance: Callable[[int], None]) -> str:
+        """Return the sha256 of what was written."""
+        found = hashlib.sha256()
         partial.touch(PRIVATE)
         with partial.open("ab" if offset else "wb") as stream:
             for block in response.iter_content(_BLOCK_BYTES):
                 self.progress.check_cancelled()
                 offset += stream.write(block)
+                found.update(block)
                 advance(offset)
+        return found.hexdigest()

@@ -25,7 +25,7 @@ from envbuild.oci.layer_store import LayerStore, StoredLayer
 from envbuild.oci.layer_writer import LayerWriter, Written, join_layers
 from envbuild.recipe.model import Recipe, hash_of
 from envbuild.recipe.steps import AddFiles, CopyFiles, InstallBuilt, InstallConda, InstallPackages, LinkLibraries, Step
-from envbuild.sources.fetch import fetch, fetch_each, largest_first
+from envbuild.sources.fetch import fetch, fetch_each
 from envbuild.sources.indexes import Sources
 from envbuild.store.workspace import scratch_folder, tool_cache_for
 
@@ -33,6 +33,7 @@ from envbuild.store.workspace import scratch_folder, tool_cache_for
 Layers = dict[str, StoredLayer]
 
 _MOST_THREADS = 32  # each takes a few MB of memory
+_CONDA_EFFORT = 8  # for each byte, against a wheel: only a wheel's files need not be compressed again
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,12 @@ def _is_private(package: Package) -> bool:
     is_beside_the_profile = package.source == SourceKind.FIND_LINKS and not is_url(package.location)
     is_local = is_beside_the_profile or package.location.startswith("file:")
     return is_local or package.source in (SourceKind.PATH, SourceKind.GIT)
+
+
+def _effort(job: _Job) -> int:
+    """A number by which jobs can be compared. Parallel work ends soonest if the longest start first."""
+    wheels = [package.size for package in job.packages if package.filename.endswith(".whl")]
+    return sum(wheels) if wheels else _CONDA_EFFORT * sum(package.size for package in job.packages)
 
 
 def _key_of(parts: Sequence[_Job]) -> str:
@@ -223,7 +230,8 @@ class Assembler:
                     started[job.key].result()
             self.on_layer(self._whole(parts))
 
-        order = list(packages.values()) if lowest_first else largest_first(packages.values())
+        jobs = waiting.values() if lowest_first else sorted(waiting.values(), key=_effort, reverse=True)
+        order = [package for job in jobs for package in job.packages]
         order.sort(key=lambda package: package != self.host_python)  # every wheel waits for it, for its bytecode
         for package in fetch_each(order, self.sources, offline=self.offline):
             self._require_running()

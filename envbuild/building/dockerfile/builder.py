@@ -4,9 +4,10 @@ The Dockerfile is built stage by stage. Two stages hold nothing but layers that 
 the packages. The engine is given those layers, which is faster than ADD, and the Dockerfile goes on from their images.
 """
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from envbuild.building.activation import activation_for
@@ -19,6 +20,7 @@ from envbuild.building.dockerfile.engine_tree import tree_in_engine
 from envbuild.building.dockerfile.stages import Stages, stage_tag
 from envbuild.building.from_source import keep_wheel, keep_wheels, step_for_built
 from envbuild.common.archives import unpack
+from envbuild.common.background import in_background
 from envbuild.engine.containers import container
 from envbuild.engine.errors import FREE_ENGINE_SPACE
 from envbuild.engine.images import EngineImage
@@ -43,7 +45,16 @@ def context_layers(assembler: Assembler, base: Tree) -> Layers:
 
 
 class DockerfileBuilder:
-    def __init__(self, stages: Stages, assembler: Assembler, wheels: CompiledWheels) -> None:
+    """`while_unpacking` is called with the foundation when only the engine has work left on the stack."""
+
+    def __init__(
+        self,
+        stages: Stages,
+        assembler: Assembler,
+        wheels: CompiledWheels,
+        while_unpacking: Callable[[EngineImage], None],
+    ) -> None:
+        self.while_unpacking = while_unpacking
         self.stages = stages
         self.wheels = wheels
         self.assembler = assembler
@@ -54,7 +65,8 @@ class DockerfileBuilder:
     def build(self) -> EngineImage:
         recipe, stages = self.recipe, self.stages
         recipe.require_few_layers()
-        require_secrets(recipe, stages.backend)
+        if recipe.secrets:
+            require_secrets(recipe, stages.backend)
         self._require_space()
         packages, top = self._load_the_stack(), Stage.STACK
         if recipe.stages[Stage.SYSTEM]:
@@ -82,11 +94,9 @@ class DockerfileBuilder:
 
     def _start_assembly(self) -> Future[Layers]:
         """Assemble the layers in another thread, so that the engine can work meanwhile."""
-        pool = ThreadPoolExecutor(1)
         steps = self.recipe.package_steps()
-        assembly = pool.submit(self.assembler.layers, steps, lowest_first=not self.engine.is_podman)
-        pool.shutdown(wait=False)  # after an error in this thread, the end of the assembler's block stops it
-        return assembly
+        # After an error in this thread, the end of the assembler's block stops it.
+        return in_background(partial(self.assembler.layers, steps, lowest_first=not self.engine.is_podman))
 
     def _make_stack(self, assembly: Future[Layers], tag: str) -> None:
         """Docker takes longer to unpack than the assembly takes. So it gets each layer when that is ready."""
@@ -100,7 +110,8 @@ class DockerfileBuilder:
         if self.engine.is_podman:
             self.stages.add_layers(self.recipe, stage_tag(self.recipe, Stage.FOUNDATION), dict(layers), tag)
         else:
-            load_as_they_come(foundation, layers, tag, self.assembler.store, self.progress)
+            meanwhile = partial(self.while_unpacking, foundation)
+            load_as_they_come(foundation, layers, tag, self.assembler.store, self.progress, meanwhile)
 
     def _when_ready(
         self, steps: Sequence[InstallPackages], assembly: Future[Layers]

@@ -16,6 +16,7 @@ from envbuild.building.dockerfile.classic import Classic
 from envbuild.building.dockerfile.rendering import APT_MIRROR, Dockerfile, Rendering, argument_for, context_of
 from envbuild.building.dockerfile.sections import section_of
 from envbuild.building.failures import explain_compilation, explain_failure
+from envbuild.common.background import in_background
 from envbuild.common.errors import EnvbuildError, HostError
 from envbuild.engine.client import Engine
 from envbuild.engine.errors import engine_errors
@@ -86,7 +87,12 @@ class Stages:
         self.options = options
         self.store = sources.store
         self.progress = sources.progress
-        self.backend = choose_backend(engine, options.builder)
+        # To ask buildx whether it is there takes a tenth of a second.
+        self._backend = in_background(partial(choose_backend, engine, options.builder))
+
+    @property
+    def backend(self) -> Backend:
+        return self._backend.result()
 
     def existing(self, recipe: Recipe, stage: Stage) -> EngineImage | None:
         return find_image(self.engine, stage_tag(recipe, stage))

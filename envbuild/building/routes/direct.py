@@ -86,6 +86,9 @@ class InStore:
         repositories = [Identity.of(self.image.labels).repository, *self._pushed_to()]
         return tuple(f"{repository}@{self.image.id}" for repository in dict.fromkeys(repositories) if repository)
 
+    def read_file(self, path: str) -> bytes | None:
+        return self.image.read_file(path)
+
     def to_read(self) -> AssembledImage:
         return self.image
 

@@ -9,7 +9,7 @@ from envbuild.building.dockerfile.apt import AptMirror
 from envbuild.building.dockerfile.builder import DockerfileBuilder
 from envbuild.building.dockerfile.stages import BuildOptions, Stages, stage_tag, tag_for_hash, working_tag
 from envbuild.building.routes.direct import upload_assembled
-from envbuild.building.routes.engine_blobs import as_assembled
+from envbuild.building.routes.engine_blobs import as_assembled, blobs_for_a_push
 from envbuild.building.routes.protocol import OnLayer, Order, Resources, compiled_wheels
 from envbuild.common.errors import EnvbuildError, HostError, InputError
 from envbuild.common.platform import Platform, platform_named
@@ -17,6 +17,7 @@ from envbuild.common.progress import SILENT
 from envbuild.engine import transfers
 from envbuild.engine.emulation import require_runnable
 from envbuild.engine.images import EngineImage, find_image, remove_tag
+from envbuild.oci import file_system
 from envbuild.oci.connection import RateLimited, Stalled
 from envbuild.oci.image import Image
 from envbuild.oci.layer_store import LayerStore
@@ -105,6 +106,13 @@ class InEngine:
         digests = self.image.digests
         return tuple(name for name in digests if not name.removeprefix("docker.io/").startswith(_LOCAL_REPOSITORIES))
 
+    def read_file(self, path: str) -> bytes | None:
+        """The engine needs a container for that. But our own files are in the top layer, which the store may have."""
+        store = self.resources.layers
+        top = store.find_by_content(self.image.layers[-1]) if self.image.layers else None
+        content = file_system.read_file([top], path) if top and store.is_intact(top.digest) else None
+        return self.image.read_file(path) if content is None else content
+
     def to_read(self) -> Image:
         return as_assembled(self.resources, self.image) or self.image
 
@@ -155,22 +163,28 @@ class EngineRoute:
             require_current_projects(locked.plan, locked.lock, stages.sources)
         compression = self.resources.settings.compression
         pushes_other_blobs = engine.is_podman or (engine.uses_containerd_store and compression != "gzip")
-        tell = on_layer if on_layer and not pushes_other_blobs else (lambda layer: None)
-        with self.builder(locked, stages, self.resources.layers, tell) as builder:
+        with self.builder(locked, stages, self.resources.layers, None if pushes_other_blobs else on_layer) as builder:
             image = builder.build()
             builder.wheels.note_origins(image.id, locked.lock)
             return image
 
     @contextmanager
     def builder(
-        self, locked: LockedProfile, stages: Stages, layers: LayerStore, on_layer: OnLayer = lambda layer: None
+        self, locked: LockedProfile, stages: Stages, layers: LayerStore, on_layer: OnLayer | None = None
     ) -> Iterator[DockerfileBuilder]:
         """It works on copies of the user's files, which last as long as the block."""
-        offline = stages.options.offline
+        offline, tell = stages.options.offline, on_layer or (lambda layer: None)
+
+        def tell_of_the_foundation(foundation: EngineImage) -> None:
+            if on_layer:
+                for layer in blobs_for_a_push(self.resources, foundation, locked.recipe.config.labels):
+                    on_layer(layer)
+
         with scratch_folder(self.resources.cache_dir) as scratch:
             recipe = locked.recipe.snapshot(scratch)
-            with Assembler(recipe, stages.sources, layers, offline=offline, on_layer=on_layer) as assembler:
-                yield DockerfileBuilder(stages, assembler, compiled_wheels(self.resources, recipe, offline=offline))
+            with Assembler(recipe, stages.sources, layers, offline=offline, on_layer=tell) as assembler:
+                wheels = compiled_wheels(self.resources, recipe, offline=offline)
+                yield DockerfileBuilder(stages, assembler, wheels, tell_of_the_foundation)
 
     @contextmanager
     def build_anew(self, locked: LockedProfile, layers: LayerStore) -> Iterator[EngineImage]:

@@ -1,5 +1,6 @@
 """An engine's image, from the blobs that exist already. So nothing is read back or compressed that need not be."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import IO
@@ -26,12 +27,37 @@ def as_assembled(
 
     A blob that the repository `bound_for` has already will not be read, so it is not checked.
     """
-    if image.engine.is_podman or image.engine.uses_containerd_store:
+    if _pushes_by_itself(image):
         return None
     config = rebuilt_config(image)
     if digest_of(config) != image.id:
         return None
-    layers, blobs = _of_the_base(resources, image)
+    layers, blobs = _of_the_base(resources, image.labels)
+    ordered = _all_layers(resources, image, layers, bound_for)
+    descriptors = [blobs.get(layer.diff_id, own) for layer, own in zip(ordered, gzip_blobs(ordered), strict=True)]
+    return AssembledImage(Description(config, tuple(descriptors)), ordered)
+
+
+def blobs_for_a_push(resources: Resources, stage: EngineImage, labels: Mapping[str, str]) -> list[Layer]:
+    """What `as_assembled` will need of this stage, for an image with these labels. An error is left for the push."""
+    if _pushes_by_itself(stage):
+        return []
+    try:
+        layers, _ = _of_the_base(resources, labels)
+        return _all_layers(resources, stage, layers, bound_for=None)
+    except EnvbuildError:
+        return []
+
+
+def _pushes_by_itself(image: EngineImage) -> bool:
+    return image.engine.is_podman or image.engine.uses_containerd_store
+
+
+def _all_layers(
+    resources: Resources, image: EngineImage, of_the_base: dict[str, Layer], bound_for: Repository | None
+) -> list[Layer]:
+    """From the bottom up. Those that are not the base's come from the store, or else from the engine."""
+    layers = dict(of_the_base)
     for diff_id in image.layers:
         stored = None if diff_id in layers else resources.layers.find_by_content(diff_id)
         if stored is None:
@@ -40,15 +66,13 @@ def as_assembled(
         if is_published or resources.layers.is_intact(stored.digest):
             layers[diff_id] = stored
     layers |= _from_the_engine(resources, image, [diff_id for diff_id in image.layers if diff_id not in layers])
-    ordered = [layers[diff_id] for diff_id in image.layers]
-    descriptors = [blobs.get(layer.diff_id, own) for layer, own in zip(ordered, gzip_blobs(ordered), strict=True)]
-    return AssembledImage(Description(config, tuple(descriptors)), ordered)
+    return [layers[diff_id] for diff_id in image.layers]
 
 
-def _of_the_base(resources: Resources, image: EngineImage) -> tuple[dict[str, Layer], dict[str, Descriptor]]:
+def _of_the_base(resources: Resources, labels: Mapping[str, str]) -> tuple[dict[str, Layer], dict[str, Descriptor]]:
     """The base's layers and their blobs, by diff ID. Empty if only the engine has the base, or can reach it."""
     with suppress(EnvbuildError, KeyError):
-        base = resources.bases.in_registry(LockedBase(image.labels[BASE_NAME], image.labels[BASE_DIGEST], True, ""))
+        base = resources.bases.in_registry(LockedBase(labels[BASE_NAME], labels[BASE_DIGEST], True, ""))
         blobs = dict(zip(base.description.diff_ids, base.description.blobs, strict=True))
         return {layer.diff_id: layer for layer in base.layers}, blobs
     return {}, {}

@@ -85,6 +85,9 @@ class LocalImage(Protocol):
     def places(self) -> tuple[str, ...]:
         """Each REPOSITORY@DIGEST under which it is published, or would be."""
 
+    def read_file(self, path: str) -> bytes | None:
+        """One of envbuild's own files in it, from where that is read fastest. None if there is none."""
+
     def to_read(self) -> Image:
         """The same image, from where all its layers are read fastest."""
 

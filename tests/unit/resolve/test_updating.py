@@ -14,7 +14,6 @@ from envbuild.common.files import sha256_of_text
 from envbuild.lock.model import LockedBase, read_lock
 from envbuild.operations import lock as operation
 from envbuild.resolve.conda.solver import CondaSolver
-from envbuild.session import locking
 from envbuild.session.context import Context
 from tests.rig import packages
 from tests.unit.fuzzing import quick
@@ -73,7 +72,7 @@ def lab(site, monkeypatch):
     def lock_base(bases, name, platform, glibc, *, custom):
         return LockedBase(name, "sha256:" + sha256_of_text(name), portable=True, glibc=glibc)
 
-    monkeypatch.setattr(locking, "lock_base", lock_base)
+    monkeypatch.setattr("envbuild.resolve.base.lock_base", lock_base)
     return Lab(site)
 
 
