@@ -43,6 +43,11 @@ class Uploads:
             if layer.digest not in self._started and not self._is_stopped:
                 self._started[layer.digest] = self._pool.submit(self._send_unless_stalled, layer)
 
+    def has_sent(self, digest: str) -> bool:
+        """Whether the repository is known to have this blob. It is not asked."""
+        upload = self._started.get(digest)
+        return upload is not None and upload.done() and not upload.exception()
+
     def wait(self) -> None:
         """Return when all that was started has ended, well or not."""
         wait(list(self._started.values()))

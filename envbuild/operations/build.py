@@ -29,7 +29,6 @@ from envbuild.plan.advice import accepted_plan
 from envbuild.profile.model import Profile
 from envbuild.project.folders.overwriting import require_replaceable
 from envbuild.publish.collisions import refuse_shared_tags
-from envbuild.publish.evidence import prepare_evidence
 from envbuild.publish.gate import LOCAL_NAMES, decide
 from envbuild.recipe.locked import LockedProfile
 from envbuild.session.context import Context
@@ -246,7 +245,6 @@ def _push_while_building(
     outcome: Outcome,
 ) -> None:
     """Blobs go up while the image is built and validated. No manifest does before the gate allows it."""
-    prepare_evidence()
     with ExitStack() as stack:
         uploads = [stack.enter_context(uploads_to(context, destination)) for destination in destinations]
 

@@ -1,15 +1,12 @@
 """What is attached to a published image: its reports, its SBOM, and its profile and lock."""
 
 import hashlib
-import importlib
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 
 from envbuild.common import documents, layout
-from envbuild.common.background import in_background
 from envbuild.common.errors import EnvbuildError, InputError
 from envbuild.common.progress import SILENT, Progress
 from envbuild.lock.model import Lock, parse_lock
@@ -35,11 +32,6 @@ _CREATED = "org.opencontainers.image.created"
 
 # Gives the content of an image's file by its path, or None.
 ReadFile = Callable[[str], bytes | None]
-
-
-def prepare_evidence() -> None:
-    """The SBOM's library is slow to import, so a build does that while it waits for its engine."""
-    in_background(partial(importlib.import_module, "envbuild.publish.sbom"))
 
 
 def attach_report(

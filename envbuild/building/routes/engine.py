@@ -83,7 +83,11 @@ class InEngine:
         """Docker's own store would compress every layer again. The containerd store has our blobs, Podman its own."""
         engine, progress = self.image.engine, self.resources.progress
         self.image.add_tag(str(reference))
-        if outside := as_assembled(self.resources, self.image, self.resources.repository(reference)):
+
+        def is_published(digest: str) -> bool:
+            return uploads.has_sent(digest) or self.resources.repository(reference).has_blob(digest)
+
+        if outside := as_assembled(self.resources, self.image, is_published):
             digest = upload_assembled(self.resources, outside, reference, uploads)
             with suppress(EnvbuildError):  # no layer is transferred: the engine only learns where the image is
                 transfers.pull(engine, reference.at(digest), platform_named(self.image.architecture), SILENT)

@@ -1,6 +1,6 @@
 """An engine's image, from the blobs that exist already. So nothing is read back or compressed that need not be."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import IO
@@ -15,17 +15,19 @@ from envbuild.oci.config import Description, gzip_blobs
 from envbuild.oci.image import Layer
 from envbuild.oci.layer_writer import Written, compress_layer
 from envbuild.oci.manifest import Descriptor, digest_of
-from envbuild.oci.registry import Repository
 from envbuild.recipe.labels import BASE_DIGEST, BASE_NAME
 from envbuild.store.workspace import scratch_folder
 
+# Whether the repository that an image is bound for has the blob of this digest.
+IsPublished = Callable[[str], bool]
+
 
 def as_assembled(
-    resources: Resources, image: EngineImage, bound_for: Repository | None = None
+    resources: Resources, image: EngineImage, is_published: IsPublished = lambda digest: False
 ) -> AssembledImage | None:
     """The very same image, outside the engine. None unless it was loaded with a known configuration.
 
-    A blob that the repository `bound_for` has already will not be read, so it is not checked.
+    A blob that `is_published` already will not be read, so it is not checked.
     """
     if _pushes_by_itself(image):
         return None
@@ -33,7 +35,7 @@ def as_assembled(
     if digest_of(config) != image.id:
         return None
     layers, blobs = _of_the_base(resources, image.labels)
-    ordered = _all_layers(resources, image, layers, bound_for)
+    ordered = _all_layers(resources, image, layers, is_published)
     descriptors = [blobs.get(layer.diff_id, own) for layer, own in zip(ordered, gzip_blobs(ordered), strict=True)]
     return AssembledImage(Description(config, tuple(descriptors)), ordered)
 
@@ -44,7 +46,7 @@ def blobs_for_a_push(resources: Resources, stage: EngineImage, labels: Mapping[s
         return []
     try:
         layers, _ = _of_the_base(resources, labels)
-        return _all_layers(resources, stage, layers, bound_for=None)
+        return _all_layers(resources, stage, layers, lambda digest: False)
     except EnvbuildError:
         return []
 
@@ -54,7 +56,7 @@ def _pushes_by_itself(image: EngineImage) -> bool:
 
 
 def _all_layers(
-    resources: Resources, image: EngineImage, of_the_base: dict[str, Layer], bound_for: Repository | None
+    resources: Resources, image: EngineImage, of_the_base: dict[str, Layer], is_published: IsPublished
 ) -> list[Layer]:
     """From the bottom up. Those that are not the base's come from the store, or else from the engine."""
     layers = dict(of_the_base)
@@ -62,8 +64,7 @@ def _all_layers(
         stored = None if diff_id in layers else resources.layers.find_by_content(diff_id)
         if stored is None:
             continue
-        is_published = bound_for is not None and bound_for.has_blob(stored.digest)
-        if is_published or resources.layers.is_intact(stored.digest):
+        if is_published(stored.digest) or resources.layers.is_intact(stored.digest):
             layers[diff_id] = stored
     layers |= _from_the_engine(resources, image, [diff_id for diff_id in image.layers if diff_id not in layers])
     return [layers[diff_id] for diff_id in image.layers]
