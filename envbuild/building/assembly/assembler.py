@@ -17,6 +17,7 @@ from envbuild.building.assembly.copies import Files, Folder, Tree, write_files
 from envbuild.building.assembly.kept_python import kept_python
 from envbuild.building.assembly.links import library_links, write_links
 from envbuild.building.assembly.wheels import write_wheel
+from envbuild.common.background import RankedQueue
 from envbuild.common.errors import EnvbuildError
 from envbuild.common.files import human_count, human_size
 from envbuild.common.urls import is_url
@@ -231,6 +232,8 @@ class Assembler:
             self.on_layer(self._whole(parts))
 
         jobs = waiting.values() if lowest_first else sorted(waiting.values(), key=_effort, reverse=True)
+        ranks = {job.key: rank for rank, job in enumerate(jobs)}
+        queue = RankedQueue[StoredLayer](self._writers)
         order = [package for job in jobs for package in job.packages]
         order.sort(key=lambda package: package != self.host_python)  # every wheel waits for it, for its bytecode
         for package in fetch_each(order, self.sources, offline=self.offline):
@@ -239,7 +242,7 @@ class Assembler:
                 self.sources.progress.step(f"assembling layers from {human_count(count, 'file')}, {human_size(size)}")
             arrived.add(package.sha256)
             for job in [job for job in waiting.values() if all(needed.sha256 in arrived for needed in job.packages)]:
-                started[job.key] = self._writers.submit(self._layer, waiting.pop(job.key))
+                started[job.key] = queue.submit(ranks[job.key], partial(self._layer, waiting.pop(job.key)))
             for number, parts in enumerate(layers):
                 if number not in finishing and not any(job.key in waiting for job in parts):
                     finishing[number] = self._finishers.submit(finish, parts)
