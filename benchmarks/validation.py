@@ -24,6 +24,7 @@ sys.path.insert(0, "{layout.HOME}")
 from probe.checks import every_package
 from probe.runner import suite
 if sys.argv[1] == "without":
+    suite.Survey.__init__ = lambda *arguments: None
     every_package.PackageChecks.__init__ = every_package.PackageChecks.run = lambda *arguments: None
 suite.run_suite(json.load(open("{layout.HOME}/expected.json")), gpu=False, quick=False, timeout=300)
 """

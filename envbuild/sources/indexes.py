@@ -20,6 +20,7 @@ from envbuild.lock.model import Package, SourceKind
 from envbuild.profile.model import Profile
 from envbuild.project.requirements.model import portable
 from envbuild.settings.parts import Indexes
+from envbuild.sources.kept_pages import KeptPages
 from envbuild.sources.links import Link, Source, share_a_file
 from envbuild.sources.makers import at_this_site, read_place
 from envbuild.sources.pages import read_page
@@ -103,15 +104,15 @@ class Sources:
         ]
         # Under --no-index, a folder of wheels stands in for an index, and outranks the default one.
         self.prefers_find_links = addresses.no_index or any(requirement.no_index for requirement in requirements)
-        self._pages: dict[tuple[Source, str], list[Link]] = {}
+        self._pages = KeptPages()
         self._is_public = cache(self._has_the_public_package)
 
     def _page(self, source: Source, url: str, *, keep: bool = True) -> list[Link]:
         if (source, url) in self._pages:
-            return self._pages[source, url]
+            return self._pages.links((source, url))
         links = self._read(source, url)
         if keep:
-            self._pages[source, url] = links
+            self._pages.keep((source, url), links)
         return links
 
     def _read(self, source: Source, url: str) -> list[Link]:

@@ -29,7 +29,7 @@ class Source:
         return self.is_flat or self.name in (SourceKind.FIND_LINKS, SourceKind.MAKERS)
 
 
-@dataclass(frozen=True, slots=True)  # a large lock reads the links of 200,000 files
+@dataclass(frozen=True, slots=True)  # a page may list 15,000 files
 class Link:
     """A file that a source lists. With `has_metadata`, the server also offers its METADATA alone (PEP 658)."""
 

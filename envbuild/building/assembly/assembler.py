@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import IO
 
@@ -145,15 +145,20 @@ class Assembler:
         layers: Layers = {}
         tree = below.copy()
         folders: dict[str, str] = {}
+        entries_of = cache(StoredLayer.entries)  # a large image has 100,000, which are needed three times
+
+        def paths_in(some: Iterable[StoredLayer]) -> Iterator[str]:
+            return (path for layer in some for path, _ in entries_of(layer))
+
         for step in steps:
             if isinstance(step, InstallPackages | InstallBuilt):
                 layers[step.name] = packages[step.name]
             elif isinstance(step, LinkLibraries):
-                restored = (base or below).reset_by(packages.values())
+                restored = (base or below).reset_by(paths_in(packages.values()))
                 locked = [packages[one.name] for one in self.recipe.package_steps()]
-                layers |= self._links(step.name, locked, restored)
+                layers |= self._links(step.name, locked, restored, paths_in(locked))
                 tree.folders |= restored
-                tree.add(layers.values())
+                tree.add(paths_in(layers.values()))
             elif isinstance(step, CopyFiles):
                 files = {path: file for copy in step.entries for path, file in tree.place(copy).items()}
                 layers |= self._files_layer(step.name, files)
@@ -170,15 +175,16 @@ class Assembler:
         """A layer that `write` makes from these inputs alone."""
         return self._announced({name: self._layer(_Job(hash_of((name, inputs)), (), write))})
 
-    def _links(self, name: str, below: Sequence[StoredLayer], restored: Mapping[str, Folder]) -> Layers:
-        """The layer of links that these layers of wheels call for.
+    def _links(
+        self, name: str, below: Sequence[StoredLayer], restored: Mapping[str, Folder], paths: Iterable[str]
+    ) -> Layers:
+        """The layer of links that these layers of wheels call for, which hold these `paths`.
 
         It lies on top of the packages, so it also gives the `restored` folders back their owners and modes.
         """
 
         def write(writer: LayerWriter) -> None:
             write_files(restored, writer)
-            paths = (path for layer in below for path, _ in layer.entries())
             write_links(library_links(paths, self.recipe.python.version), writer)
 
         return self.other_layer(name, (*(layer.digest for layer in below), dict(sorted(restored.items()))), write)

@@ -10,7 +10,6 @@ from envbuild.common.errors import InputError
 from envbuild.common.local_files import Local
 from envbuild.oci.file_system import visible_entries
 from envbuild.oci.image import Layer
-from envbuild.oci.layer_store import StoredLayer
 from envbuild.oci.layer_writer import WHITEOUT, LayerWriter, blocks_of
 from envbuild.payload.merge_copy import Copier, CopyRefused, resolve
 from envbuild.recipe.entries import LocalFolder, Text
@@ -52,14 +51,14 @@ class Tree:
         other.folders, other.links, other.files = dict(self.folders), dict(self.links), set(self.files)
         return other
 
-    def reset_by(self, layers: Iterable[StoredLayer]) -> dict[str, Folder]:
-        """The folders that lose their owner or their mode under these layers, whose own are all root's.
+    def reset_by(self, paths: Iterable[str]) -> dict[str, Folder]:
+        """The folders that lose their owner or their mode under layers with these paths, whose own are all root's.
 
         Those layers are the same in every image, so they cannot go round a link.
         """
         if not self.folders and not self.links:
             return {}
-        covered = {name.rstrip("/") for layer in layers for name, _ in layer.entries() if name.endswith("/")}
+        covered = {name.rstrip("/") for name in paths if name.endswith("/")}
         if links := sorted(covered & self.links.keys()):
             raise InputError(
                 f"the image that this one starts from has {links[0]} as a link, where packages need a folder",
@@ -67,9 +66,9 @@ class Tree:
             )
         return {path: self.folders[path] for path in covered if self.folders.get(path, Folder()) != Folder()}
 
-    def add(self, layers: Iterable[StoredLayer]) -> None:
-        """Take in layers of packages. A folder that is known stays as it is."""
-        for name in (name for layer in layers for name, _ in layer.entries()):
+    def add(self, paths: Iterable[str]) -> None:
+        """Take in the paths of layers of packages. A folder that is known stays as it is."""
+        for name in paths:
             if name.endswith("/"):
                 self.folders.setdefault(name.rstrip("/"), Folder())
             elif name not in self.links:

@@ -12,18 +12,17 @@ from dataclasses import replace
 from typing import Callable
 
 from ..fixes import Finding, Fix, add, advice, detail_of
-from ..outcomes import CheckContext, Json, last_lines
-from ..packages.audit import Audit
+from ..outcomes import Json, last_lines
 from ..packages.commands import commands_of
 from ..packages.diagnosis import ImportDiagnosis, summary
 from ..packages.excuses import only_adds_a_package, optional_need, reason_to_wait
 from ..packages.findings import few
 from ..packages.imports import Attempt, Importer
-from ..packages.installed import Distribution, canonical, distributions, with_dependencies
-from ..packages.modules import top_level_modules
+from ..packages.installed import Distribution, canonical, with_dependencies
 from ..packages.nvidia_extras import unmet_extras
-from ..packages.overlaps import Overlap, find_overlaps
+from ..packages.overlaps import Overlap
 from ..packages.programs import fix_for_program
+from ..packages.survey import Survey
 from .conda import conda_distributions
 
 # Other checks import these, or they are only there to install things.
@@ -40,22 +39,20 @@ class PackageChecks:
 
     def __init__(
         self,
-        context: CheckContext,
+        survey: Survey,
         cards: str,
         timeout: float,
         record: Callable[..., None],
         earlier: Json | None = None,
     ) -> None:
-        self.context = context
+        self.survey = survey
+        self.context = survey.context
+        self.installed = survey.installed
+        self.audit = survey.audit
         self.cards = cards
         self.record = record
-        self.installed = distributions()
-        self.audit = Audit(self.context, self.installed)
         self.diagnosis = ImportDiagnosis(self.audit)
         self.requested = self._requested()
-        twins = context.expected.get("stand_ins", {})
-        self.skips = [twins.get(canonical(name), name) for name in context.expected.get("skip_imports", [])]
-        self.modules = {name: top_level_modules(package) for name, package in self.installed.items()}
         self.fixes_given: set[Fix] = set()
         self.working: list[Distribution] = []  # the requested packages that import
         # Where there is no driver, nothing needs hiding, and a module that hides the cards itself can be seen.
@@ -84,20 +81,15 @@ class PackageChecks:
             if name not in for_torch and (name not in needed or os.path.exists(f"{package.folder}/REQUESTED"))
         ]
 
-    def _is_skipped(self, package: Distribution) -> bool:
-        """Whether `skip_imports` names the package, or all of its modules."""
-        modules = self.modules[package.name]
-        return package.name in map(canonical, self.skips) or bool(modules and set(modules) <= set(self.skips))
-
     def _check_imports(self) -> None:
         elsewhere = [*_CHECKED_ELSEWHERE, *self.context.expected.get("extensions", ())]
         packages = [self.installed[name] for name in self.requested if name not in elsewhere]
         wanted = {
-            package.name: [module for module in self.modules[package.name] if module not in self.skips]
+            package.name: [module for module in self.survey.modules[package.name] if module not in self.survey.skips]
             for package in packages
-            if not self._is_skipped(package)
+            if not self.survey.is_skipped(package)
         }
-        added = [module for module in self.context.expected.get("imports", ()) if module not in self.skips]
+        added = [module for module in self.context.expected.get("imports", ()) if module not in self.survey.skips]
         attempts = self.importer.attempts([*(module for modules in wanted.values() for module in modules), *added])
         for package in packages:
             check = f"import:{package.name}"
@@ -113,9 +105,9 @@ class PackageChecks:
         self._check_skips()
 
     def _check_skips(self) -> None:
-        modules = {module for modules in self.modules.values() for module in modules}
+        modules = {module for modules in self.survey.modules.values() for module in modules}
         modules.update(self.context.expected.get("imports", ()))
-        unknown = [name for name in self.skips if name not in modules and canonical(name) not in self.installed]
+        unknown = [name for name in self.survey.skips if name not in modules and canonical(name) not in self.installed]
         if unknown:
             detail = f"no package and no top-level module is called {few(unknown)}; correct that entry, or remove it"
             self.record("skip-imports", "warn", detail)
@@ -193,7 +185,7 @@ class PackageChecks:
     def _check_binaries(self) -> None:
         troubled = []
         for name, package in sorted(self.installed.items()):
-            findings = [] if self._is_skipped(package) else self._audit(package)
+            findings = [] if self.survey.is_skipped(package) else self._audit(package)
             if findings:
                 troubled.append(name)
             # An import that failed for this very reason has said it all.
@@ -220,12 +212,14 @@ class PackageChecks:
         return findings
 
     def _check_overlaps(self) -> None:
-        overlaps = find_overlaps(self.installed.values())
-        clashes = [overlap for overlap in overlaps if overlap.code]
+        clashes = [overlap for overlap in self.survey.overlaps if overlap.code]
         for overlap in clashes:
             self._report_clash(overlap)
         if not clashes:
-            strays = [f"{found.one.name} and {found.other.name} both write {few(found.files, 2)}" for found in overlaps]
+            strays = [
+                f"{found.one.name} and {found.other.name} both write {few(found.files, 2)}"
+                for found in self.survey.overlaps
+            ]
             detail = "; ".join(["no package overwrites another's code", *strays[:3]])
             self.record("files", "pass", detail)
 
@@ -243,14 +237,14 @@ class PackageChecks:
         # An override whose marker never holds takes a package out, whoever asks for it.
         fix = add("overrides", f'{spare.name} ; sys_platform == "never"')
         finding = Finding(problem, replace(fix, reason=f"which leaves {spare.name} out"), breaks=bool(loses_gpu))
-        is_requested = kept.name in self.requested and not self._is_skipped(kept)
+        is_requested = kept.name in self.requested and not self.survey.is_skipped(kept)
         self._report(f"files:{kept.name}+{spare.name}", [finding], kept.name, is_requested=is_requested)
 
     def _check_programs(self) -> None:
         """The programs that packages start at run time, as the catalog listed them when the lock was made."""
         for need in self.context.expected.get("needs", ()):
             package = self.installed.get(need["package"])
-            if package is None or self._is_skipped(package):
+            if package is None or self.survey.is_skipped(package):
                 continue
             check = f"program:{package.name}"
             found = next(filter(None, map(self._find_program, need["program"].split("|"))), "")

@@ -64,9 +64,16 @@ class Audit:
         self._versions: dict[str, list[str]] = {}
         self._symbols: dict[str, set[str]] = {}
         self._missing: dict[str, list[str]] = {}
+        self._unloadable: dict[str, list[Finding]] = {}
+
+    def unloadable(self, package: Distribution) -> list[Finding]:
+        """Those of its findings that need none of the context's facts."""
+        if package.name not in self._unloadable:
+            self._unloadable[package.name] = [*self._missing_libraries(package), *self._missing_versions(package)]
+        return self._unloadable[package.name]
 
     def findings(self, package: Distribution) -> list[Finding]:
-        found = [*self._missing_libraries(package), *self._missing_versions(package)]
+        found = list(self.unloadable(package))
         if not _TORCHS_OWN.match(package.name):
             found += self.other_cuda(package)
             found += self._hidden_libraries(package)

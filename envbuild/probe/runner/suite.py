@@ -6,6 +6,7 @@ import contextlib
 import os
 import socket
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from ..architectures import kernels_for
 from ..checks import steps
@@ -13,6 +14,7 @@ from ..checks.every_package import PackageChecks
 from ..checks.own_code import OwnCodeChecks
 from ..checks.steps import CheckStep
 from ..outcomes import CheckContext, Json, verdict_of
+from ..packages.survey import Survey
 from .earlier import RESULTS, Earlier, can_be_reused
 from .supervisor import Supervisor
 
@@ -28,6 +30,8 @@ def run_suite(expected: Json, gpu: bool, quick: bool, timeout: float, offer: Jso
     supervisor, earlier = Supervisor(expected, timeout), Earlier(offer, timeout)
     if "parent" in expected:
         supervisor.facts["parent"] = expected["parent"]
+    reuses_the_packages = "packages" in earlier.offered and not gpu
+    survey = None if quick or reuses_the_packages else _start_survey(supervisor)
     if "static" in earlier.offered:
         _reuse_static_checks(supervisor, earlier.offered["static"])
     else:
@@ -52,7 +56,7 @@ def run_suite(expected: Json, gpu: bool, quick: bool, timeout: float, offer: Jso
         together = {"count": len(validated), "mig": _has_mig(validated)}
         supervisor.run(_chosen(steps.ACROSS_CARDS, quick=quick), _visible(validated), together)
     if supervisor.facts.get("cuda") and not quick:
-        _package_checks(supervisor, validated, earlier)
+        _package_checks(supervisor, validated, earlier, survey)
     if "torch" in supervisor.facts and not quick:
         _own_code(supervisor, validated)
     if earlier.is_wanted:
@@ -69,6 +73,14 @@ def run_suite(expected: Json, gpu: bool, quick: bool, timeout: float, offer: Jso
         "host": socket.gethostname(),
         "created": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
     }
+
+
+def _start_survey(supervisor: Supervisor) -> Future[Survey]:
+    """This process only waits for its workers, so it reads the packages' files meanwhile."""
+    pool = ThreadPoolExecutor(1)
+    survey = pool.submit(Survey, CheckContext(supervisor.expected, supervisor.facts))
+    pool.shutdown(wait=False)
+    return survey
 
 
 def _static_checks(supervisor: Supervisor, *, quick: bool) -> None:
@@ -140,9 +152,9 @@ def _card_checks(supervisor: Supervisor, card: Json, *, quick: bool) -> bool:
     return healthy
 
 
-def _package_checks(supervisor: Supervisor, cards: list[Json], earlier: Earlier) -> None:
+def _package_checks(supervisor: Supervisor, cards: list[Json], earlier: Earlier, survey: Future[Survey] | None) -> None:
     """These run in this process, which loads nothing of the packages. An error here must not lose the report."""
-    if "packages" in earlier.offered and not cards:
+    if survey is None or ("packages" in earlier.offered and not cards):
         supervisor.checks += [dict(check, reused=True) for check in earlier.offered["packages"]]
         earlier.left.update(packages=earlier.offered["packages"], imports=earlier.offered["imports"])
         return
@@ -152,7 +164,11 @@ def _package_checks(supervisor: Supervisor, cards: list[Json], earlier: Earlier)
     offered = imports if imports.get("cards") == seen else {}
     try:
         packages = PackageChecks(
-            context, _visible(cards), supervisor.timeout, supervisor.record, offered if earlier.is_wanted else None
+            survey.result(),
+            _visible(cards),
+            supervisor.timeout,
+            supervisor.record,
+            offered if earlier.is_wanted else None,
         )
         packages.run()
     except Exception as error:

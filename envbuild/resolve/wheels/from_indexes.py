@@ -52,7 +52,7 @@ class IndexPackages:
         self._went_back: dict[str, tuple[str, str]] = {}  # for want of a wheel: to which version, and from which
         self._pages = Pages(sources)
         self.releases = Releases(platform, sources)
-        self._by_version = cache(self._read_releases)
+        self._release = cache(self._read_release)
 
     def is_at_its_pin(self, name: str, version: str) -> bool:
         """Whether this is the version that the earlier lock, the parent or the project's lock has."""
@@ -143,8 +143,7 @@ class IndexPackages:
 
         The hashes of the `entries` come first, since they name the very files.
         """
-        releases = self._by_version(name, default_index)
-        links = allowed_links(releases.get(Version(version), []), entries)
+        links = allowed_links(self._release(name, Version(version), default_index), entries)
         links = [link for link in links if link.source not in self.sources.late_indexes] or links
         named = [link for link in links if link.source != PYPI]
         mirrors = set()
@@ -158,8 +157,8 @@ class IndexPackages:
                 return private
         return links
 
-    def _read_releases(self, name: str, default_index: bool) -> dict[Version, list[Link]]:
-        return by_version(self.sources.candidates(name, default_index=default_index), name)
+    def _read_release(self, name: str, version: Version, default_index: bool) -> list[Link]:
+        return by_version(self.sources.candidates(name, default_index=default_index), name).get(version, [])
 
     def reusable(self, name: str, version: str) -> Package | None:
         """The wheel that was locked before, if it has this version, still installs, and its source still counts."""

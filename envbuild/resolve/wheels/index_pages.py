@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from html import escape
 from pathlib import Path
 
+from isal import isal_zlib
 from packaging.version import Version
 
 from envbuild.catalog import TORCH_FAMILY
@@ -39,10 +40,10 @@ class Pages:
 
     def __init__(self, sources: Sources) -> None:
         self.sources = sources
-        self.texts: dict[str, str] = {}
         self.limits: list[str] = []
         self.mended = MendedMetadata(sources)
         self._seen = set(TORCH_FAMILY)
+        self._compressed: dict[str, bytes] = {}  # by name; as text, those of a large lock take 50 MB
 
     def add(self, names: Iterable[str]) -> bool:
         """Look at these packages, and say whether uv has something new to be told."""
@@ -50,11 +51,15 @@ class Pages:
         self._seen.update(new)
         if indexes_for_uv(self.sources) == [PYPI]:
             new = [name for name in new if self.sources.is_confined(name)]
-        pages = {name: page for name, page in zip(new, ask_each(self._page, new), strict=True) if page}
+        pages = {name: page for name, page in zip(new, ask_each(self._compressed_page, new), strict=True) if page}
         limits = [limit for limit in ask_each(self._limit, new) if limit]
-        self.texts |= {name: "\n".join(map(_anchor, links)) for name, links in pages.items()}
+        self._compressed |= pages
         self.limits += limits
         return bool(pages or limits)
+
+    def _compressed_page(self, name: str) -> bytes | None:
+        links = self._page(name)
+        return isal_zlib.compress("\n".join(map(_anchor, links)).encode()) if links else None
 
     def _page(self, name: str) -> list[Link]:
         """Empty if uv finds these files by itself."""
@@ -78,10 +83,10 @@ class Pages:
 
     def write(self, folder: Path) -> Path | None:
         """Write the pages as an index, if there are any."""
-        for name, text in self.texts.items():
+        for name, page in self._compressed.items():
             (folder / name).mkdir(parents=True)
-            (folder / name / "index.html").write_text(text, "utf-8")
-        return folder if self.texts else None
+            (folder / name / "index.html").write_bytes(isal_zlib.decompress(page))
+        return folder if self._compressed else None
 
 
 def _anchor(link: Link) -> str:

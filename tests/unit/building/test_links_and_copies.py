@@ -72,9 +72,6 @@ def test_a_file_goes_into_a_folder_that_is_there_and_else_takes_its_name(tree, w
 
 
 def test_layers_of_packages_name_the_folders_that_they_reset_and_cannot_cover_a_link(tree):
-    def layers(*names):
-        return [SimpleNamespace(entries=lambda: [(name, 0) for name in names])]
-
-    assert tree.reset_by(layers("/tmp/", "/usr/bin/", "/new/")) == {"/tmp": Folder(0o1777)}
+    assert tree.reset_by(["/tmp/", "/usr/bin/", "/new/"]) == {"/tmp": Folder(0o1777)}
     with pytest.raises(InputError, match="/bin as a link"):
-        tree.reset_by(layers("/bin/"))
+        tree.reset_by(["/bin/"])

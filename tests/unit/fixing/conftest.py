@@ -11,6 +11,7 @@ from envbuild.building.routes.choice import Routes
 from envbuild.lock.inputs import lock_inputs, requested_names
 from envbuild.probe.checks.every_package import PackageChecks
 from envbuild.probe.outcomes import CheckContext
+from envbuild.probe.packages.survey import Survey
 from envbuild.resolve.locker import make_lock
 from envbuild.session import locking
 from envbuild.session.context import Context
@@ -46,7 +47,7 @@ class ProbedImage(FakeImage):
             patch.setenv("PYTHONPATH", f"{folder}:{locked.profile.folder}")
             for name, value in locked.profile.env.items():
                 patch.setenv(name, value)
-            PackageChecks(CheckContext(expected, {"torch": "2.4.1", "cuda": "11.8"}), "", 30, record).run()
+            PackageChecks(Survey(CheckContext(expected, {"torch": "2.4.1", "cuda": "11.8"})), "", 30, record).run()
         verdict = "failed" if any(check.status == "fail" for check in checks) else "static-only"
         return Report(name=locked.profile.name, image_id=self.image.id, verdict=verdict, checks=tuple(checks))
 

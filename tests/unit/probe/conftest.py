@@ -12,6 +12,7 @@ from envbuild import load_profiles
 from envbuild.probe.checks.every_package import PackageChecks
 from envbuild.probe.checks.own_code import OwnCodeChecks
 from envbuild.probe.outcomes import CheckContext
+from envbuild.probe.packages.survey import Survey
 from envbuild.probe.scripts.project import ARCHIVE_VARIABLE
 from envbuild.profile.own_code import script_name
 from envbuild.validation.project import project_files
@@ -45,7 +46,7 @@ class Environment:
         expected = {"packages": {}, "requested": self.names, **expected} if ours else {}
         context = CheckContext(expected, {"torch": "2.4.1", "cuda": "12.1", "cudnn": cudnn})
         lines = []
-        PackageChecks(context, cards, timeout, lambda *line: lines.append(line)).run()
+        PackageChecks(Survey(context), cards, timeout, lambda *line: lines.append(line)).run()
         self.findings = [finding for line in lines for findings in line[3:] for finding in findings]
         self.causes = [finding.cause for finding in self.findings if finding.cause]
         return {name: f"{status}: {detail}" for name, status, detail, *_ in lines}

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from envbuild.probe.checks.every_package import PackageChecks
 from envbuild.probe.outcomes import CheckContext
+from envbuild.probe.packages.survey import Survey
 from envbuild.validation.earlier import is_unread
 from envbuild.validation.footprints import footprint, marks_of_change, out_of_reach
 from tests.rig import packages
@@ -97,7 +98,7 @@ class Image:
         requested = [wheel.name.partition("-")[0] for wheel in wheels if not wheel.name.startswith("guest")]
         context = CheckContext({"packages": {}, "requested": requested}, {"torch": "2.4.1", "cuda": "12.1"})
         lines = []
-        checks = PackageChecks(context, "", 30, lambda *line: lines.append(line), earlier)
+        checks = PackageChecks(Survey(context), "", 30, lambda *line: lines.append(line), earlier)
         checks.run()
         return lines, checks
 
