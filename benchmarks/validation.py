@@ -16,7 +16,7 @@ from scripts.private_engine import DEV_CACHE, docker_config, import_base, privat
 THREE_LINES = "torch: 2.4.1\ncuda: 12.1\npython: 3.11\n"
 MANY_PACKAGES = Path(__file__).parents[1] / "tests/data/healthy/current.yaml"
 _RUNS = 3
-# Small, and needed by none of the many. One is added in each run.
+# Small, and needed by none of the many. One is added in each run. The last brings a command.
 MORE_PACKAGES = ("humanize", "inflection", "semver")
 _PROBE = f"""
 import json, sys
@@ -58,8 +58,8 @@ def _build(profile: Path, text: str) -> tuple[str, list[str]]:
     return report["image"], [detail.split()[2].strip(",;") for detail in details if "; imported " in detail]
 
 
-def _one_more_package(profile: Path, base: str) -> float:
-    """The median time of `lock` and `build`, validation included."""
+def _one_more_package(profile: Path, base: str) -> list[float]:
+    """For each package, the time of `lock` and `build`, validation included."""
     times, text = [], MANY_PACKAGES.read_text()
     for name in MORE_PACKAGES:
         text += f"  - {name}\n"
@@ -68,7 +68,7 @@ def _one_more_package(profile: Path, base: str) -> float:
         subprocess.run([ENVBUILD, "lock", profile], check=True, capture_output=True)
         subprocess.run([ENVBUILD, "build", profile, "--no-gpu"], check=True, capture_output=True)
         times.append(time.perf_counter() - started)
-    return statistics.median(times)
+    return times
 
 
 def measure(folder: Path, base: str) -> None:
@@ -88,10 +88,11 @@ def measure(folder: Path, base: str) -> None:
         f"| {len(modules)} packages | {whole:.0f} s | importing them one by one, {one_by_one:.0f} s "
         f"| {whole / one_by_one:.2f} times | 2 times |"
     )
-    print(
-        f"| one more package there, locked, built and validated | {more:.1f} s | validating it whole, {whole:.0f} s "
-        f"| {more / whole:.2f} times | 0.15 times |"
-    )
+    for name, seconds in zip(MORE_PACKAGES, more, strict=True):
+        print(
+            f"| {name} added there, locked, built and validated | {seconds:.1f} s | validating it whole, {whole:.0f} s "
+            f"| {seconds / whole:.2f} times | 0.15 times |"
+        )
 
 
 def main() -> None:

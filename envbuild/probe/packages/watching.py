@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 EVERYTHING = "*"
 _SITE = "/site-packages"
 _EACH_PACKAGE = "each package"  # why the metadata is read, if no more is known. Nothing has this mark
+_WATCHED_ANSWER = "watched answer"  # another such reason: the answer itself notes what is asked of it
 _METADATA_READERS = ("importlib.metadata", "importlib_metadata")
 # Python's own list the folder only to look single names up in it, or to find the start-up hooks.
 _LIST_TO_LOOK_UP = ("importlib._bootstrap_external", "_frozen_importlib_external", "site")
@@ -81,7 +82,7 @@ class Watcher:
 
         def watched(folder: Any, fullname: str, target: object = None) -> object:
             self._note(os.path.join(folder.path, fullname.rpartition(".")[2]), is_listed=False)
-            self._watch_module_maps()
+            self._watch_the_readers()
             return find_spec(folder, fullname, target)
 
         finder.find_spec = watched
@@ -94,13 +95,14 @@ class Watcher:
                 functions.add(watched)
         setattr(os, name, watched)
 
-    def _watch_module_maps(self) -> None:
-        """`packages_distributions` reads every package, but most of its callers only look a few names up in it."""
+    def _watch_the_readers(self) -> None:
+        """Two functions read every package, but most of their callers only look a few names up in the answer."""
         for name in _METADATA_READERS:
             names = getattr(sys.modules.get(name), "__dict__", {})
             if name not in self._watched_readers and "packages_distributions" in names:
-                self._watched_readers.add(name)
+                self._watched_readers.add(name)  # any release that has this function also has `select`
                 names["packages_distributions"] = self._with_watched_map(names["packages_distributions"])
+                names["entry_points"] = self._with_watched_groups(names["entry_points"])
 
     def _with_watched_map(self, read_map: Callable[[], dict[str, list[str]]]) -> Callable[[], _WatchedMap]:
         def watched_map() -> _WatchedMap:
@@ -109,6 +111,13 @@ class Watcher:
             return found
 
         return watched_map
+
+    def _with_watched_groups(self, read_entry_points: Callable[..., object]) -> Callable[..., object]:
+        def watched_entry_points(**wanted: str) -> object:
+            found = read_entry_points(**wanted)
+            return found if wanted else _WatchedEntryPoints(found, self.marks.add)
+
+        return watched_entry_points
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" or event == "ctypes.dlopen":
@@ -146,8 +155,8 @@ class Watcher:
             return
         elif _EACH_PACKAGE not in self._named or mark_of(top) in self._named:
             self.marks.add(mark_of(top))
-        else:  # it goes through the packages by itself. pydantic does so for its plug-ins
-            self.marks.add(group_mark("") if below == "entry_points.txt" else EVERYTHING)
+        else:  # it goes through the packages by itself
+            self.marks.add(group_mark(_group_that_pydantic_reads()) if below == "entry_points.txt" else EVERYTHING)
 
     def _note_the_whole_site(self, *, is_listed: bool) -> None:
         reason = _reason_for_reading_metadata()
@@ -176,15 +185,27 @@ def _reason_for_reading_metadata() -> str:
             break
         if not str(frame.f_globals.get("__name__")).startswith(_METADATA_READERS):
             continue
+        is_watched = frame.f_back is not None and frame.f_back.f_globals is globals()
         if function == "from_name":
             return package_mark(str(frame.f_locals.get("name")))
         if function == "entry_points" and "self" not in frame.f_locals:
-            return group_mark(frame.f_locals.get("params", {}).get("group", ""))
-        if function == "packages_distributions" and frame.f_back and frame.f_back.f_globals is globals():
-            return "module map"  # no package has this mark: the map notes what is asked of it
+            wanted = frame.f_locals.get("params", {})
+            return _WATCHED_ANSWER if is_watched and not wanted else group_mark(wanted.get("group", ""))
+        if function == "packages_distributions" and is_watched:
+            return _WATCHED_ANSWER
         if function in ("search", "_search_paths", "children", "mtime"):
             reason = _EACH_PACKAGE
     return reason
+
+
+def _group_that_pydantic_reads() -> str:
+    """Empty unless pydantic is looking for plug-ins. It opens all entry points, and passes over the other groups."""
+    for frame in _callers():
+        if frame.f_code.co_name == "<module>":
+            break
+        if frame.f_globals.get("__name__") == "pydantic.plugin._loader":
+            return str(frame.f_globals.get("PYDANTIC_ENTRY_POINT_GROUP", ""))
+    return ""
 
 
 class _WatchedFunction:
@@ -224,3 +245,41 @@ class _WatchedMap(dict):  # type: ignore[type-arg]
         if name not in ("get", "note"):  # such as items, or copy
             self.note(EVERYTHING)
         return super().__getattribute__(name)
+
+
+class _WatchedEntryPoints:
+    """Stands for all entry points. Any use of it but `select(group=...)` counts for every group.
+
+    It is no subclass of their type, since compiled code reads a tuple or a dict without asking it.
+    """
+
+    def __init__(self, found: Any, note: Callable[[str], None]) -> None:
+        self._found = found
+        self._note = note
+
+    def select(self, **wanted: str) -> Any:
+        self._note(group_mark(wanted.get("group", "")))
+        return self._found.select(**wanted)
+
+    def _all(self) -> Any:
+        self._note(group_mark(""))
+        return self._found
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # for isinstance
+        return type(self._found)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._all(), name)
+
+    def __getitem__(self, key: object) -> Any:
+        return self._all()[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self._all()
+
+    def __len__(self) -> int:
+        return len(self._all())
+
+    def __repr__(self) -> str:
+        return repr(self._all())

@@ -7,6 +7,7 @@ import venv
 import zipfile
 from pathlib import Path
 
+import pydantic
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -22,6 +23,7 @@ BOOM = "raise RuntimeError('boom')\n"
 IF_THERE = "try:\n    import guest\nexcept ImportError:\n    pass\n"
 COMMAND = "[console_scripts]\ntool = tool.cli:main\n"
 METADATA = "import importlib.metadata, csv\nm = importlib.metadata\n"
+EVERY_GROUP = METADATA + "import colorsys\nfound = m.entry_points()\n"
 # How a package may come upon another, which it does not require.
 HOSTS = {
     "alone": "",
@@ -30,6 +32,12 @@ HOSTS = {
     "version": METADATA + "try:\n    assert not m.version('Guest')\nexcept m.PackageNotFoundError:\n    pass\n",
     "plugins": METADATA + "[one.load() for one in m.entry_points(group='host.plugins')]\n",
     "groups": METADATA + "assert 'host.plugins' not in m.entry_points().groups\n",
+    "selects": EVERY_GROUP + "[one.load() for one in found.select(group='host.plugins')]\n",
+    "named": EVERY_GROUP + "[one.load() for one in found.select(name='one')]\n",
+    "counts": EVERY_GROUP + "assert 'host.plugins' not in repr(found)\n",
+    "walks": EVERY_GROUP + "assert not [one for one in found if 'host.plugins' in str(one)]\n",
+    "models": f"import sys\nsys.path.append({str(Path(pydantic.__file__).parents[1])!r})\n"
+    + "import pydantic\nclass Model(pydantic.BaseModel):\n    field: int\n",
     "manual": METADATA + "[e.load() for d in m.distributions() for e in d.entry_points if e.group == 'host.plugins']\n",
     "listing": METADATA
     + "list(m.entry_points(group='x'))\nassert 'guest' not in [d.name for d in m.distributions()]\n",
@@ -58,6 +66,7 @@ GUESTS = {
     "broken": {"guest/__init__.py": BOOM},
     "exits": {"guest.py": "import os\nos._exit(7)\n"},
     "plugin": {"elsewhere.py": BOOM, "ENTRY": "[host.plugins]\none = elsewhere\n"},
+    "validator": {"elsewhere.py": BOOM, "ENTRY": "[pydantic]\none = elsewhere\n"},
     "unreadable": {"elsewhere.py": "", "ENTRY": "[other]\nno equals sign\n"},
     "command": {"elsewhere.py": "def main(): pass", "ENTRY": "[console_scripts]\nguest-tool = elsewhere:main\n"},
     "hook": {"elsewhere.pth": "import os; os._exit(3)\n"},
@@ -125,7 +134,8 @@ def image(tmp_path, monkeypatch):
     [
         *((host, "broken") for host in ("optional", "spec", "version", "listing", "mapped", "keys", "prefix")),
         *((host, "harmless") for host in ("beside", "globbing")),
-        *(("plugins", "plugin"), ("groups", "plugin"), ("manual", "plugin")),
+        *((host, "plugin") for host in ("plugins", "groups", "manual", "selects", "named", "counts", "walks")),
+        *(("models", "validator"), ("models", "unreadable"), ("selects", "unreadable")),
         *(("plugins", "unreadable"), ("program", "command")),
         *(("child", "exits"), ("hooked", "exits"), ("alone", "hook"), ("alone", "customize")),
         *(("shared", "overwrites"), ("namespace", "joins")),
@@ -143,6 +153,11 @@ def test_only_what_can_meet_a_new_package_runs_again(image):
     stranger = packages.wheel(image.root / "wheels", "stranger", "1.0")
     _, reused = image.after_a_change(before, [*before, stranger])
     assert {*HOSTS, "stranger"} - reused == {"listing", "keys", "prefix", "globbing", "child", "hooked", "stranger"}
+
+
+def test_a_new_command_does_not_reach_what_reads_another_group_of_entry_points(image):
+    before = [image.host(name) for name in ("plugins", "selects", "models", "manual", "named")]
+    assert image.after_a_change(before, [*before, image.guest("command")])[1] == {"plugins", "selects", "models"}
 
 
 def test_an_excused_error_is_reused_until_what_it_lacked_has_come(image):
