@@ -29,6 +29,8 @@ def test_the_gate(site, hub):
     done = site.build(SMALL + f"image: {repository}\n", "--push", status=1)
     assert "has not passed on a GPU" in done.err and tags(repository) == []
     image_id = done.report["image_id"]
+    imported = site("build", "p.yaml", "--no-gpu", PYTHONPROFILEIMPORTTIME="1").err
+    assert "envbuild.operations.build" in imported and "envbuild.resolve.locker" not in imported
     assert "not been validated" in site("push", "p.yaml", "--allow-unverified", "--cache-dir=empty-cache", status=1).err
     validated(site, image_id, verdict="failed")
     assert "failed validation" in site("push", "p.yaml", "--allow-unverified", status=1).err

@@ -30,6 +30,12 @@ def test_pypi_serves_its_own_build_and_old_torch_gets_numpy_1(site, mirrors):
     assert mirrors.downloads() == []
 
 
+def test_one_more_package_is_locked_without_the_docker_sdk(site):
+    lock(site, SMALL)
+    imported = lock(site, SMALL + "packages: [tiny]\n", PYTHONPROFILEIMPORTTIME="1").err
+    assert "envbuild.resolve.locker" in imported and "docker.api" not in imported
+
+
 def test_a_package_that_pins_another_torch_is_named(site):
     message = lock(site, "torch: 2.0.1\ncuda: 11.7\npython: 3.11\npackages: [xformers==0.0.19]\n", status=2).err
     assert "xformers" in message and "torch==2.0.0" in message

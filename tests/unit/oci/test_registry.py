@@ -97,6 +97,19 @@ def test_a_stalled_upload_waits_out_the_limit_once(remote, size):
     assert len(remote.puts) == len(set(remote.puts)) <= 3
 
 
+@pytest.mark.parametrize("status", [201, 400])
+def test_only_a_blob_that_has_arrived_counts_as_sent(remote, status):
+    def take_upload(handler):
+        handler.read_body()
+        handler.answer(status)
+
+    remote.take_upload = take_upload
+    with Uploads(remote.reference, Network(), SILENT) as uploads:
+        uploads.start(Blob("sha256:1", 10))
+        uploads.wait()
+        assert (uploads.has_sent("sha256:1"), uploads.has_sent("sha256:2")) == (status == 201, False)
+
+
 def test_a_large_blob_gets_longer_than_the_limit_to_be_committed(remote, monkeypatch):
     def commit_slowly(handler):
         handler.read_body()

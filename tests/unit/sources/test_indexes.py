@@ -39,6 +39,16 @@ def test_an_html_page_is_read(server, sources_with, anchor, fields):
     assert sources_with().links(PYPI, "x") == [Link(PYPI, url + WHEEL, **fields)]
 
 
+def test_of_many_pages_each_is_read_once_and_keeps_all_that_it_said(server, sources_with):
+    names = [f"x{number}" for number in range(30)]
+    for name in names:
+        server.answer(f"/simple/{name}/", f'<a href="{name}-1.0.tar.gz#sha256={SHA256}" data-yanked>x</a>')
+    sources = sources_with()
+    first, again = ([sources.links(PYPI, name) for name in names] for _ in range(2))
+    assert first == again and [links[0].filename for links in again] == [f"{name}-1.0.tar.gz" for name in names]
+    assert len(server.requests) == 30
+
+
 def test_a_json_page_is_read(server, sources_with):
     file = {"filename": WHEEL, "url": WHEEL, "hashes": {"sha256": SHA256}, "size": 7, "core-metadata": True}
     body = json.dumps({"meta": {"api-version": "1.1"}, "name": "x", "files": [file]})
