@@ -46,6 +46,9 @@ class FakeImage:
     def places(self):
         return ()
 
+    def read_file(self, path):
+        return self.image.read_file(path)
+
     def to_read(self):
         return self.image
 
