@@ -105,7 +105,7 @@ def load_as_they_come(
     tag: str,
     store: LayerStore,
     progress: Progress,
-    meanwhile: Callable[[], None] = lambda: None,
+    meanwhile: Callable[[], None],
 ) -> None:
     """The same as `load_on`, but each layer is loaded by itself, as soon as it is there.
 

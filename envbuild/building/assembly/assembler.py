@@ -156,7 +156,7 @@ class Assembler:
             elif isinstance(step, LinkLibraries):
                 restored = (base or below).reset_by(paths_in(packages.values()))
                 locked = [packages[one.name] for one in self.recipe.package_steps()]
-                layers |= self._links(step.name, locked, restored, paths_in(locked))
+                layers |= self._links(step.name, locked, restored, partial(paths_in, locked))
                 tree.folders |= restored
                 tree.add(paths_in(layers.values()))
             elif isinstance(step, CopyFiles):
@@ -176,16 +176,20 @@ class Assembler:
         return self._announced({name: self._layer(_Job(hash_of((name, inputs)), (), write))})
 
     def _links(
-        self, name: str, below: Sequence[StoredLayer], restored: Mapping[str, Folder], paths: Iterable[str]
+        self,
+        name: str,
+        below: Sequence[StoredLayer],
+        restored: Mapping[str, Folder],
+        paths: Callable[[], Iterable[str]],
     ) -> Layers:
-        """The layer of links that these layers of wheels call for, which hold these `paths`.
+        """The layer of links that these layers of wheels call for. `paths` lists them each time that it is made.
 
         It lies on top of the packages, so it also gives the `restored` folders back their owners and modes.
         """
 
         def write(writer: LayerWriter) -> None:
             write_files(restored, writer)
-            write_links(library_links(paths, self.recipe.python.version), writer)
+            write_links(library_links(paths(), self.recipe.python.version), writer)
 
         return self.other_layer(name, (*(layer.digest for layer in below), dict(sorted(restored.items()))), write)
 

@@ -65,7 +65,7 @@ class DockerfileBuilder:
     def build(self) -> EngineImage:
         recipe, stages = self.recipe, self.stages
         recipe.require_few_layers()
-        if recipe.secrets:
+        if recipe.secrets:  # otherwise the backend, which may not be known yet, is not waited for
             require_secrets(recipe, stages.backend)
         self._require_space()
         packages, top = self._load_the_stack(), Stage.STACK
